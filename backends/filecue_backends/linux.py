@@ -1,0 +1,171 @@
+"""Every Linux-only call. Each has an "unknown" answer, which is all that it gives elsewhere."""
+
+import contextlib
+import ctypes
+import errno
+import fcntl
+import functools
+import os
+import select
+import signal
+import stat
+import struct
+import sys
+import threading
+from typing import NamedTuple
+
+AVAILABLE = sys.platform == "linux"
+
+_libc = ctypes.CDLL(None, use_errno=True)
+
+_AT_FDCWD = -100
+_AT_SYMLINK_NOFOLLOW = 0x100
+_AT_STATX_FORCE_SYNC = 0x2000
+_STATX_BASIC_STATS = 0x7FF
+_STATX_BTIME = 0x800
+# mask, uid, mode, inode, size, then seconds and nanoseconds of btime, ctime and mtime
+_STATX = struct.Struct("=I16xI4xH2xQQ32xqI4xqI4xqI")
+_RENAME_NOREPLACE = 1
+_F_SETSIG = 10
+_F_SETLEASE = 1024
+_F_SETPIPE_SZ = 1031
+_CAP_LEASE = 28
+
+
+class Status(NamedTuple):
+    mode: int
+    owner: int
+    size: int
+    mtime: int
+    ctime: int
+    inode: int
+    birth: int | None
+
+
+def statx(folder_fd: int, name: bytes, *, follow: bool, fresh: bool) -> Status | None:
+    """A stat with the birth time. `fresh` makes a network file system ask its server."""
+    if not AVAILABLE or not hasattr(_libc, "statx"):
+        return None
+    flags = (0 if follow else _AT_SYMLINK_NOFOLLOW) | (_AT_STATX_FORCE_SYNC if fresh else 0)
+    buffer = ctypes.create_string_buffer(256)
+    if _libc.statx(folder_fd, name, flags, _STATX_BASIC_STATS | _STATX_BTIME, buffer):
+        code = ctypes.get_errno()
+        if code in (errno.ENOSYS, errno.EPERM):  # Old container runtimes filter the call with EPERM.
+            return None
+        raise OSError(code, os.strerror(code))
+    mask, owner, mode, inode, size, born, born_ns, changed, changed_ns, written, written_ns = _STATX.unpack_from(buffer)
+    birth = born * 10**9 + born_ns if mask & _STATX_BTIME and born else None
+    return Status(mode, owner, size, written * 10**9 + written_ns, changed * 10**9 + changed_ns, inode, birth)
+
+
+def path_of(fd: int) -> str | None:
+    """The real path of an open file, in one call where `realpath` needs one a component."""
+    if AVAILABLE:
+        with contextlib.suppress(OSError):
+            path = os.readlink(f"/proc/self/fd/{fd}")
+            if path.startswith("/") and not path.endswith(" (deleted)"):
+                return path
+    return None
+
+
+def may_lease(owner: int) -> bool:
+    return AVAILABLE and (owner == os.geteuid() or _has_cap_lease())
+
+
+@functools.cache
+def _has_cap_lease() -> bool:
+    with contextlib.suppress(OSError), open("/proc/self/status", "rb") as lines:
+        return any(line.startswith(b"CapEff:") and int(line.split()[1], 16) >> _CAP_LEASE & 1 for line in lines)
+    return False
+
+
+def lease_finds_writer(folder_fd: int, name: bytes) -> bool | None:
+    """Whether any local process has the file open or mapped for writing: the kernel then refuses a read lease."""
+    if not AVAILABLE:
+        return None
+    try:
+        fd = os.open(name, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY, dir_fd=folder_fd)
+        try:
+            # A writer that opens during the lease signals us, and the default, SIGIO, is fatal.
+            fcntl.fcntl(fd, _F_SETSIG, signal.SIGURG)
+            fcntl.fcntl(fd, _F_SETLEASE, fcntl.F_RDLCK)
+            fcntl.fcntl(fd, _F_SETLEASE, fcntl.F_UNLCK)
+        finally:
+            os.close(fd)
+    except BlockingIOError:
+        return True
+    except OSError:
+        return None
+    return False
+
+
+def paths_open_for_writing() -> frozenset[str] | None:
+    """What the processes that we may inspect have open for writing."""
+    if not AVAILABLE or not os.path.isdir("/proc/self/fd"):
+        return None
+    paths = set()
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(OSError), os.scandir(f"/proc/{pid}/fd") as links:
+            for link in links:
+                # The link's own mode is the open mode. Following it could hang on a dead mount.
+                with contextlib.suppress(OSError):
+                    if link.stat(follow_symlinks=False).st_mode & stat.S_IWUSR:
+                        paths.add(os.readlink(link.path))
+    return frozenset(paths)
+
+
+def rename_unless_taken(source: str, target: str) -> bool:
+    """Rename, or raise FileExistsError. False means that this system or file system cannot promise that."""
+    if not AVAILABLE or not hasattr(_libc, "renameat2"):
+        return False
+    if not _libc.renameat2(_AT_FDCWD, os.fsencode(source), _AT_FDCWD, os.fsencode(target), _RENAME_NOREPLACE):
+        return True
+    code = ctypes.get_errno()
+    if code in (errno.EINVAL, errno.ENOSYS):
+        return False
+    raise OSError(code, os.strerror(code), source)
+
+
+def exit_fd(pid: int) -> int | None:
+    """A descriptor that becomes readable when the child ends."""
+    if sys.platform == "linux" and AVAILABLE and hasattr(os, "pidfd_open"):
+        with contextlib.suppress(OSError):
+            return os.pidfd_open(pid)
+    return None
+
+
+def widen_pipe(fd: int) -> None:
+    if AVAILABLE:
+        with contextlib.suppress(OSError):
+            fcntl.fcntl(fd, _F_SETPIPE_SZ, 1 << 20)
+
+
+class _MountAlarm:
+    """/proc/self/mounts signals POLLPRI once for each change since the last poll."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._pid = 0
+        self._poll = select.poll()
+        self._generation = 0
+
+    def generation(self) -> int:
+        with self._lock:
+            if self._pid != os.getpid():  # A forked child must not consume its parent's signal.
+                self._poll = select.poll()
+                self._poll.register(os.open("/proc/self/mounts", os.O_RDONLY), select.POLLPRI)
+                self._pid = os.getpid()
+                self._generation += 1
+            self._generation += bool(self._poll.poll(0))
+            return self._generation
+
+
+_mount_alarm = _MountAlarm()
+
+
+def mount_generation() -> int | None:
+    """A number that changes whenever the mount table does."""
+    try:
+        return _mount_alarm.generation() if AVAILABLE else None
+    except FileNotFoundError:
+        return None

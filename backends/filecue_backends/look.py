@@ -1,0 +1,118 @@
+"""Looking at single files: there, not there or could not look, and whether anyone still writes."""
+
+import functools
+import os
+import stat
+from collections.abc import Callable, Iterator
+from typing import Literal, NamedTuple
+
+from filecue_backends import linux, mounts
+from filecue_backends.paths import Fence, join, within
+from filecue_backends.scan import lost_mount
+from filecue_backends.stats import ABSENT, Stat, describe, open_folder, status
+
+Kind = Literal["file", "absent", "folder", "folder link", "fenced", "unknown"]
+WriterCheck = Literal["lease", "/proc", "quiet time"]
+
+
+class Target(NamedTuple):
+    folder: str
+    names: list[str]
+    recorded_mount: str | None
+    bases: tuple[str, ...]  # A file that resolves to a place below none of these is `outside`.
+
+
+class Sight(NamedTuple):
+    kind: Kind
+    stat: Stat | None = None
+    birth: int | None = None
+    writers_visible: bool = False
+    outside: bool = False
+    open_for_writing: bool = False
+    writer_check: WriterCheck = "quiet time"
+    reason: str = ""
+
+
+def look(targets: list[Target], fence: Fence, probe: bool) -> Iterator[dict[str, Sight] | str]:
+    """Yield, for each target, its sights by path. `probe` also checks for writers."""
+    open_paths = functools.cache(linux.paths_open_for_writing)
+    for target in targets:
+        yield target.folder
+        real = None
+        sights: dict[str, Sight] = {}
+        try:
+            fd, real = open_folder(target.folder)
+        except OSError as error:
+            sights = _all(target, _failed(error)._replace(writers_visible=linux.AVAILABLE))
+        else:
+            try:
+                folder = _OpenFolder(fd, real, target, fence, open_paths if probe else None)
+                for name in target.names:
+                    sights[join(target.folder, name)] = folder.sight(name)
+                    yield target.folder
+            finally:
+                os.close(fd)
+        if mounts.table().lost(target.recorded_mount, real):
+            sights = _all(target, Sight("unknown", reason=lost_mount(target.recorded_mount)))
+        yield sights
+
+
+def open_paths() -> Iterator[frozenset[str]]:
+    yield linux.paths_open_for_writing() or frozenset()
+
+
+def resolve(path: str, folder: str) -> Iterator[tuple[str, bool] | str]:
+    """Yield the real path, and whether it is a folder. A hang is blamed on `folder`."""
+    yield folder
+    yield os.path.realpath(path), os.path.isdir(path)
+
+
+def _all(target: Target, sight: Sight) -> dict[str, Sight]:
+    return {join(target.folder, name): sight for name in target.names}
+
+
+def _failed(error: OSError) -> Sight:
+    return Sight("absent") if error.errno in ABSENT else Sight("unknown", reason=describe(error))
+
+
+class _OpenFolder:
+    def __init__(
+        self, fd: int, real: str, target: Target, fence: Fence, open_paths: Callable[[], frozenset[str] | None] | None
+    ) -> None:
+        self._fd, self._real, self._fence, self._open_paths = fd, real, fence, open_paths
+        self._remote = mounts.table().holding(real).remote
+        self._bases = [real if base == target.folder else os.path.realpath(base) for base in target.bases]
+
+    def sight(self, name: str) -> Sight:
+        real, raw, remote = join(self._real, name), os.fsencode(name), self._remote
+        if self._fence.excludes(real):
+            return Sight("fenced")
+        try:
+            found = status(self._fd, raw, fresh=remote)
+            if is_link := stat.S_ISLNK(found.mode):
+                real = os.path.realpath(real)
+                if self._fence.excludes(real):
+                    return Sight("fenced")
+                remote = mounts.table().holding(real).remote
+                found = status(self._fd, raw, follow=True, fresh=remote)
+            if not stat.S_ISREG(found.mode):
+                kind: Kind = "absent" if not stat.S_ISDIR(found.mode) else "folder link" if is_link else "folder"
+                return Sight(kind, writers_visible=linux.AVAILABLE and not remote)
+            # NFSv4 refuses a lease whenever it has no delegation, which says nothing of writers.
+            visible = not remote and linux.may_lease(found.owner)
+            outside = not any(within(real, base) for base in self._bases)
+            if self._open_paths is None:
+                return Sight("file", Stat.of(found), found.birth, visible, outside)
+            writing, check = self._probe(raw, real, lease=visible)
+            # After the probe, so that a writer who finished just before it shows in the stat.
+            found = status(self._fd, raw, follow=is_link, fresh=remote)
+        except OSError as error:
+            return _failed(error)._replace(writers_visible=linux.AVAILABLE and not remote)
+        visible = check == "lease" or (visible and check == "/proc" and os.geteuid() == 0)
+        return Sight("file", Stat.of(found), found.birth, visible, outside, writing, check)
+
+    def _probe(self, raw: bytes, real: str, *, lease: bool) -> tuple[bool, WriterCheck]:
+        if lease and (writing := linux.lease_finds_writer(self._fd, raw)) is not None:
+            return writing, "lease"
+        paths = self._open_paths() if self._open_paths else None
+        return (False, "quiet time") if paths is None else (real in paths, "/proc")

@@ -1,0 +1,51 @@
+"""Which mount a path is on, and whether a mount is still there."""
+
+import functools
+import time
+from typing import NamedTuple
+
+import psutil
+
+from filecue_backends import linux
+from filecue_backends.paths import split, within
+
+_REMOTE_TYPES = frozenset(
+    {"9p", "afpfs", "afs", "beegfs", "ceph", "cifs", "gfs2", "glusterfs", "gpfs", "lustre", "macfuse", "nfs", "nfs4"}
+    | {"ocfs2", "osxfuse", "panfs", "smb3", "smbfs", "vboxsf", "virtiofs", "webdav", "wekafs"}
+)
+
+
+class Mount(NamedTuple):
+    point: str
+    type: str
+
+    @property
+    def remote(self) -> bool:
+        """Whether files can change without this kernel knowing: no events, and no writer to be seen."""
+        return self.type in _REMOTE_TYPES or self.type.startswith("fuse")
+
+
+class Table(dict[str, Mount]):
+    def holding(self, real: str) -> Mount:
+        while real not in self and real != "/":
+            real = split(real)[0]
+        return self.get(real) or Mount("/", "")
+
+    def lost(self, recorded: str | None, real: str | None) -> bool:
+        """Whether the mount that a folder was recorded on has gone from under it. `real` is None for a missing folder.
+
+        A folder that now resolves to another place, through a link that was pointed elsewhere, has not been lost.
+        """
+        return recorded not in (None, "/") and recorded not in self and (real is None or within(real, recorded or ""))
+
+
+def table() -> Table:
+    generation = linux.mount_generation()
+    return _read(time.monotonic() if generation is None else generation)
+
+
+@functools.lru_cache(maxsize=1)
+def _read(_version: float) -> Table:
+    # An automounter's own entry stays when the share that it stands for is gone.
+    mounts = psutil.disk_partitions(all=True)
+    return Table((m.mountpoint, Mount(m.mountpoint, m.fstype)) for m in mounts if m.fstype != "autofs")

@@ -1,0 +1,40 @@
+"""Comparing absolute paths, and the places that must not be read."""
+
+import os
+from typing import NamedTuple
+
+# Names of filecue's own files in other people's folders. No pattern matches them.
+PRIVATE_PREFIX = ".filecue-"
+
+
+def within(path: str, folder: str) -> bool:
+    return path.startswith(folder) and (len(path) == len(folder) or path[len(folder)] == "/" or folder == "/")
+
+
+def join(folder: str, name: str) -> str:
+    return f"{folder}/{name}" if folder != "/" else "/" + name
+
+
+def split(path: str) -> tuple[str, str]:
+    folder, _, name = path.rpartition("/")
+    return folder or "/", name
+
+
+def fit_name(stem: str, ending: str) -> str:
+    """`stem` and `ending` as one file name, with the stem cut to keep it within 255 bytes."""
+    while stem and len(os.fsencode(stem + ending)) > 255:
+        stem = stem[:-1]
+    return stem + ending
+
+
+class Fence(NamedTuple):
+    """Real paths that are treated as if they were not there."""
+
+    folders: tuple[str, ...] = ()
+    files: tuple[str, ...] = ()
+
+    def excludes(self, real: str) -> bool:
+        return real in self.files or any(within(real, folder) for folder in self.folders)
+
+    def names_in(self, real_folder: str) -> set[str]:
+        return {name for folder, name in map(split, self.files) if folder == real_folder}

@@ -1,0 +1,138 @@
+"""Running a command in its own process group, and ending all of that group."""
+
+import contextlib
+import os
+import select
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+
+import psutil
+
+from filecue_backends import linux
+
+KILL_AFTER = 3.0
+_HEAD, _TAIL = 64 * 1024, 192 * 1024
+
+
+class Output:
+    """The beginning and the end of what commands print."""
+
+    def __init__(self) -> None:
+        self._head, self._tail = bytearray(), bytearray()
+        self.size = 0
+
+    def add(self, data: bytes) -> None:
+        room = _HEAD - len(self._head)
+        self._head += data[:room]
+        self._tail += data[room:]
+        del self._tail[:-_TAIL]
+        self.size += len(data)
+
+    def __bytes__(self) -> bytes:
+        dropped = self.size - _HEAD - _TAIL
+        gap = f"\n[{dropped:,} bytes left out]\n".encode() if dropped > 0 else b""
+        return bytes(self._head + gap + self._tail)
+
+
+class Process:
+    """One command. `run` blocks, and `stop` may be called from any thread."""
+
+    def __init__(self) -> None:
+        self.pid: int | None = None
+        self.began: float | None = None
+        self.timed_out = False
+        self._stopping = False
+
+    def stop(self) -> None:
+        self._stopping = True
+
+    def run(
+        self,
+        argv: Sequence[str],
+        *,
+        cwd: str | None = None,
+        env: Mapping[bytes, bytes] | None = None,
+        timeout: float | None = None,
+        output: Output | None = None,
+        stdout: int | None = None,
+    ) -> int:
+        """The exit code, negative for a signal. Without `output`, the command keeps our standard streams."""
+        stdin, stderr = (subprocess.DEVNULL, subprocess.STDOUT) if output else (None, None)
+        stdout = subprocess.PIPE if output else stdout
+        child = subprocess.Popen(argv, 0, None, stdin, stdout, stderr, cwd=cwd, env=env, start_new_session=True)
+        self.pid, self.began = child.pid, time.time()
+        give_up = time.monotonic() + timeout if timeout else None
+        pipe = child.stdout.fileno() if child.stdout else None
+        exit_fd = linux.exit_fd(child.pid)
+        poll = select.poll()
+        for fd in (pipe, exit_fd):
+            if fd is not None:
+                poll.register(fd, select.POLLIN)
+
+        def pause(milliseconds: int) -> bool:
+            """Wait for output or for the exit, and say whether there was output."""
+            for fd, _ in poll.poll(milliseconds):
+                if output and fd == pipe and (data := os.read(fd, 1 << 16)):
+                    output.add(data)
+                    return True
+                poll.unregister(fd)
+            return False
+
+        try:
+            while child.poll() is None:
+                self.timed_out = give_up is not None and time.monotonic() >= give_up
+                if self._stopping or self.timed_out:
+                    end_groups([child.pid], lambda: (pause(10), child.poll()))
+                    child.wait()
+                else:
+                    pause(10 if exit_fd is None else 100)
+            # Not until the pipe closes: something that the command left running may keep it open.
+            for _ in range(32):
+                if not pause(0):
+                    break
+        finally:
+            if exit_fd is not None:
+                os.close(exit_fd)
+            if child.stdout:
+                child.stdout.close()
+        return child.returncode
+
+
+def end_groups(groups: Collection[int], pause: Callable[[], object] = lambda: time.sleep(0.01)) -> None:
+    """Ask the process groups to end, then kill what is left, and wait for that."""
+    for sign in (signal.SIGTERM, signal.SIGKILL):
+        for group in groups:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(group, sign)
+        give_up = time.monotonic() + KILL_AFTER
+        while time.monotonic() < give_up:
+            pause()
+            if not living_groups(groups):
+                return
+
+
+def living_groups(groups: Collection[int]) -> set[int]:
+    """Those with a member that is no zombie: in a container, nobody may ever reap an orphan."""
+    living = set()
+    for pid in psutil.pids():
+        with contextlib.suppress(OSError, psutil.Error):
+            if (group := os.getpgid(pid)) in groups and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
+                living.add(group)
+    return living
+
+
+def groups_left_by(variable: str, values: Collection[str], leaders: Mapping[int, float]) -> set[int]:
+    """The groups of processes that have one of `values` in their environment, or are one of `leaders`.
+
+    `leaders` gives the time by which each had started, since a pid alone may by now be someone else's.
+    """
+    groups = set()
+    for process in psutil.process_iter():
+        with contextlib.suppress(OSError, psutil.Error):
+            started = leaders.get(process.pid)
+            is_leader = started is not None and abs(process.create_time() - started) < 2
+            if is_leader or process.environ().get(variable) in values:
+                groups.add(os.getpgid(process.pid))
+    return groups - {os.getpgrp()}

@@ -1,0 +1,119 @@
+"""Threads for blocking calls.
+
+anyio's worker threads outlive the call that made them, and an executor's are joined at exit, for ever if one is
+stuck in a hung mount. These end with their owner, and a stuck one is left behind.
+"""
+
+import asyncio
+import contextlib
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+from queue import SimpleQueue
+from typing import Any, Generic, TypeVar
+
+T = TypeVar("T")
+
+_EAGER_THREADS = 2
+_GROW_AFTER = 0.02
+
+
+class Mailbox(Generic[T]):
+    """Carries items from any thread to the event loop, waking it once for as many as pile up."""
+
+    def __init__(self, receive: Callable[[T], None]) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._receive = receive
+        self._items: deque[T] = deque()
+        self._announced = False
+
+    def post(self, item: T) -> None:
+        self._items.append(item)
+        if not self._announced:
+            self._announced = True
+            with contextlib.suppress(RuntimeError):  # A thread that was stuck can outlive the loop.
+                self._loop.call_soon_threadsafe(self._deliver)
+
+    def _deliver(self) -> None:
+        self._announced = False
+        for _ in range(min(len(self._items), 2000)):
+            self._receive(self._items.popleft())
+        if self._items:
+            self._loop.call_soon(self._deliver)
+
+
+async def join(threads: Iterable[threading.Thread], patience: float) -> None:
+    give_up = time.monotonic() + patience
+    for thread in threads:
+        while thread.is_alive() and time.monotonic() < give_up:
+            await asyncio.sleep(0.001)
+
+
+def start(target: Callable[[], None], name: str) -> threading.Thread:
+    thread = threading.Thread(target=target, name=f"filecue-{name}", daemon=True)
+    thread.start()
+    return thread
+
+
+_Job = tuple[Callable[[], Any], "asyncio.Future[Any]", bool]
+
+
+class Threads:
+    """A pool that stays small, because threads that share the GIL slow each other, and grows when it is stuck."""
+
+    def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._jobs: SimpleQueue[_Job | None] = SimpleQueue()
+        self._done: Mailbox[tuple[_Job, Any, Exception | None]] = Mailbox(self._finish)
+        self._threads: list[threading.Thread] = []
+        self._unfinished = 0
+        self._lasting = 0
+        self._started = 0
+        self._watchdog: asyncio.TimerHandle | None = None
+
+    def submit(self, function: Callable[[], T], *, lasting: bool = False) -> "asyncio.Future[T]":
+        """Call `function` in a thread. It runs even if the future is cancelled. A `lasting` call gets its own."""
+        future: asyncio.Future[T] = self._loop.create_future()
+        self._jobs.put((function, future, lasting))
+        self._unfinished += 1
+        self._lasting += lasting
+        if len(self._threads) < min(self._unfinished, self._lasting + _EAGER_THREADS):
+            self._threads.append(start(self._work, "worker"))
+        elif self._watchdog is None:
+            self._grow_if_stuck(-1)
+        return future
+
+    async def close(self) -> None:
+        if self._watchdog:
+            self._watchdog.cancel()
+        for _ in self._threads:
+            self._jobs.put(None)
+        await join(self._threads, patience=0.5)
+
+    def _grow_if_stuck(self, started_before: int) -> None:
+        self._watchdog = None
+        if self._unfinished > len(self._threads):
+            if self._started == started_before and not self._jobs.empty():
+                self._threads.append(start(self._work, "worker"))
+            self._watchdog = self._loop.call_later(_GROW_AFTER, self._grow_if_stuck, self._started)
+
+    def _work(self) -> None:
+        while job := self._jobs.get():
+            self._started += 1
+            try:
+                self._done.post((job, job[0](), None))
+            except Exception as error:
+                self._done.post((job, None, error))
+            del job  # Or an idle thread would keep the last call's data alive.
+
+    def _finish(self, done: tuple[_Job, Any, Exception | None]) -> None:
+        (_, future, lasting), result, error = done
+        self._unfinished -= 1
+        self._lasting -= lasting
+        if future.done():
+            return
+        if error is None:
+            future.set_result(result)
+        else:
+            future.set_exception(error)
