@@ -1,0 +1,149 @@
+"""Reading a mapping into a struct, with every mistake in it named at once."""
+
+import json
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+
+from filecue.model.errors import ConfigError
+from filecue.model.options import Table, keys
+from filecue.model.text import one_line, suggestion
+
+T = TypeVar("T", bound=Table)
+
+_SECRET = re.compile(r"pass|secret|token|credential|^env$|^url$", re.IGNORECASE)
+
+
+class Nested(NamedTuple):
+    """In place of a reader of values: the key holds a table, a list of them, or a table of named ones."""
+
+    table: type[Table]
+    shape: type[list[Any] | dict[str, Any]] | None = None
+
+    def __call__(self, value: object) -> object:
+        raise NotImplementedError("only a Place can read this")
+
+
+class Inline(Nested):
+    """The keys of another table, written in this one."""
+
+
+def toml_key(key: str, shown: str | None) -> str:
+    return key if shown is None else f"{key} = {shown}"
+
+
+class Place:
+    """Where in a document we are, and the list that collects its problems."""
+
+    def __init__(
+        self,
+        source: str = "",
+        spell: Callable[[str, str | None], str] = toml_key,
+        table: str = "",
+        problems: list[str] | None = None,
+    ) -> None:
+        self._source, self._spell, self._table = source, spell, table
+        self.problems = [] if problems is None else problems
+
+    def inside(self, *names: str | int) -> "Place":
+        table = self._table
+        for name in names:
+            if isinstance(name, int):
+                table += f" #{name + 1}"
+            else:
+                table += ("." if table else "") + (name if re.fullmatch(r"[\w-]+", name) else json.dumps(name))
+        return Place(self._source, self._spell, table, self.problems)
+
+    def say(self, message: str, key: str | None = None, value: object = None) -> str:
+        where = [f"[{self._table}]"] if self._table else []
+        if key is not None:
+            where.append(self._spell(key, None if value is None or _SECRET.search(key) else _shown(value)))
+        return one_line(": ".join(filter(None, (self._source, " ".join(where), message))))
+
+    def complain(self, message: str, key: str | None = None, value: object = None) -> None:
+        self.problems.append(self.say(message, key, value))
+
+    def raise_problems(self) -> None:
+        if self.problems:
+            raise ConfigError(*self.problems)
+
+    def read(self, table: type[T], raw: object, **fixed: Any) -> T | None:
+        """A bad value is reported and left at its default, so that checks between tables can still be made."""
+        if not isinstance(raw, Mapping):
+            self.complain("must be a table")
+            return None
+        known = dict(keys(table))
+        for inline, declared in keys(table).items():
+            if isinstance(declared.read, Inline):
+                del known[inline]
+                inner = {alias for field, its in keys(declared.read.table).items() for alias in (field, *its.aliases)}
+                fixed[inline] = self.read(declared.read.table, {k: v for k, v in raw.items() if k in inner})
+                raw = {k: v for k, v in raw.items() if k not in inner}
+        fields = {alias: name for name, key in known.items() for alias in (name, *key.aliases)}
+        problems_before = len(self.problems)
+        given: dict[str, Any] = {}
+        seen: dict[str, str] = {}
+        for key, value in raw.items():
+            name = fields.get(key)
+            if name is None:
+                self.complain("unknown key" + suggestion(str(key), key_names(table)), str(key), _flat(value))
+            elif seen.setdefault(name, key) != key:
+                self.complain(f"says the same as {seen[name]}; keep one", key, value)
+            elif value is not None and (result := self._value(known[name].read, key, value)) is not None:
+                given[name] = result
+        missing = [f.name for f in msgspec.structs.fields(table) if f.required and f.name not in given | fixed]
+        for name in missing:
+            if name not in seen or raw[seen[name]] is None:
+                self.complain("is required", name)
+        if missing or any(fixed[name] is None for name in keys(table).keys() - known.keys()):
+            return None
+        result = table(**given, **fixed)
+        is_sound = len(self.problems) == problems_before
+        for conflict in result.conflicts() if is_sound else ():
+            self.complain(conflict)
+        return result
+
+    def require(self, table: type[T], raw: object, **fixed: Any) -> T:
+        result = self.read(table, raw, **fixed)
+        self.raise_problems()
+        assert result is not None
+        return result
+
+    def _value(self, read: Callable[[Any], Any], key: str, value: object) -> Any:
+        if not isinstance(read, Nested):
+            try:
+                return read(value)
+            except ValueError as error:
+                self.complain(str(error), key, value)
+                return None
+        if read.shape is None:
+            return self.inside(key).read(read.table, value)
+        if read.shape is list and isinstance(value, list):
+            items = [self.inside(key, index).read(read.table, item) for index, item in enumerate(value)]
+            return tuple(item for item in items if item is not None)
+        if read.shape is dict and isinstance(value, Mapping):
+            named = {name: self.inside(key, name).read(read.table, item) for name, item in value.items()}
+            return {name: item for name, item in named.items() if item is not None}
+        table = self.inside(key)._table
+        self.complain("must be written as " + (f"[[{table}]]" if read.shape is list else f"[{table}.NAME]"), key)
+        return None
+
+
+def key_names(table: type[Table]) -> list[str]:
+    names = []
+    for name, key in keys(table).items():
+        names += key_names(key.read.table) if isinstance(key.read, Inline) else [name.rstrip("_")]
+    return names
+
+
+def _flat(value: object) -> object:
+    """An unknown table is not shown: it may be a misspelt `env`, full of secrets."""
+    is_nested = isinstance(value, Mapping) or (isinstance(value, list) and any(isinstance(v, Mapping) for v in value))
+    return None if is_nested else value
+
+
+def _shown(value: object) -> str:
+    shown = json.dumps(value, ensure_ascii=False, default=str, skipkeys=True)
+    return shown if len(shown) <= 100 else shown[:97] + "..."

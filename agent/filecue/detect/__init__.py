@@ -1,0 +1,1 @@
+"""The engine: hint, look, diff, settle; and its consumers `wait` and `watch`."""

@@ -1,0 +1,160 @@
+"""Setting a monitor up: its options made definite, its user's view of the disk, and its snapshot."""
+
+import contextlib
+import functools
+import hashlib
+import json
+import time
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import msgspec
+
+from filecue.config.files import secret_from
+from filecue.detect.engine import Engine
+from filecue.detect.folders import Tree
+from filecue.model import patterns
+from filecue.model.errors import ConfigError
+from filecue.model.options import MonitorOptions
+from filecue.model.selection import Criteria, Selection
+from filecue.store import location, snapshots
+from filecue.store.database import Database, Db
+from filecue.store.snapshots import Baseline, FolderRow
+from filecue_backends import look
+from filecue_backends.disk import Disk, Stalled
+from filecue_backends.paths import Fence, split
+
+
+class Spec(msgspec.Struct, frozen=True, kw_only=True):
+    """A monitor, as its consumer describes it."""
+
+    options: MonitorOptions
+    base: str  # Where relative paths start.
+    owner: snapshots.Owner = "wait"
+    name: str | None = None
+    own_folders: tuple[str, ...] = ()
+    own_files: tuple[str, ...] = ()
+    expects_files: bool = False  # Turns `existing` on by default.
+    password: str | None = None
+
+    def __repr__(self) -> str:
+        return f"<Spec {self.name or self.options.path}>"
+
+    def criteria(self) -> Criteria:
+        options = self.options
+        found = tuple(sorted({patterns.parse(text, self.base) for text in options.path}))
+        # A path to ignore may start at the pattern's fixed folder, or where the pattern itself starts.
+        bases = {self.base, *(pattern.fixed for pattern in found)}
+        paths = {patterns.parse(text.rstrip("/"), base) for text in options.ignore if "/" in text for base in bases}
+        return Criteria(
+            found,
+            tuple(sorted({text.rstrip("/") for text in options.ignore if "/" not in text.rstrip("/")})),
+            tuple(sorted(paths)),
+            options.default_ignores,
+            options.ignore_case,
+            options.regex,
+            tuple(template for template in (options.marker, options.checksum) if template),
+        )
+
+    def snapshot_name(self) -> str:
+        if self.name is not None:
+            return self.name
+        options, criteria = self.options, self.criteria()
+        # The spelling of `ignore` stands for it, so that the name does not depend on the current folder.
+        filters = (sorted(options.ignore), options.default_ignores, options.ignore_case, options.regex)
+        identity = json.dumps((criteria.patterns, sorted(set(options.events)), options.min_size, filters))
+        return f"{criteria.patterns[0]}#{hashlib.sha256(identity.encode()).hexdigest()[:16]}"
+
+
+class View(NamedTuple):
+    """What a monitor selects, with everything decided that depends on the disk."""
+
+    options: MonitorOptions
+    selection: Selection
+    fence: Fence
+    denied: tuple[str, ...]
+
+
+class Context(NamedTuple):
+    """What the parts of a running monitor share."""
+
+    engine: Engine
+    db: Database
+    disk: Disk
+    options: MonitorOptions
+    selection: Selection
+    fence: Fence
+    snapshot: int
+    first_run: bool
+    tree: Tree
+
+
+async def view(engine: Engine, disk: Disk, spec: Spec) -> View:
+    options, criteria = spec.options, spec.criteria()
+    if options.user:
+        secret = functools.partial(secret_from, options.password_env, options.password_file, spec.base)
+        password = spec.password or await engine.threads.submit(secret)
+        await engine.log_in(disk, options.user, password)
+    denied = await _real_paths(disk, engine.settings.deny)
+    own = await _real_paths(disk, spec.own_folders)
+    folders = set()
+    for pattern in criteria.patterns:
+        real, is_folder = await _resolve(disk, pattern.fixed, is_plain=not pattern.segments)
+        if problem := pattern.inside(real, denied, own):
+            raise ConfigError(problem)
+        if is_folder:
+            folders.add(pattern.fixed)
+    fence = Fence(
+        (*denied, *own, location.scratch(engine.db.path)),
+        (*location.own_files(engine.db.path), *engine.logs, *await _real_paths(disk, spec.own_files)),
+    )
+    if options.existing is None:
+        names_files = all(not pattern.segments and pattern.fixed not in folders for pattern in criteria.patterns)
+        options = msgspec.structs.replace(options, existing=names_files or options.gated or spec.expects_files)
+    return View(options, Selection(criteria._replace(fenced=denied + own), frozenset(folders)), fence, denied)
+
+
+async def open_context(engine: Engine, disk: Disk, spec: Spec) -> Context:
+    options, selection, fence, _ = await view(engine, disk, spec)
+    # Committed before anything is listed, so that a crash cannot turn a file that came later into an old one.
+    snapshot, first_run, rows = await engine.db.write(
+        _open_snapshot, spec.owner, spec.snapshot_name(), selection, options.min_size, time.time_ns()
+    )
+    tree = Tree(selection)
+    if unreachable := await engine.threads.submit(lambda: [row.path for row in rows if not tree.load(row)]):
+        await engine.db.write(snapshots.drop_folders, snapshot, unreachable)
+    return Context(engine, engine.db, disk, options, selection, fence, snapshot, first_run, tree)
+
+
+def _open_snapshot(
+    db: Db, owner: snapshots.Owner, name: str, selection: Selection, min_size: int, now: int
+) -> tuple[int, bool, list[FolderRow]]:
+    criteria = selection.criteria.dumps()
+    stored = snapshots.find(db, owner, name)
+    if stored and stored.reset:
+        snapshots.drop(db, stored.id)
+        stored = None
+    if stored:
+        snapshots.update(db, stored, criteria, min_size)
+    snapshot = stored.id if stored else snapshots.create(db, owner, name, criteria, min_size)
+    rows = snapshots.folders(db, snapshot)
+    if stored is None or stored.criteria != criteria:
+        baseline = Baseline(now, stored.criteria if stored else None)
+        known = {root: FolderRow(root) for root in selection.roots.values()} | {row.path: row for row in rows}
+        rows = [row._replace(baselines=(*row.baselines, baseline)) for row in known.values()]
+        snapshots.save_folders(db, snapshot, rows)
+    return snapshot, stored is None, rows
+
+
+async def _resolve(disk: Disk, path: str, *, is_plain: bool = False) -> tuple[str, bool]:
+    blamed = split(path)[0] if is_plain else path
+    if not disk.is_stuck(blamed):
+        with contextlib.suppress(Stalled):
+            return await disk.call(look.resolve, path, blamed)
+    return path, False
+
+
+async def _real_paths(disk: Disk, paths: Iterable[str]) -> tuple[str, ...]:
+    own_view = Disk(disk.traffic)  # Another user may be unable to follow the links on the way.
+    own_view.patience = min(disk.patience, 2)
+    return tuple([(await _resolve(own_view, path))[0] for path in paths])

@@ -1,0 +1,67 @@
+"""Passing on what a wait has found: to a command, and to an output file."""
+
+import asyncio
+import os
+import stat
+from collections.abc import Callable, Iterator
+
+import anyio
+
+from filecue.detect.engine import Engine
+from filecue.detect.waiting import Wait
+from filecue.model.errors import FilecueError
+from filecue.model.options import WaitOptions
+from filecue.model.text import show
+from filecue_backends import moves
+from filecue_backends.disk import Disk, Stalled
+from filecue_backends.processes import Process
+from filecue_backends.stats import describe
+
+
+async def run_process(engine: Engine, process: Process, run: Callable[[], int]) -> int:
+    """Call `run`, which runs `process`, in a thread. Cancelling ends the process group, and waits for that."""
+    future = engine.threads.submit(run, lasting=True)
+    try:
+        return await asyncio.shield(future)
+    except asyncio.CancelledError:
+        process.stop()
+        with anyio.CancelScope(shield=True):
+            await asyncio.wait([future])
+        future.exception()
+        raise
+
+
+def describe_exit(code: int) -> str:
+    return f"exited with {code}" if code >= 0 else f"was killed by signal {-code}"
+
+
+async def deliver(engine: Engine, wait: Wait, options: WaitOptions, run: Callable[[Process, list[str]], int]) -> None:
+    """`run` blocks, and runs the `exec` command in the way that the consumer wants."""
+    paths = [os.fspath(change.path) for change in wait.result.changes]
+    if options.exec:
+        process = Process()
+        try:
+            code = await run_process(engine, process, lambda: run(process, [*options.exec, *paths]))
+            failure = code and describe_exit(code)
+        except OSError as error:
+            failure = f"could not be started: {describe(error)}"
+        if failure:
+            await wait.send_to_back()
+            raise FilecueError(f"{show(options.exec[0])} {failure}; the changes will be reported again")
+    if wait.output_file:
+        lines = (os.fsencode(path) + b"\0" if options.null else os.fsencode(show(path)) + b"\n" for path in paths)
+        try:
+            await Disk(engine.traffic).call(_write, wait.output_file, b"".join(lines))
+        except (OSError, Stalled) as error:
+            reason = describe(error) if isinstance(error, OSError) else error
+            raise FilecueError(f"cannot write {show(wait.output_file)}: {reason}") from None
+
+
+def _write(path: str, data: bytes) -> Iterator[str | None]:
+    yield os.path.dirname(path)
+    if os.path.exists(path) and not stat.S_ISREG(os.stat(path).st_mode):  # /dev/null must not be replaced.
+        with open(path, "wb") as device:
+            device.write(data)
+    else:
+        moves.write_atomically(os.path.realpath(path), data, replace=True)
+    yield None

@@ -1,0 +1,193 @@
+"""Where a monitor's hints come from: events, and the walks that catch what events miss or cannot give."""
+
+import asyncio
+import math
+import os
+import time
+from collections.abc import Iterable
+
+from filecue.detect.context import Context
+from filecue.detect.coverage import Coverage
+from filecue.detect.folders import Folder
+from filecue.detect.ledger import Ledger
+from filecue.detect.pages import Comparer
+from filecue.detect.tasks import Pulse
+from filecue.detect.walk import Walk
+from filecue_backends import scan
+from filecue_backends.disk import Stalled
+from filecue_backends.paths import join
+
+# Each tick finds any name that was made or removed unannounced. All monitors tick together, to share their wake-ups.
+TICK = 8.0
+# Only a stat of every file finds an unannounced write. Resting this many times as long keeps that near 1% of a core.
+_REST = 97
+_LOOK_FOR_MISSING_ROOT = 0.5
+_FOLDERS_BETWEEN_HINTS = 128
+_FILES_WORTH_A_SECOND_WALK = 50_000
+
+
+class Sweeper:
+    def __init__(self, context: Context, ledger: Ledger, polling_because: str | None) -> None:
+        self._context, self._ledger, self._tree = context, ledger, context.tree
+        self._comparer = Comparer(context)
+        self.coverage = Coverage(context, self, polling_because)
+        self.first_walk = Walk(context, self._comparer, self)
+        self.unavailable: set[Folder] = set()
+        self.last_good_scan: float | None = None
+        self._wake = Pulse()
+        self._turn = asyncio.Lock()
+        self._asked: dict[Folder, None] = {}
+        self._round: list[Folder] = []
+        self._round_seconds = 0.0
+        self._may_wait_for_room = self._has_put_off = False
+        self._distrusts_watch = False
+        self._next_tick = self._next_full = self._next_poll = self._next_root_look = 0.0
+
+    async def scan(self) -> None:
+        async with self._turn:
+            await self.first_walk.run(self._tree.roots, hurry=True)
+        self._rest_after(self.first_walk.seconds)
+        self._next_tick = _tick_after(time.monotonic())
+        self._next_poll = time.monotonic() + self._poll_interval
+
+    async def arm(self) -> None:
+        """Watch what the walks have found, then look for what happened in between."""
+        while self.coverage.has_work:
+            armed = await self.coverage.arm()
+            if sum(folder.files for folder in armed) >= _FILES_WORTH_A_SECOND_WALK:
+                armed = await self._with_moved_stamps(armed)
+            await self._walk(armed)
+
+    async def run(self) -> None:
+        self._may_wait_for_room = True
+        while True:
+            async with self._turn:
+                await self._step()
+            if not (self._asked or self._round):
+                polls = min(self._next_poll, self._next_root_look) if self.coverage.polled else math.inf
+                await self._wake.wait(min(self._next_tick, polls))
+
+    async def look_at_all(self) -> None:
+        async with self._turn:
+            await Walk(self._context, self._comparer, self).run(list(self._tree.values()), hurry=True)
+
+    @property
+    def has_put_off_folders(self) -> bool:
+        return self._has_put_off
+
+    @property
+    def _poll_interval(self) -> float:
+        return self._context.options.poll or self._context.engine.settings.poll_interval
+
+    async def _step(self) -> None:
+        now, polled = time.monotonic(), self.coverage.polled
+        is_tick, is_poll = now >= self._next_tick, now >= self._next_poll and bool(polled)
+        if is_tick:
+            self._next_tick = _tick_after(now)
+            watched = [folder for folder in self._tree.values() if folder not in polled]
+            if not self._round and self._next_tick > self._next_full:
+                self._round, self._round_seconds = watched, 0.0
+            if len(watched) > _FOLDERS_BETWEEN_HINTS or not self._round:
+                await self._walk(await self._with_moved_stamps(watched), is_sweep=True)
+        if is_poll:
+            await self._walk(list(polled))
+            self._next_poll = time.monotonic() + self._poll_interval
+        elif now >= self._next_root_look:
+            self._next_root_look = now + max(_LOOK_FOR_MISSING_ROOT, self._context.options.poll or 0)
+            self._asked |= {root: None for root in self._tree.roots if root.missing and not root.remote}
+        if self._asked:
+            asked, self._asked = self._asked, {}
+            await self._walk(asked)
+            if self._has_put_off:
+                await self._ledger.all_hints_served()
+                self._has_put_off = False
+        if self._round:
+            part, self._round = self._round[:_FOLDERS_BETWEEN_HINTS], self._round[_FOLDERS_BETWEEN_HINTS:]
+            self._round_seconds += await self._walk(part, is_sweep=True)
+            if not self._round:
+                self._rest_after(self._round_seconds)
+        await self.arm()
+        if is_tick or is_poll:
+            self._note_scan()
+
+    def _rest_after(self, seconds: float) -> None:
+        self._next_full = time.monotonic() + _REST * seconds
+        self._note_scan()
+
+    def _note_scan(self) -> None:
+        if not self.unavailable:
+            self.last_good_scan = time.time()
+
+    async def _walk(self, folders: Iterable[Folder], *, is_sweep: bool = False) -> float:
+        walk = Walk(self._context, self._comparer, self)
+        self._distrusts_watch = is_sweep
+        try:
+            await walk.run(folders)
+        finally:
+            self._distrusts_watch = False
+        return walk.seconds
+
+    async def _with_moved_stamps(self, folders: list[Folder]) -> list[Folder]:
+        try:
+            stamps = await self._context.disk.call(scan.stamps, [folder.path for folder in folders]) if folders else []
+        except Stalled:
+            return folders
+        return [folder for folder, stamp in zip(folders, stamps, strict=True) if not stamp or stamp != folder.stamp]
+
+    def _ask(self, folder: Folder) -> None:
+        self._asked[folder] = None
+        self._wake.fire()
+
+    def saw_folder(self, parent: Folder, name: str, is_link: bool) -> None:
+        if self._tree.has(parent) and (child := self._tree.place_child(parent, name, is_link=is_link)):
+            self._ask(child)
+
+    # What the event backend tells us:
+
+    def on_hint(self, folder: Folder, name: str | None) -> None:
+        ledger = self._ledger
+        if name is None:
+            # A folder that is deleted and made again can have the same inode, and has lost its watch.
+            self.coverage.consider(folder, renew=True)
+            self._ask(folder)
+            return
+        ledger.hint_sibling(join(folder.path, name))
+        if name in folder.children:
+            self._ask(folder.children[name])
+        if folder.scope.wants(name) or (folder.scope.descends and folder.scope.child(name, is_link=False)):
+            if ledger.is_flooded or ledger.is_backed_up:
+                self._ask(folder)
+            else:
+                ledger.hint(folder, name)
+
+    def on_deaf(self, folder: Folder) -> None:
+        self.coverage.deafened(folder)
+        self._ask(folder)
+
+    # What a walk tells us:
+
+    async def on_suspects(self, folder: Folder, names: list[bytes]) -> None:
+        ledger = self._ledger
+        for name in names:
+            while ledger.is_flooded or ledger.is_backed_up:
+                if ledger.is_backed_up and not self._may_wait_for_room:  # The consumer waits for this walk to end.
+                    self._has_put_off = True
+                    self._ask(folder)
+                    return
+                await ledger.progress.wait()
+            if ledger.hint(folder, os.fsdecode(name)) and self._distrusts_watch:
+                self.coverage.consider(folder, renew=True)
+
+    def on_visited(self, folder: Folder, *, is_another: bool) -> None:
+        self.coverage.consider(folder, renew=is_another)
+        if (folder in self.unavailable) != (folder.problem is not None):
+            self.unavailable ^= {folder}
+            self._ledger.progress.fire()
+
+    def on_removed(self, folder: Folder) -> None:
+        self.coverage.forget(folder)
+        self.unavailable.discard(folder)
+
+
+def _tick_after(now: float) -> float:
+    return (now // TICK + 1) * TICK

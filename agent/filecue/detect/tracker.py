@@ -1,0 +1,197 @@
+"""From a hint to a ready change: look, diff, settle, and look again."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Mapping
+
+from anyio.abc import TaskGroup
+
+from filecue.detect import gates
+from filecue.detect.context import Context
+from filecue.detect.diff import Verdict, diff, with_content
+from filecue.detect.entries import Entry, Stage, must_go_at, next_try, settled_at
+from filecue.detect.folders import Folder, look_at
+from filecue.detect.ledger import Ledger
+from filecue.model.records import Row
+from filecue.store import files
+from filecue.store.database import Db
+from filecue_backends.look import Sight
+from filecue_backends.paths import split
+
+_BATCH = 500
+_READERS = 4
+_FORGET = Verdict(None, None, must_settle=False)
+
+
+class Tracker:
+    def __init__(self, context: Context, ledger: Ledger, saw_folder: Callable[[Folder, str, bool], None]) -> None:
+        self._context, self._options, self._ledger = context, context.options, ledger
+        self._saw_folder = saw_folder
+        self._gates = gates.Gates(context.options)
+        self._to_read: deque[Entry] = deque()
+        self._readers = 0
+
+    async def run(self, group: TaskGroup) -> None:
+        ledger = self._ledger
+        while True:
+            if hints := ledger.take_hints(_BATCH):
+                await self._look(hints)
+                ledger.served(len(hints))
+            if due := ledger.take_due(time.monotonic(), _BATCH):
+                await self._decide(due)
+            while self._readers < min(_READERS, len(self._to_read)):
+                self._readers += 1
+                group.start_soon(self._read)
+            ledger.progress.fire()
+            if not ledger.has_hints and ledger.next_due() > time.monotonic():
+                await ledger.work.wait(ledger.next_due())
+
+    async def confirm(self, entries: list[Entry]) -> list[Entry]:
+        """Those of these taken changes that still stand. The others start over."""
+        sights = await self._sights([(entry.folder, entry.name) for entry in entries], probe=True)
+        standing = []
+        for entry in entries:
+            sight = sights[entry.path]
+            is_busy = sight.open_for_writing and not self._options.allow_open
+            is_same = sight.stat == entry.stat or (sight.stat and time.monotonic() >= must_go_at(entry, self._options))
+            if sight.kind != "unknown" and is_same and not is_busy:
+                standing.append(entry)
+            else:
+                self._ledger.give_back(entry, 0, "settling")
+        return standing
+
+    async def _sights(self, wanted: list[tuple[Folder, str]], *, probe: bool) -> dict[str, Sight]:
+        return await look_at(self._context.disk, self._context.fence, wanted, probe=probe)
+
+    def _with_siblings(self, wanted: list[tuple[Folder, str]]) -> list[tuple[Folder, str]]:
+        return wanted + [(folder, sibling) for folder, name in wanted for sibling in self._gates.sibling_names(name)]
+
+    async def _look(self, hints: list[tuple[str, Folder]]) -> None:
+        ledger = self._ledger
+        before = {path: ledger.entries.get(path) for path, _ in hints}
+        was_taken = {path for path, entry in before.items() if entry and entry.stage is Stage.TAKEN}
+        wanted = self._with_siblings([(folder, split(path)[1]) for path, folder in hints])
+        sights = await self._sights(wanted, probe=False)
+        # Read after the look. A file that was archived in between then seems new, which the second look corrects.
+        rows, markers = await self._context.db.read(self._recorded, list(before))
+        now = time.monotonic()
+        for path, folder in hints:
+            entry, name = before[path], split(path)[1]
+            if entry and (path in was_taken or entry.stage in (Stage.TAKEN, Stage.DONE)):
+                ledger.hint(folder, name)  # Its acknowledgement may have overtaken the row that we read.
+                continue
+            sight = sights[path]
+            if sight.kind in ("folder", "folder link"):
+                self._saw_folder(folder, name, sight.kind == "folder link")
+            entry = self._compare(entry, path, folder, sight, rows.get(path), now)
+            if entry and entry.evidence and self._gates.applies_to(entry):
+                entry.evidence.spent = markers.get(path, "")
+                self._gates.note_siblings(entry, sights, now)
+                ledger.await_siblings(entry, self._gates.sibling_names(name))
+
+    def _recorded(self, db: Db, paths: list[str]) -> tuple[dict[str, Row], dict[str, str]]:
+        snapshot = self._context.snapshot
+        return files.rows(db, snapshot, paths), files.markers(db, snapshot, paths) if self._options.marker else {}
+
+    def _compare(
+        self, entry: Entry | None, path: str, folder: Folder, sight: Sight, row: Row | None, now: float
+    ) -> Entry | None:
+        ledger = self._ledger
+        is_wanted = sight.kind != "fenced" and folder.scope.wants(split(path)[1])
+        if sight.kind == "unknown" and is_wanted:
+            self._cannot_look(entry or ledger.add(path, folder, now), sight, now)
+            return None
+        verdict = diff(row, sight.stat, sight.birth, self._options) if is_wanted else _FORGET if row else None
+        if verdict is None:
+            if entry:
+                ledger.drop(entry)
+            return None
+        if entry and (entry.stat, entry.verdict, entry.row) == (sight.stat, verdict, row):
+            return entry if entry.stage is not Stage.READY else None
+        is_new = entry is None
+        entry = entry or ledger.add(path, folder, now)
+        entry.row, entry.stat, entry.verdict, entry.quiet_since = row, sight.stat, verdict, now
+        entry.settle = self._options.settle_for(sight.writers_visible) if verdict.must_settle else 0
+        entry.evidence = gates.Evidence() if self._gates.in_use and verdict.mark is not None else None
+        ledger.move(entry, Stage.SETTLING, "settling" if is_new else "settling: it is still changing")
+        ledger.schedule(entry, settled_at(entry, self._options))
+        return entry
+
+    def _cannot_look(self, entry: Entry, sight: Sight, now: float) -> None:
+        entry.verdict = None
+        self._hold(entry, f"could not look: {sight.reason}", now)
+
+    def _hold(self, entry: Entry, reason: str, now: float) -> None:
+        self._ledger.move(entry, Stage.HELD, reason)
+        is_brief = reason.endswith((gates.OPEN, gates.SIBLING_SETTLES))
+        # The more files are held, the less often each is tried, so that trying takes a bounded share of the time.
+        longest = max(0.5 if is_brief else 2.0, len(self._ledger.entries) / 1000)
+        self._ledger.schedule(entry, next_try(entry, now, longest))
+
+    async def _decide(self, due: list[Entry]) -> None:
+        sights = await self._sights(self._with_siblings([(e.folder, e.name) for e in due]), probe=True)
+        now = time.monotonic()
+        noted = [entry for entry in due if self._has_settled(entry, sights, now) and self._release(entry, now)]
+        if noted:
+            updates = [entry.update() for entry in noted]
+            context = self._context
+            skipped = set(await context.db.write(files.advance, context.snapshot, updates, only_if_unchanged=True))
+            for entry in noted:
+                entry.hinted |= entry.path in skipped
+            self._ledger.finish(noted)
+
+    def _has_settled(self, entry: Entry, sights: Mapping[str, Sight], now: float) -> bool:
+        ledger, options, sight = self._ledger, self._options, sights[entry.path]
+        if sight.kind == "unknown":
+            self._cannot_look(entry, sight, now)
+            return False
+        if entry.verdict and sight.stat and sight.stat != entry.stat and now >= must_go_at(entry, options):
+            verdict = diff(entry.row, sight.stat, sight.birth, options)
+            if verdict and verdict.event and not self._gates.in_use:
+                entry.stat, entry.verdict = sight.stat, verdict
+        if entry.verdict is None or sight.stat != entry.stat or (sight.kind == "fenced" and entry.verdict != _FORGET):
+            entry.verdict = None
+            ledger.move(entry, Stage.HELD, "settling: it is still changing")
+            ledger.hint(entry.folder, entry.name)
+            return False
+        if entry.stat and entry.verdict.must_settle:  # A lease that was expected to work may not have.
+            entry.settle = max(entry.settle, options.settle_for(sight.writers_visible))
+        if now < settled_at(entry, options):
+            ledger.schedule(entry, settled_at(entry, options))
+            return False
+        if self._gates.applies_to(entry):
+            self._gates.note_siblings(entry, sights, now)
+        reason = self._gates.hold(entry, sights, now)
+        if entry.evidence and not reason:
+            reason, entry.evidence.problem = entry.evidence.problem, ""
+            if not reason and self._gates.must_read(entry):
+                ledger.move(entry, Stage.READING, "being hashed", still_owed=True)
+                self._to_read.append(entry)
+                return False
+            reason = reason or self._gates.mismatch(entry)
+        if reason:
+            self._hold(entry, reason, now)
+        return not reason
+
+    def _release(self, entry: Entry, now: float) -> bool:
+        """Make a settled change ready, or return True if the snapshot only has to take note of it."""
+        assert entry.verdict
+        if self._options.compare == "content" and entry.evidence and "sha256" in entry.evidence.hashes:
+            entry.verdict = with_content(entry.verdict, entry.row, entry.evidence.hashes["sha256"], self._options)
+        if entry.verdict.event is None:
+            self._ledger.move(entry, Stage.TAKEN, still_owed=True)
+            return True
+        entry.due = now
+        self._ledger.move(entry, Stage.READY)
+        return False
+
+    async def _read(self) -> None:
+        """Reading has tasks of its own, so that a big file holds up no other."""
+        while self._to_read:
+            entry = self._to_read.popleft()
+            if entry.stage is Stage.READING:
+                await self._gates.read(entry, self._context.disk)
+            if entry.stage is Stage.READING:
+                self._ledger.move(entry, Stage.SETTLING, entry.reason, still_owed=True)
+                self._ledger.schedule(entry, time.monotonic())
+        self._readers -= 1

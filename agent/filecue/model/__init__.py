@@ -1,0 +1,1 @@
+"""Records, patterns, units and errors."""

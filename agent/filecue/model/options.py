@@ -1,0 +1,174 @@
+"""The options of a monitor and of a wait. Flags, TOML keys and keyword arguments are all read from these."""
+
+import functools
+import shlex
+from collections.abc import Callable, Iterator
+from typing import Annotated, Any, Literal, NamedTuple, get_type_hints
+
+import msgspec
+
+from filecue.model import patterns, siblings, text, values
+from filecue.model.records import EVENTS, Event
+
+SETTLE_WHERE_WRITERS_SHOW = 1.0
+SETTLE_WHERE_THEY_DO_NOT = 10.0
+
+
+class Key(NamedTuple):
+    """How a field is read and described. A field without one cannot be set by users."""
+
+    read: Callable[[Any], Any]
+    help: str = ""
+    metavar: str = ""
+    aliases: tuple[str, ...] = ()
+
+
+class Table(msgspec.Struct, frozen=True, kw_only=True):
+    def conflicts(self) -> Iterator[str]:
+        """What is wrong with these values together."""
+        yield from ()
+
+
+@functools.cache
+def keys(table: type[Table]) -> dict[str, Key]:
+    hints = get_type_hints(table, include_extras=True)
+    return {name: hint.__metadata__[0] for name, hint in hints.items() if hasattr(hint, "__metadata__")}
+
+
+def _command(value: object) -> tuple[str, ...]:
+    return values.several(values.word, at_least_one=True)(shlex.split(value) if isinstance(value, str) else value)
+
+
+class MonitorOptions(Table, frozen=True, kw_only=True):
+    path: Annotated[
+        tuple[str, ...], Key(values.several(patterns.checked, at_least_one=True), aliases=("paths", "pattern"))
+    ]
+    events: Annotated[
+        tuple[Event, ...],
+        Key(
+            values.several(values.choice(*EVENTS), at_least_one=True),
+            "What to report; repeatable. Default: create and modify.",
+            "create|modify|delete",
+            ("event",),
+        ),
+    ] = ("create", "modify")
+    min_size: Annotated[int, Key(values.size, "Report no file smaller than this. Default: 0.", "SIZE")] = 0
+    settle: Annotated[
+        float | None,
+        Key(
+            values.duration,
+            "How long a file must stay the same. Default: 1s, or 10s where its writers cannot be seen.",
+            "DURATION",
+            ("modification_completed_time", "modificationCompletedTime"),
+        ),
+    ] = None
+    max_settle: Annotated[
+        float | None, Key(values.interval, "Report a file that never rests, such as a log, after this.", "DURATION")
+    ] = None
+    allow_open: Annotated[bool, Key(values.switch, "Report files that are still open for writing.")] = False
+    poll: Annotated[
+        float | None,
+        Key(values.interval, "Poll at this interval. Default: events where they work, else every 5s.", "DURATION"),
+    ] = None
+    existing: Annotated[
+        bool | None,
+        Key(
+            values.switch,
+            "Report files that were there before the first run. Default: on for one named file, or with a gate.",
+        ),
+    ] = None
+    compare: Annotated[
+        Literal["stat", "content"],
+        Key(values.choice("stat", "content"), "With content, a hash decides. Default: stat.", "stat|content"),
+    ] = "stat"
+    ignore: Annotated[
+        tuple[str, ...], Key(values.several(patterns.checked), "Names or paths to leave out; repeatable.", "PATTERN")
+    ] = ()
+    default_ignores: Annotated[
+        bool, Key(values.switch, "Leave out in-flight names such as *.part and *.tmp. Default: on.")
+    ] = True
+    ignore_case: Annotated[bool, Key(values.switch, "Match names in any letter case.")] = False
+    regex: Annotated[str | None, Key(values.regex, "Must be found in the file's name.", "REGEX")] = None
+    outside_links: Annotated[bool, Key(values.switch, "Follow links that lead out of the pattern's folder.")] = False
+    marker: Annotated[
+        str | None, Key(siblings.checked, "Hold a file until this sibling comes, as in {name}.done.", "TEMPLATE")
+    ] = None
+    checksum: Annotated[
+        str | None, Key(siblings.checked, "Hold a file until it matches this sibling, as in {name}.sha256.", "TEMPLATE")
+    ] = None
+    requires: Annotated[
+        tuple[str, ...],
+        Key(values.several(siblings.checked), "Hold a file until this sibling has settled; repeatable.", "TEMPLATE"),
+    ] = ()
+    user: Annotated[str | None, Key(values.text, "Look at the files as this user, by polling.", "NAME")] = None
+    password_env: Annotated[str | None, Key(values.text, "The variable with that user's password.", "NAME")] = None
+    password_file: Annotated[str | None, Key(values.path, "The file with that user's password.", "FILE")] = None
+
+    @property
+    def gated(self) -> bool:
+        return bool(self.marker or self.checksum or self.requires)
+
+    def settle_for(self, writers_visible: bool) -> float:
+        if self.settle is not None:
+            return self.settle
+        return SETTLE_WHERE_WRITERS_SHOW if writers_visible else SETTLE_WHERE_THEY_DO_NOT
+
+    def conflicts(self) -> Iterator[str]:
+        if self.max_settle is not None and self.settle is not None and self.max_settle < self.settle:
+            yield f"max_settle ({text.duration(self.max_settle)}) is below settle ({text.duration(self.settle)})"
+        if (self.password_env or self.password_file) and not self.user:
+            yield "a password needs a user"
+        if self.password_env and self.password_file:
+            yield "give password_env or password_file, not both"
+
+
+class WaitOptions(MonitorOptions, frozen=True, kw_only=True):
+    timeout: Annotated[
+        float | None, Key(values.duration, "Give up after this; 0 looks once. Default: never.", "DURATION")
+    ] = None
+    batch: Annotated[bool, Key(values.switch, "Report all that are ready, not only the first by path.")] = False
+    periodic: Annotated[bool, Key(values.switch, "Poll through the whole timeout, and report at its end.")] = False
+    require_path: Annotated[bool, Key(values.switch, "Exit 3 at once if the pattern's folder is missing.")] = False
+    name: Annotated[
+        str | None, Key(values.text, "The snapshot's name. Default: derived from patterns, events and filters.", "NAME")
+    ] = None
+    output_file: Annotated[
+        str | None, Key(values.path, "On success, replace this file with the paths, one a line.", "FILE")
+    ] = None
+    null: Annotated[bool, Key(values.switch, "Write raw paths, each ended by NUL.")] = False
+    exec: Annotated[
+        tuple[str, ...],
+        Key(_command, "Run this, with no shell, on the paths. They count as delivered only if it exits 0.", "COMMAND"),
+    ] = ()
+    exit_code: Annotated[int, Key(values.whole(0, 255), "The exit code for a timeout. Default: 1.", "N")] = 1
+    # Two ways in which a UnO task differs.
+    batch_only_backlog: bool = False
+    settle_past_timeout: bool = False
+
+    def conflicts(self) -> Iterator[str]:
+        yield from super().conflicts()
+        if self.timeout and self.settle is not None and self.timeout < self.settle:
+            yield f"timeout ({text.duration(self.timeout)}) is below settle ({text.duration(self.settle)})"
+        if self.timeout and self.poll is not None and self.timeout <= self.poll:
+            yield f"timeout ({text.duration(self.timeout)}) is not above poll ({text.duration(self.poll)})"
+
+
+class Settings(Table, frozen=True, kw_only=True):
+    """The `[agent]` table."""
+
+    state: Annotated[str | None, Key(values.path)] = None
+    concurrency: Annotated[int, Key(values.whole(1, 1000))] = 4
+    deny: Annotated[tuple[str, ...], Key(values.several(values.path))] = ()
+    retention: Annotated[float, Key(values.interval)] = 400 * 86400.0
+    history: Annotated[float, Key(values.interval)] = 30 * 86400.0
+    timeout: Annotated[float | None, Key(values.duration)] = None
+    poll_interval: Annotated[float, Key(values.interval)] = 5.0
+    grace: Annotated[float, Key(values.duration)] = 30.0
+    on_problem: Annotated[str | None, Key(values.text)] = None
+    listen: Annotated[str | None, Key(values.address)] = None
+    log_format: Annotated[Literal["text", "json"], Key(values.choice("text", "json"))] = "text"
+
+    def starting_at(self, base: str) -> "Settings":
+        """With relative paths made absolute."""
+        deny = tuple(values.absolute(folder, base) for folder in self.deny)
+        return msgspec.structs.replace(self, state=self.state and values.absolute(self.state, base), deny=deny)

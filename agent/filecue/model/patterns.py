@@ -1,0 +1,98 @@
+"""Path patterns: their syntax, and their segments as regular expressions."""
+
+import fnmatch
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from filecue.model import values
+from filecue.model.text import show
+from filecue_backends.paths import within
+
+ANY_DEPTH = "**"
+_MAX_ALTERNATIVES = 1000
+_SPECIAL = "*?[]{},~"
+# Code points that no file name decodes to stand in for special characters that are meant literally.
+_QUOTE = {ord(char): chr(0xD800 + ord(char)) for char in _SPECIAL}
+_UNQUOTE = {0xD800 + ord(char): char for char in _SPECIAL}
+_UNQUOTE_IN_REGEX = {code: re.escape(char) for code, char in _UNQUOTE.items()}
+
+
+class Pattern(NamedTuple):
+    """`segments` is what follows the fixed folder. With none, `fixed` is a plain path: a file or a folder."""
+
+    fixed: str
+    segments: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return "/".join((self.fixed.rstrip("/"), *self.segments)).translate(_UNQUOTE) or "/"
+
+    def inside(self, real: str, denied: Iterable[str], own: Iterable[str]) -> str | None:
+        """The complaint, if the fixed folder, whose real path is `real`, is in a place that is never read."""
+        for folders, kind in ((denied, "the denied folder"), (own, "the monitor's own output folder")):
+            for folder in folders:
+                if within(real, folder):
+                    return f"the pattern {show(str(self))} is inside {kind} {show(folder)}"
+        return None
+
+
+def quote(text: str) -> str:
+    """`text` as a piece of a pattern that matches only itself."""
+    return text.translate(_QUOTE)
+
+
+def has_wildcards(segment: str) -> bool:
+    return re.search(r"[*?]|\[.+\]|\{.*(,|\.\.).*\}", segment, re.DOTALL) is not None
+
+
+def parse(text: str, base: str) -> Pattern:
+    parts = text.split("/")
+    first = next((index for index, part in enumerate(parts) if has_wildcards(part)), len(parts))
+    fixed = values.absolute("/".join(parts[:first]) or ("/" if text.startswith("/") else "."), base)
+    segments = [part for part in parts[first:] if part not in ("", ".")]
+    if text.endswith("/") or segments[-1:] == [ANY_DEPTH]:
+        segments.append("*")
+    return Pattern(fixed.translate(_UNQUOTE), tuple(segments))
+
+
+def checked(value: object) -> str:
+    """A reader of values, for patterns."""
+    text = values.path(value)
+    if re.search(r"\{[^{}/]*/[^{}]*,[^{}]*\}|\{[^{}/]*,[^{}]*/[^{}]*\}", text):
+        raise ValueError("braces cannot span folders; give several patterns instead")
+    segments = parse(text, "/").segments
+    if ".." in segments:
+        raise ValueError('".." cannot follow a wildcard')
+    for segment in segments:
+        alternatives(segment)
+    return text
+
+
+def alternatives(segment: str) -> list[str]:
+    if "{" not in segment:
+        return [segment]
+    import bracex
+
+    try:
+        return bracex.expand(segment.replace("\\", "\\\\"), limit=_MAX_ALTERNATIVES)
+    except (bracex.ExpansionLimitException, RecursionError):
+        raise ValueError(f"its braces give more than the limit of {_MAX_ALTERNATIVES:,} names") from None
+
+
+def glob_regex(glob: str, *, dot_names: bool) -> str:
+    """For one alternative. As in a shell, only a dot matches a leading dot, unless `dot_names`."""
+    body = fnmatch.translate(glob.replace("[^", "[!")).translate(_UNQUOTE_IN_REGEX)
+    return body if dot_names or glob.startswith(".") else r"(?!\.)" + body
+
+
+def literal_regex(name: str) -> str:
+    return re.escape(name.translate(_UNQUOTE)) + r"\Z"
+
+
+def segment_regex(segment: str, *, dot_names: bool = False) -> str:
+    globs = (glob_regex(glob, dot_names=dot_names) for glob in alternatives(segment))
+    return f"(?:{'|'.join([*globs, literal_regex(segment)])})"
+
+
+def name_matches(segment: str, name: str, *, ignore_case: bool = False) -> bool:
+    return re.match(segment_regex(segment, dot_names=True), name, re.IGNORECASE if ignore_case else 0) is not None

@@ -1,0 +1,95 @@
+"""What the engine hands to its users, and how that looks as JSON."""
+
+import base64
+import enum
+import os
+from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Any, Literal, NamedTuple
+
+import msgspec
+
+from filecue.model.text import instant
+from filecue_backends.stats import Stat
+
+Event = Literal["create", "modify", "delete"]
+EVENTS: tuple[Event, ...] = ("create", "modify", "delete")
+_EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+class Change(msgspec.Struct, frozen=True):
+    """A change that has settled. A deleted file has no `size` and no `mtime`."""
+
+    event: Event
+    path: Path
+    size: int | None
+    mtime: datetime | None
+
+    @classmethod
+    def of(cls, event: Event, path: str, stat: Stat | None) -> "Change":
+        if stat is None:
+            return cls(event, Path(path), None, None)
+        return cls(event, Path(path), stat.size, _EPOCH + timedelta(microseconds=stat.mtime // 1000))
+
+
+class Held(msgspec.Struct, frozen=True):
+    """A change that is held back, or a folder that is unavailable, and why."""
+
+    path: Path
+    reason: str
+
+
+class WaitResult(msgspec.Struct, frozen=True):
+    status: Literal["found", "timeout"]
+    first_run: bool
+    changes: list[Change]
+    pending: list[Held]
+    unavailable: list[Held]
+
+
+class Mark(enum.IntEnum):
+    """What the snapshot knows of a file besides its stat. The numbers are stored."""
+
+    KNOWN = 0
+    BASELINE = 1  # There on the first run, and never delivered.
+    SMALL = 2  # Has never reached the minimum size.
+    SMALL_REPLACEMENT = 3  # Took the name of a known file, and has not reached the minimum size.
+    LEAVING = 4  # Being archived, so its going is no delete.
+
+
+class Row(NamedTuple):
+    """A file in the snapshot."""
+
+    stat: Stat
+    mark: Mark
+    digest: bytes | None = None
+
+
+def path_json(path: str | os.PathLike[str]) -> dict[str, str]:
+    raw = os.fsencode(path)
+    try:
+        return {"path": raw.decode()}
+    except UnicodeDecodeError:
+        return {"path": raw.decode(errors="replace"), "path_base64": base64.b64encode(raw).decode()}
+
+
+def path_from_json(fields: Mapping[str, Any]) -> str:
+    encoded = fields.get("path_base64")
+    return os.fsdecode(base64.b64decode(encoded, validate=True)) if encoded else str(fields["path"])
+
+
+def as_json(value: object) -> Any:
+    """Records as plain data, with `path_base64` beside every `path` that is not UTF-8."""
+    if isinstance(value, msgspec.Struct):
+        value = msgspec.structs.asdict(value)
+    if isinstance(value, dict):
+        fields: dict[str, Any] = {}
+        for key, item in value.items():
+            fields |= path_json(item) if key == "path" and item is not None else {key: as_json(item)}
+        return fields
+    if isinstance(value, list | tuple):
+        return [as_json(item) for item in value]
+    if isinstance(value, str | Path):
+        return os.fsencode(value).decode(errors="replace")
+    return instant(value) if isinstance(value, datetime) else value

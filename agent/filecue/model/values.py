@@ -1,0 +1,143 @@
+"""Readers for single values, as people type them in flags, TOML or keyword arguments. Each raises ValueError."""
+
+import os
+import re
+from collections.abc import Callable
+from datetime import timedelta
+from typing import TypeVar
+
+from filecue.model.text import suggestion
+
+T = TypeVar("T")
+
+_NUMBER = r"(?:\d{1,18}(?:\.\d*)?|\.\d+)"
+_SECONDS = {"ms": 0.001, "s": 1, "sec": 1, "m": 60, "min": 60, "h": 3600, "d": 86400, "w": 604800}
+_BYTES = {"": 1, "b": 1} | {
+    prefix + ending: base ** (power + 1)
+    for power, prefix in enumerate("kmgt")
+    for ending, base in (("", 1000), ("b", 1000), ("ib", 1024))
+}
+_CENTURY = 100 * 365 * 86400
+_SWITCH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
+
+
+def _typed(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:f}"
+    return str(value).strip().lower() if isinstance(value, str | int) else ""
+
+
+def duration(value: object) -> float:
+    typed = _typed(value.total_seconds() if isinstance(value, timedelta) else value)
+    if re.fullmatch(_NUMBER, typed):
+        seconds = float(typed)
+    elif re.fullmatch(rf"(?:{_NUMBER} ?(?:{'|'.join(_SECONDS)}) ?){{1,6}}", typed):
+        seconds = sum(float(number) * _SECONDS[unit] for number, unit in re.findall(rf"({_NUMBER}) ?([a-z]+)", typed))
+    else:
+        raise ValueError("not a duration; write seconds (30, 0.5) or use units (500ms, 10m, 1h30m, 400d)")
+    if seconds > _CENTURY:
+        raise ValueError("longer than the limit of 100 years")
+    return seconds
+
+
+def interval(value: object) -> float:
+    if not (seconds := duration(value)):
+        raise ValueError("must be longer than 0")
+    return seconds
+
+
+def size(value: object) -> int:
+    match = re.fullmatch(rf"({_NUMBER}) ?([a-z]*)", _typed(value))
+    if not match or match[2] not in _BYTES:
+        raise ValueError("not a size; write bytes (1024) or use units (10KB, 1.5 MiB)")
+    number = float(match[1]) * _BYTES[match[2]]
+    if _BYTES[match[2]] == 1 and (number % 1 or (isinstance(value, str) and "." in value)):
+        raise ValueError("not a whole number of bytes; write it without separators")
+    if number > 2**60:
+        raise ValueError("larger than the limit of 1 EiB")
+    return round(number)
+
+
+def whole(lowest: int, highest: int) -> Callable[[object], int]:
+    def read(value: object) -> int:
+        match = re.fullmatch(r"([+-]?\d{1,18})(?:\.0|\.0{6})?", _typed(value))
+        if not match or not lowest <= int(match[1]) <= highest:
+            raise ValueError(f"not a whole number from {lowest:,} to {highest:,}")
+        return int(match[1])
+
+    return read
+
+
+def switch(value: object) -> bool:
+    if _typed(value) not in _SWITCH:
+        raise ValueError("neither true nor false")
+    return _SWITCH[_typed(value)]
+
+
+def word(value: object) -> str:
+    """Any text, the empty one too. A number stands for its digits."""
+    if isinstance(value, os.PathLike | bytes):
+        value = os.fsdecode(value)
+    if isinstance(value, bool):
+        return str(value).lower()
+    if not isinstance(value, str | int | float):
+        raise ValueError("not text; put it in quotes")
+    if "\0" in str(value):
+        raise ValueError("has a NUL character in it")
+    return str(value)
+
+
+def text(value: object) -> str:
+    if isinstance(value, bool):
+        raise ValueError("not text")
+    if not (typed := word(value)):
+        raise ValueError("must not be empty")
+    return typed
+
+
+def path(value: object) -> str:
+    typed = text(value)
+    if re.match(r"[A-Za-z]:[\\/]|\\\\", typed):
+        raise ValueError("a Windows path; write the path by which this host reaches it, with forward slashes")
+    if len(typed) > 4096:
+        raise ValueError("longer than the limit of 4,096 characters")
+    return typed
+
+
+def absolute(typed: str, base: str) -> str:
+    return "/" + os.path.normpath(os.path.join(base, os.path.expanduser(typed))).lstrip("/")
+
+
+def regex(value: object) -> str:
+    try:
+        return re.compile(text(value)).pattern
+    except (re.error, RecursionError, OverflowError) as error:
+        raise ValueError(f"not a regular expression: {error}") from None
+
+
+def choice(*valid: str) -> Callable[[object], str]:
+    def read(value: object) -> str:
+        if _typed(value) not in valid:
+            raise ValueError("not known" + suggestion(_typed(value), valid))
+        return _typed(value)
+
+    return read
+
+
+def several(read_one: Callable[[object], T], *, at_least_one: bool = False) -> Callable[[object], tuple[T, ...]]:
+    """A list, or one item by itself."""
+
+    def read(value: object) -> tuple[T, ...]:
+        items = value if isinstance(value, list | tuple | set | frozenset) else [value]
+        if at_least_one and not items:
+            raise ValueError("must not be empty")
+        return tuple(map(read_one, items))
+
+    return read
+
+
+def address(value: object) -> str:
+    match = re.fullmatch(r"(?:\[[0-9A-Fa-f:]+\]|[\w.-]+):(\d{1,5})", text(value))
+    if not match or not 0 < int(match[1]) < 65536:
+        raise ValueError('not a host and a port, as in "127.0.0.1:9464"')
+    return match[0]

@@ -1,0 +1,134 @@
+"""The connection to the state file.
+
+A transaction is a plain function that runs from BEGIN to COMMIT in aiosqlite's thread. So it costs one trip to that
+thread, and no cancellation can cut it in half. Writes that wait together share one commit and one sync.
+"""
+
+import asyncio
+import contextlib
+import sqlite3
+from collections.abc import Callable
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+import aiosqlite
+
+from filecue.model.errors import StateError
+from filecue.store import opening
+
+T = TypeVar("T")
+P = ParamSpec("P")
+Db = sqlite3.Connection
+_Work = Callable[[Db], Any]
+
+
+class _Connection(aiosqlite.Connection):
+    async def call(self, function: Callable[[Db], T]) -> T:
+        result: T = await self._execute(function, self._conn)  # type: ignore[no-untyped-call]
+        return result
+
+    def has_thread(self) -> bool:
+        return self._thread.is_alive()
+
+
+class _Failure(Exception):
+    def __init__(self, error: StateError, may_pass: bool) -> None:
+        self.error, self.may_pass = error, may_pass
+
+
+class Database:
+    def __init__(self, path: str) -> None:
+        self.path = path
+        # With a listener, a write that meets a full disk waits for room. It hears the error, and None when it ends.
+        self.on_trouble: Callable[[StateError | None], None] | None = None
+        self.trouble: StateError | None = None
+        self._closing = False
+        self._waiting: list[tuple[_Work, asyncio.Future[Any]]] = []
+        self._writer: asyncio.Task[None] | None = None
+        self._connection = _Connection(self._connect, iter_chunk_size=64)
+
+    async def open(self) -> None:
+        await self._connection
+
+    async def close(self) -> None:
+        self._closing = True
+        if self._writer:
+            await asyncio.wait([self._writer])
+        await self._connection.close()
+        while self._connection.has_thread():
+            await asyncio.sleep(0.001)
+
+    def stop_waiting(self) -> None:
+        """Make whatever waits for a lock or for room fail now."""
+        self._closing = True
+
+    async def read(self, function: Callable[Concatenate[Db, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
+        try:
+            results = await self._run("BEGIN", [lambda db: function(db, *args, **kwargs)])
+        except _Failure as failure:
+            raise failure.error from None
+        result: T = results[0]
+        return result
+
+    def write(
+        self, function: Callable[Concatenate[Db, P], T], *args: P.args, **kwargs: P.kwargs
+    ) -> "asyncio.Future[T]":
+        """Done once it is on disk. It happens even if nobody waits, and `function` may be called more than once."""
+        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        self._waiting.append((lambda db: function(db, *args, **kwargs), future))
+        if self._writer is None or self._writer.done():
+            self._writer = asyncio.create_task(self._write_all())
+        return future
+
+    async def _write_all(self) -> None:
+        while self._waiting:
+            group, self._waiting = self._waiting, []
+            try:
+                results = await self._commit([work for work, _ in group])
+            except Exception as error:
+                for _, future in group:
+                    if not future.done():
+                        future.set_exception(error)
+            else:
+                for (_, future), result in zip(group, results, strict=True):
+                    if not future.done():
+                        future.set_result(result)
+
+    async def _commit(self, works: list[_Work]) -> list[Any]:
+        while True:
+            try:
+                results = await self._run("BEGIN IMMEDIATE", works)
+            except _Failure as failure:
+                if not (failure.may_pass and self.on_trouble) or self._closing:
+                    raise failure.error from None
+                if not self.trouble:
+                    self.on_trouble(failure.error)
+                self.trouble = failure.error
+                await asyncio.sleep(0.5)
+            else:
+                if self.trouble and self.on_trouble:
+                    self.on_trouble(None)
+                self.trouble = None
+                return results
+
+    async def _run(self, begin: str, works: list[_Work]) -> list[Any]:
+        def attempt(db: Db) -> list[Any]:
+            with db:
+                db.execute(begin)
+                return [work(db) for work in works]
+
+        def transaction(db: Db) -> list[Any]:
+            try:
+                return opening.when_unlocked(lambda: attempt(db), lambda: self._closing)
+            except sqlite3.Error as error:
+                if opening.may_pass(error):
+                    with contextlib.suppress(sqlite3.Error):  # A log that is written back can be used again.
+                        db.execute("PRAGMA wal_checkpoint")
+                raise _Failure(opening.explain(error, self.path), opening.may_pass(error)) from error
+
+        return await self._connection.call(transaction)
+
+    def _connect(self) -> Db:
+        try:
+            return opening.connect(self.path, lambda: self._closing)
+        except sqlite3.Error as error:
+            raise opening.explain(error, self.path) from error

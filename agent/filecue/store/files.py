@@ -1,0 +1,152 @@
+"""The files in a snapshot, and the digests that let a sweep pass over unchanged ones."""
+
+import time
+from collections.abc import Iterable, Iterator
+from os import fsdecode, fsencode
+from typing import NamedTuple
+
+from filecue.model.records import Mark, Row
+from filecue.store.database import Db
+from filecue.store.snapshots import FolderRow, folder_id, save_folders
+from filecue_backends.paths import split
+from filecue_backends.scan import Page
+from filecue_backends.stats import Stat
+
+_COLUMNS = "size, mtime, ctime, inode, mark, digest"
+
+
+class Update(NamedTuple):
+    """One step of the snapshot. None stands for no row."""
+
+    path: str
+    before: Row | None
+    after: Row | None
+    marker_before: str | None = None
+    marker_after: str | None = None
+
+    def reversed(self) -> "Update":
+        return Update(self.path, self.after, self.before, self.marker_after, self.marker_before)
+
+
+def _locate(db: Db, snapshot: int, paths: Iterable[str]) -> Iterator[tuple[str, int | None, bytes]]:
+    last, id_ = None, None
+    for path in paths:
+        folder, name = split(path)
+        if folder != last or id_ is None:
+            last, id_ = folder, folder_id(db, snapshot, folder)
+        yield path, id_, fsencode(name)
+
+
+def _row(db: Db, folder: int | None, name: bytes) -> Row | None:
+    found = db.execute(f"SELECT {_COLUMNS} FROM files WHERE folder = ? AND name = ?", (folder, name)).fetchone()
+    return Row(Stat(*found[:4]), Mark(found[4]), found[5]) if found else None
+
+
+def rows(db: Db, snapshot: int, paths: Iterable[str]) -> dict[str, Row]:
+    return {path: row for path, folder, name in _locate(db, snapshot, paths) if (row := _row(db, folder, name))}
+
+
+def markers(db: Db, snapshot: int, paths: Iterable[str]) -> dict[str, str]:
+    query = "SELECT version FROM markers WHERE snapshot = ? AND path = ?"
+    return {path: row[0] for path in paths if (row := db.execute(query, (snapshot, fsencode(path))).fetchone())}
+
+
+def advance(db: Db, snapshot: int, updates: list[Update], *, only_if_unchanged: bool = False) -> list[str]:
+    """Apply updates. With `only_if_unchanged`, skip and return those whose row is no longer `before`."""
+    skipped = []
+    for update, (path, folder, name) in zip(updates, _locate(db, snapshot, (u.path for u in updates)), strict=True):
+        if only_if_unchanged and _row(db, folder, name) != update.before:
+            skipped.append(path)
+            continue
+        if folder is None:
+            save_folders(db, snapshot, [FolderRow(split(path)[0])])
+            folder = folder_id(db, snapshot, split(path)[0])
+        if update.after is None:
+            db.execute("DELETE FROM files WHERE folder = ? AND name = ?", (folder, name))
+        else:
+            stat, mark, digest = update.after
+            db.execute("REPLACE INTO files VALUES (?, ?, ?, ?, ?, ?, ?, ?)", (folder, name, *stat, int(mark), digest))
+        db.execute(
+            """DELETE FROM pages WHERE folder = :folder
+               AND after = (SELECT max(after) FROM pages WHERE folder = :folder AND after < :name)
+               AND (upto IS NULL OR upto >= :name)""",
+            {"folder": folder, "name": name},
+        )
+        if update.marker_after != update.marker_before:
+            set_marker(db, snapshot, path, update.marker_after)
+    return skipped
+
+
+def set_marker(db: Db, snapshot: int, path: str, version: str | None) -> None:
+    if version is None:
+        db.execute("DELETE FROM markers WHERE snapshot = ? AND path = ?", (snapshot, fsencode(path)))
+    else:
+        db.execute("REPLACE INTO markers VALUES (?, ?, ?, ?)", (snapshot, fsencode(path), version, time.time()))
+
+
+def drop_markers_of_gone_files(db: Db, released_before: float) -> None:
+    old = db.execute("SELECT snapshot, path FROM markers WHERE released < ?", (released_before,)).fetchall()
+    for snapshot, raw in old:
+        if not rows(db, snapshot, [fsdecode(raw)]):
+            set_marker(db, snapshot, fsdecode(raw), None)
+
+
+def deferred(db: Db, snapshot: int) -> dict[str, int]:
+    found = db.execute("SELECT path, turn FROM deferred WHERE snapshot = ?", (snapshot,))
+    return {fsdecode(path): turn for path, turn in found}
+
+
+def set_deferred(db: Db, snapshot: int, turns: dict[str, int]) -> None:
+    db.execute("DELETE FROM deferred WHERE snapshot = ?", (snapshot,))
+    db.executemany("INSERT INTO deferred VALUES (?, ?, ?)", [(snapshot, fsencode(p), t) for p, t in turns.items()])
+
+
+def count_by_mark(db: Db, snapshot: int) -> dict[Mark, int]:
+    found = db.execute(
+        "SELECT mark, count(*) FROM files WHERE folder IN (SELECT id FROM folders WHERE snapshot = ?) GROUP BY mark",
+        (snapshot,),
+    )
+    return {Mark(mark): number for mark, number in found}
+
+
+def page_is_recorded(db: Db, snapshot: int, page: Page, salt: bytes) -> bool:
+    found = db.execute(
+        """SELECT 1 FROM folders JOIN pages ON pages.folder = folders.id
+           WHERE snapshot = ? AND path = ? AND after = ? AND digest = ?""",
+        (snapshot, fsencode(page.folder), page.after, page.digest + salt),
+    )
+    return found.fetchone() is not None
+
+
+def record_page(db: Db, folder: int, page: Page, salt: bytes) -> None:
+    forget_page(db, folder, page)
+    db.execute("INSERT INTO pages VALUES (?, ?, ?, ?)", (folder, page.after, page.upto, page.digest + salt))
+
+
+def forget_page(db: Db, folder: int, page: Page) -> None:
+    """Drop every digest whose range of names overlaps this page's."""
+    db.execute(
+        """DELETE FROM pages
+           WHERE folder = :folder AND (:upto IS NULL OR after < :upto) AND (upto IS NULL OR upto > :after)""",
+        {"folder": folder, "after": page.after, "upto": page.upto},
+    )
+
+
+RawRow = tuple[int, int, int, int, int, bytes | None]
+
+
+def rows_on(db: Db, folder: int, page: Page) -> Iterator[tuple[bytes, RawRow]]:
+    query = f"SELECT name, {_COLUMNS} FROM files WHERE folder = ? AND name > ?"
+    if page.upto is None:
+        found = db.execute(query, (folder, page.after))
+    else:
+        found = db.execute(query + " AND name <= ?", (folder, page.after, page.upto))
+    return ((row[0], row[1:]) for row in found)
+
+
+def insert(db: Db, folder: int, mark: Mark, files: Iterable[tuple[bytes, int, int, int, int]]) -> None:
+    db.executemany(f"INSERT INTO files VALUES ({folder:d}, ?, ?, ?, ?, ?, {mark:d}, NULL)", files)
+
+
+def delete(db: Db, folder: int, names: Iterable[bytes]) -> None:
+    db.executemany(f"DELETE FROM files WHERE folder = {folder:d} AND name = ?", ((name,) for name in names))

@@ -1,0 +1,164 @@
+"""What runs did: attempts, their output, durations and moved files; and looking runs up."""
+
+import json
+from collections.abc import Iterable
+from os import fsdecode, fsencode
+from typing import NamedTuple
+
+import msgspec
+
+from filecue.model.runs import Attempt, Run
+from filecue.store import runs
+from filecue.store.database import Db
+from filecue_backends.moves import Move
+from filecue_backends.stats import Stat
+
+_ATTEMPT = ", ".join(Attempt.__struct_fields__)
+_DURATIONS_KEPT = 10
+
+
+def save_attempt(db: Db, seq: int, attempt: Attempt, output: bytes = b"", pid_seen: float | None = None) -> None:
+    db.execute(
+        f"""INSERT INTO attempts (run, {_ATTEMPT}, pid_seen, output) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+            ON CONFLICT (run, step, attempt) DO UPDATE SET status = excluded.status, note = excluded.note,
+                pid = excluded.pid, exit_code = excluded.exit_code, finished = excluded.finished,
+                pid_seen = excluded.pid_seen, output = coalesce(excluded.output, output)""",
+        (seq, *msgspec.structs.astuple(attempt), pid_seen, output or None),
+    )
+
+
+def drop_attempt(db: Db, seq: int, attempt: Attempt) -> None:
+    db.execute("DELETE FROM attempts WHERE run = ? AND step = ? AND attempt = ?", (seq, attempt.step, attempt.attempt))
+
+
+def attempts(db: Db, seq: int) -> list[Attempt]:
+    rows = db.execute(f"SELECT {_ATTEMPT} FROM attempts WHERE run = ? ORDER BY rowid", (seq,))
+    return [Attempt(**dict(zip(Attempt.__struct_fields__, row, strict=True))) for row in rows]
+
+
+def last_attempt_number(db: Db, seq: int, step: str) -> int:
+    return db.execute("SELECT max(attempt) FROM attempts WHERE run = ? AND step = ?", (seq, step)).fetchone()[0] or 0
+
+
+def leaders(db: Db, seq: int) -> dict[int, float]:
+    query = "SELECT pid, pid_seen FROM attempts WHERE run = ? AND status = 'running' AND pid_seen IS NOT NULL"
+    return dict(db.execute(query, (seq,)))
+
+
+def output(db: Db, seq: int, attempt: Attempt) -> bytes:
+    query = "SELECT output FROM attempts WHERE run = ? AND step = ? AND attempt = ?"
+    return db.execute(query, (seq, attempt.step, attempt.attempt)).fetchone()[0] or b""
+
+
+def durations(db: Db, chain: str) -> dict[str, list[float]]:
+    rows = db.execute("SELECT step, seconds FROM durations WHERE chain = ?", (chain,))
+    return {step: json.loads(seconds) for step, seconds in rows}
+
+
+def add_duration(db: Db, chain: str, step: str, seconds: float) -> None:
+    row = db.execute("SELECT seconds FROM durations WHERE chain = ? AND step = ?", (chain, step)).fetchone()
+    latest = [*(json.loads(row[0]) if row else ()), round(seconds, 3)][-_DURATIONS_KEPT:]
+    db.execute("REPLACE INTO durations VALUES (?, ?, ?)", (chain, step, json.dumps(latest)))
+
+
+class Moving(NamedTuple):
+    move: Move
+    moved_to: str | None
+
+
+def set_moves(db: Db, seq: int, moves: Iterable[Moving]) -> None:
+    db.execute("DELETE FROM moves WHERE run = ?", (seq,))
+    db.executemany(
+        "INSERT INTO moves VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        ((seq, fsencode(m.source), fsencode(m.target), *m.version, m.tag, to and fsencode(to)) for m, to in moves),
+    )
+
+
+def moves(db: Db, seq: int) -> list[Moving]:
+    rows = db.execute(
+        "SELECT source, target, size, mtime, ctime, inode, tag, moved_to FROM moves WHERE run = ?", (seq,)
+    )
+    return [Moving(Move(fsdecode(r[0]), fsdecode(r[1]), Stat(*r[2:6]), r[6]), r[7] and fsdecode(r[7])) for r in rows]
+
+
+def moved_to(db: Db, target: str) -> tuple[int, str] | None:
+    """The latest run that put a file there, and where the file came from."""
+    query = "SELECT run, source FROM moves WHERE moved_to = ? ORDER BY run DESC LIMIT 1"
+    row = db.execute(query, (fsencode(target),)).fetchone()
+    return (row[0], fsdecode(row[1])) if row else None
+
+
+class Filter(NamedTuple):
+    source: str | None = None
+    chain: str | None = None
+    status: str | None = None
+    path: str | None = None
+    since: float | None = None
+
+    def sql(self) -> tuple[str, list[object]]:
+        conditions = {
+            "source = ?": self.source,
+            "chain = ?": self.chain,
+            "status = ?": self.status,
+            "created >= ?": self.since,
+            "seq IN (SELECT run FROM run_files WHERE path = ?)": self.path and fsencode(self.path),
+        }
+        given = {condition: value for condition, value in conditions.items() if value is not None}
+        return " AND ".join(given) or "TRUE", list(given.values())
+
+
+def find(db: Db, wanted: Filter, limit: int, *, after: int = 0) -> list[Run]:
+    condition, values = wanted.sql()
+    return runs.select(db, f"WHERE {condition} AND seq > ? ORDER BY seq LIMIT ?", [*values, after, limit])
+
+
+def before_the_last(db: Db, wanted: Filter, count: int) -> int:
+    """The `after` from which `find` gives the latest `count` runs."""
+    condition, values = wanted.sql()
+    row = db.execute(
+        f"SELECT seq FROM runs WHERE {condition} ORDER BY seq DESC LIMIT 1 OFFSET ?", (*values, count)
+    ).fetchone()
+    return int(row[0]) if row else 0
+
+
+def latest(db: Db, wanted: Filter, count: int) -> list[Run]:
+    return find(db, wanted, count, after=before_the_last(db, wanted, count))
+
+
+def starting_with(db: Db, prefix: str) -> list[Run]:
+    return runs.select(db, "WHERE id >= ? AND id < ? LIMIT 2", [prefix, prefix + "\x7f"])
+
+
+class Depth(NamedTuple):
+    queued: int = 0
+    running: int = 0
+    oldest: float | None = None
+    waiting: str | None = None
+
+
+def depths(db: Db) -> dict[str, Depth]:
+    queued = db.execute(
+        "SELECT source, count(*), min(created), max(waiting) FROM runs WHERE status = 'queued' GROUP BY source"
+    )
+    found = {source: Depth(number, 0, oldest, waiting) for source, number, oldest, waiting in queued}
+    for run in runs.running(db):
+        depth = found.get(run.source, Depth())
+        found[run.source] = depth._replace(running=depth.running + 1)
+    return found
+
+
+def failures(db: Db, since: float) -> dict[str, int]:
+    query = "SELECT source, count(*) FROM runs WHERE finished >= ? AND status = 'failed' GROUP BY source"
+    return dict(db.execute(query, (since,)))
+
+
+def prune(db: Db, finished_before: float, limit: int) -> int:
+    query = "DELETE FROM runs WHERE seq IN (SELECT seq FROM runs WHERE finished < ? LIMIT ?)"
+    return db.execute(query, (finished_before, limit)).rowcount
+
+
+def give_space_back(db: Db, pages: int) -> bool:
+    """Shrink the file by at most that many pages, and say whether there are more."""
+    for _ in range(min(pages, db.execute("PRAGMA freelist_count").fetchone()[0])):
+        db.execute("PRAGMA incremental_vacuum(1)").fetchall()  # The sqlite3 module steps this pragma only once.
+    return bool(db.execute("PRAGMA freelist_count").fetchone()[0])

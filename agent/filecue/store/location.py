@@ -1,0 +1,31 @@
+"""Where the state file is, and the files that go with it."""
+
+import hashlib
+import os
+
+from filecue.model import values
+
+
+def find(given: str | None) -> str:
+    if chosen := given or os.environ.get("FILECUE_STATE"):
+        return values.absolute(chosen, "." if os.path.isabs(chosen) else os.getcwd())
+    import platformdirs
+
+    return os.path.join(platformdirs.user_state_dir("filecue"), "state.db")
+
+
+def own_files(state: str) -> tuple[str, ...]:
+    return tuple(state + ending for ending in ("", "-wal", "-shm", "-journal"))
+
+
+def scratch(state: str) -> str:
+    """The folder for locks, and for the files of running steps."""
+    return state + ".d"
+
+
+def agent_lock(state: str) -> str:
+    return os.path.join(scratch(state), "agent.lock")
+
+
+def turn_lock(state: str, snapshot: str) -> str:
+    return os.path.join(scratch(state), hashlib.sha256(os.fsencode(snapshot)).hexdigest()[:32] + ".lock")

@@ -1,0 +1,139 @@
+"""Opening the state file: refusing what is not ours, and bringing its format up to date. All of this blocks."""
+
+import contextlib
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+from filecue.model.errors import StateError
+from filecue.model.text import show
+from filecue.store import location
+from filecue_backends import mounts
+
+T = TypeVar("T")
+
+APPLICATION_ID = 0x46435545  # "FCUE"
+MIGRATIONS = os.path.join(os.path.dirname(__file__), "migrations")
+_LOCKED_FOR_AT_MOST = 60.0
+# Closing any descriptor of a file drops the locks that other connections in this process hold on it.
+_creating = threading.Lock()
+
+
+def prepare(path: str) -> Iterator[str | tuple[str]]:
+    """Make the file, private to its user, and yield its real path. A disk operation."""
+    yield os.path.dirname(path)
+    try:
+        _refuse_share(path, path)  # By name first, which works on a share that hangs.
+        real = os.path.realpath(path)
+        _refuse_share(path, real)
+        os.makedirs(os.path.dirname(real), 0o700, exist_ok=True)
+        if os.path.isdir(real):
+            raise StateError(f"the state file {show(path)} is a folder")
+        with _creating, contextlib.suppress(FileExistsError):
+            os.close(os.open(real, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+        os.makedirs(location.scratch(real), 0o700, exist_ok=True)
+    except OSError as error:
+        raise StateError(f"cannot make the state file {show(path)}: {error.strerror}") from error
+    yield (real,)
+
+
+def _refuse_share(path: str, real: str) -> None:
+    mount = mounts.table().holding(real)
+    if mount.remote and mount.type != "fuse.fuse-overlayfs":  # That one is the local disk of a rootless container.
+        raise StateError(
+            f"the state file {show(path)} is on a network or FUSE mount ({mount.type}), where SQLite is not safe; "
+            "put it on a local disk"
+        )
+
+
+def connect(path: str, given_up: Callable[[], bool]) -> sqlite3.Connection:
+    with _creating:
+        db = sqlite3.connect(path, timeout=0, isolation_level=None, cached_statements=256)
+    try:
+        when_unlocked(lambda: _set_up(db, path), given_up)
+    except BaseException:
+        db.close()
+        raise
+    return db
+
+
+def when_unlocked(attempt: Callable[[], T], given_up: Callable[[], bool]) -> T:
+    """SQLite's own wait cannot be interrupted, and backs off so far that a busy writer would starve the others."""
+    give_up = time.monotonic() + _LOCKED_FOR_AT_MOST
+    while True:
+        try:
+            return attempt()
+        except sqlite3.OperationalError as error:
+            if _code(error) != sqlite3.SQLITE_BUSY or given_up() or time.monotonic() > give_up:
+                raise
+        time.sleep(0.002)
+
+
+def _set_up(db: sqlite3.Connection, path: str) -> None:
+    scripts = sorted(name for name in os.listdir(MIGRATIONS) if name.endswith(".sql"))
+    version = _version(db, path, len(scripts))
+    if version == 0:
+        db.execute("PRAGMA auto_vacuum = INCREMENTAL")
+    for pragma in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON", "journal_size_limit = 8388608"):
+        db.execute(f"PRAGMA {pragma}")
+    if version < len(scripts):
+        with db:
+            db.execute("BEGIN IMMEDIATE")
+            for script in scripts[_version(db, path, len(scripts)) :]:
+                for statement in _statements(os.path.join(MIGRATIONS, script)):
+                    db.execute(statement)
+            db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+            db.execute(f"PRAGMA user_version = {len(scripts)}")
+
+
+def _version(db: sqlite3.Connection, path: str, newest: int) -> int:
+    owner, version, tables = db.execute(
+        "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
+    ).fetchone()
+    if owner != APPLICATION_ID and (owner or tables):
+        raise StateError(f"{show(path)} is another program's database, not a filecue state file")
+    if version > newest:
+        raise StateError(
+            f"the state file {show(path)} is from a newer filecue (format {version}; this one knows {newest}); upgrade"
+        )
+    return int(version)
+
+
+def _statements(script: str) -> Iterator[str]:
+    """`executescript` would commit the transaction that makes a migration all or nothing."""
+    statement = ""
+    with open(script, encoding="utf-8") as lines:
+        for line in lines:
+            statement += line
+            if sqlite3.complete_statement(statement):
+                yield statement
+                statement = ""
+
+
+def _code(error: sqlite3.Error) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+def may_pass(error: sqlite3.Error) -> bool:
+    return _code(error) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_BUSY)
+
+
+def explain(error: sqlite3.Error, path: str) -> StateError:
+    code, file = _code(error), f"the state file {show(path)}"
+    if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+        return StateError(f"{file} is damaged ({error}); restore it, or move it away to start from a new baseline")
+    if code == sqlite3.SQLITE_FULL or (code in (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN) and _has_no_room(path)):
+        return StateError(f"cannot write {file}: its disk is full")
+    if code == sqlite3.SQLITE_BUSY:
+        return StateError(f"{file} is kept locked by another process")
+    return StateError(f"cannot use {file}: {error}")
+
+
+def _has_no_room(path: str) -> bool:
+    with contextlib.suppress(OSError):
+        room = os.statvfs(os.path.dirname(path))
+        return room.f_bavail * room.f_frsize < 1 << 16
+    return False

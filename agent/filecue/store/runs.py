@@ -1,0 +1,185 @@
+"""Runs and their files: the queue."""
+
+import json
+from collections.abc import Collection, Iterable
+from os import fsdecode, fsencode
+from typing import Any, Literal
+
+import msgspec
+
+from filecue.model.runs import Cursor, Origin, Run, RunFile
+from filecue.store.database import Db
+from filecue_backends.stats import Stat
+
+Slot = Literal["queued", "active"] | None
+
+_FIELDS = Run.__struct_fields__
+COLUMNS = ", ".join(f"runs.{field}" for field in _FIELDS)
+_IS_BLOCKED = """EXISTS (
+    SELECT 1 FROM run_files mine JOIN run_files other INDEXED BY run_files_slots USING (source, path)
+    WHERE mine.run = runs.seq AND other.slot = 'active' AND other.run != runs.seq)"""
+_NO_STAT = (None,) * 4
+
+
+def decode(row: tuple[Any, ...]) -> Run:
+    fields = dict(zip(_FIELDS, row, strict=True))
+    fields["cursor"] = msgspec.json.decode(fields["cursor"], type=Cursor)
+    fields["params"] = json.loads(fields["params"])  # Not msgspec: a value can be a name that is not UTF-8.
+    fields["origin"] = fields["origin"] and msgspec.json.decode(fields["origin"], type=Origin)
+    return Run(**fields)
+
+
+def _cursor(run: Run) -> str:
+    return msgspec.json.encode(run.cursor).decode()
+
+
+def insert(db: Db, run: Run) -> int:
+    origin = run.origin and msgspec.json.encode(run.origin).decode()
+    row = (*msgspec.structs.astuple(run)[1:-3], _cursor(run), json.dumps(run.params), origin)
+    seq = db.execute(f"INSERT INTO runs VALUES (NULL{', ?' * len(row)})", row).lastrowid
+    assert seq is not None
+    return seq
+
+
+def save(db: Db, run: Run) -> None:
+    """All but `cancel`, which belongs to the operator. A cancelled run does not wait."""
+    db.execute(
+        """UPDATE runs SET status = ?, started = ?, finished = ?, due = iif(cancel, 0, ?), room = ?, waiting = ?,
+           cursor = ?, params = ? WHERE seq = ?""",
+        (
+            run.status,
+            run.started,
+            run.finished,
+            run.due,
+            run.room,
+            run.waiting,
+            _cursor(run),
+            json.dumps(run.params),
+            run.seq,
+        ),
+    )
+    if run.finished is not None:
+        db.execute("UPDATE run_files SET slot = NULL WHERE run = ?", (run.seq,))
+
+
+def set_cancel(db: Db, seq: int, cancel: bool) -> None:
+    db.execute("UPDATE runs SET cancel = ? WHERE seq = ?", (cancel, seq))
+
+
+def delete(db: Db, seq: int) -> None:
+    db.execute("DELETE FROM runs WHERE seq = ?", (seq,))
+
+
+def select(db: Db, rest: str, parameters: Iterable[object] = ()) -> list[Run]:
+    return [decode(row) for row in db.execute(f"SELECT {COLUMNS} FROM runs {rest}", tuple(parameters))]
+
+
+def get(db: Db, seq: int) -> Run | None:
+    return next(iter(select(db, "WHERE seq = ?", [seq])), None)
+
+
+def with_ids(db: Db, ids: Collection[str]) -> list[Run]:
+    return select(db, "WHERE id IN (SELECT value FROM json_each(?))", [json.dumps(list(ids))])
+
+
+def running(db: Db) -> list[Run]:
+    return select(db, "WHERE started IS NOT NULL AND finished IS NULL AND status = 'running'")
+
+
+def leased(db: Db, source: str) -> list[Run]:
+    query = "WHERE status = 'queued' AND source = ? AND json_extract(cursor, '$.leased')"
+    return select(db, query, [source])
+
+
+def to_cancel(db: Db) -> set[int]:
+    return {
+        seq for (seq,) in db.execute("SELECT seq FROM runs WHERE started IS NOT NULL AND finished IS NULL AND cancel")
+    }
+
+
+def under_way(db: Db, chain: str) -> set[int]:
+    query = "SELECT seq FROM runs WHERE chain = ? AND started IS NOT NULL AND finished IS NULL"
+    return {seq for (seq,) in db.execute(query, (chain,))}
+
+
+def lanes(db: Db) -> list[tuple[str, str]]:
+    """The (source, chain) pairs that have queued runs."""
+    return db.execute("SELECT DISTINCT source, chain FROM runs WHERE status = 'queued'").fetchall()
+
+
+def heads(db: Db, source: str, chain: str, limit: int, *, only_begun: bool = False) -> list[Run]:
+    """The oldest runs in a lane that are due, and whose paths have no other run under way."""
+    lane = f"source = ? AND chain = ? AND status = 'queued' AND due = 0 AND NOT {_IS_BLOCKED} ORDER BY seq LIMIT ?"
+    if only_begun:
+        lane = f"INDEXED BY runs_under_way WHERE started IS NOT NULL AND finished IS NULL AND {lane}"
+    return select(db, lane if only_begun else f"WHERE {lane}", [source, chain, limit])
+
+
+def is_blocked(db: Db, seq: int) -> bool:
+    return bool(db.execute(f"SELECT {_IS_BLOCKED} FROM runs WHERE seq = ?", (seq,)).fetchone()[0])
+
+
+def wake(db: Db, now: float, *, batches_too: bool) -> set[tuple[str, str]]:
+    """Let the runs whose time has come start, and return their lanes."""
+    due = "status = 'queued' AND due > 0 AND " + ("(due <= ? OR room > 0)" if batches_too else "due <= ?")
+    woken = set(db.execute(f"SELECT source, chain FROM runs WHERE {due}", (now,)))
+    db.execute(f"UPDATE runs SET due = 0 WHERE {due}", (now,))
+    return woken
+
+
+def next_due(db: Db) -> float | None:
+    due: float | None = db.execute("SELECT min(due) FROM runs WHERE status = 'queued' AND due > 0").fetchone()[0]
+    return due
+
+
+def soon_due(db: Db, most_postponed: int) -> list[Run]:
+    """Runs that wait out a delay, unless they have been put off again and again."""
+    query = "WHERE status = 'queued' AND due > 0 AND ifnull(json_extract(cursor, '$.postponed'), 0) <= ? LIMIT 1"
+    return select(db, query, [most_postponed])
+
+
+def open_batch(db: Db, source: str, chain: str, route: str | None) -> Run | None:
+    query = "WHERE source = ? AND chain = ? AND room > 0 AND route IS ? ORDER BY seq LIMIT 1"
+    return next(iter(select(db, query, [source, chain, route])), None)
+
+
+def files(db: Db, seq: int) -> list[RunFile]:
+    rows = db.execute("SELECT path, event, size, mtime, ctime, inode FROM run_files WHERE run = ?", (seq,))
+    return [RunFile(fsdecode(row[0]), row[1], None if row[2] is None else Stat(*row[2:])) for row in rows]
+
+
+def has_files(db: Db, seq: int) -> bool:
+    return db.execute("SELECT 1 FROM run_files WHERE run = ?", (seq,)).fetchone() is not None
+
+
+def add_file(db: Db, seq: int, source: str, file: RunFile, slot: Slot) -> None:
+    row = (seq, fsencode(file.path), source, slot, file.event, *(file.stat or _NO_STAT))
+    db.execute("INSERT INTO run_files VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
+
+
+def update_file(db: Db, seq: int, file: RunFile) -> None:
+    db.execute(
+        "UPDATE run_files SET event = ?, size = ?, mtime = ?, ctime = ?, inode = ? WHERE run = ? AND path = ?",
+        (file.event, *(file.stat or _NO_STAT), seq, fsencode(file.path)),
+    )
+
+
+def remove_file(db: Db, seq: int, path: str) -> None:
+    db.execute("DELETE FROM run_files WHERE run = ? AND path = ?", (seq, fsencode(path)))
+
+
+def hand_file_over(db: Db, seq: int, path: str, to: int) -> None:
+    db.execute("UPDATE run_files SET run = ? WHERE run = ? AND path = ?", (to, seq, fsencode(path)))
+
+
+def activate_files(db: Db, seq: int) -> None:
+    db.execute("UPDATE run_files SET slot = 'active' WHERE run = ? AND source != ''", (seq,))
+
+
+def queued_for(db: Db, source: str, path: str) -> tuple[int, RunFile] | None:
+    row = db.execute(
+        """SELECT run, event, size, mtime, ctime, inode FROM run_files INDEXED BY run_files_slots
+           WHERE source = ? AND path = ? AND slot = 'queued'""",
+        (source, fsencode(path)),
+    ).fetchone()
+    return (row[0], RunFile(path, row[1], None if row[2] is None else Stat(*row[2:]))) if row else None
