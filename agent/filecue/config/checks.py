@@ -1,0 +1,173 @@
+"""What must hold between the tables of a configuration."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator, Mapping
+from datetime import date
+from typing import Any
+
+from filecue.config import placeholders
+from filecue.config.config import Config
+from filecue.config.routes import ERROR_STATE, Routes
+from filecue.config.schema import ALL_CHAINS, END, STEADY, Chain, Command, MonitorTable, Source, Step, Task, Work
+from filecue.config.tables import Place
+from filecue.model import dated, patterns
+from filecue.model.text import suggestion
+
+
+class Checks:
+    def __init__(self, config: Config, place: Place, raw: Mapping[str, Any], real: Callable[[str], str]) -> None:
+        self._config, self._place, self._raw, self._real = config, place, raw, real
+
+    def run(self) -> None:
+        config, top = self._config, self._place
+        self._check_names()
+        self._alert_chain(top.inside("agent"), "on_problem", config.settings.on_problem)
+        for name, hook in config.hooks.items():
+            place = top.inside("hooks", name)
+            if name == STEADY and hook.before:
+                place.complain("is built in; it takes only order, enforce, except and after", "before")
+            if name != STEADY and not self._raw["hooks"][name].keys() & {"before", "after"}:
+                place.complain("needs before or after")
+            for part, command in (("before", hook.before), ("after", hook.after)):
+                if command:
+                    self._command(place.inside(part), command)
+        for name, chain in config.chains.items():
+            self._chain(name, chain)
+        for name, source in config.sources.items():
+            self._source(top.inside("monitors" if name in config.monitors else "inboxes", name), name, source)
+
+    def _declared(self, kind: str) -> Collection[str]:
+        """Tables that were written, even if they could not be read: naming one of those is no second mistake."""
+        tables = self._raw.get(kind)
+        return tables if isinstance(tables, Mapping) else ()
+
+    def _refer(self, place: Place, key: str, name: str | None, noun: str, valid: Collection[str]) -> None:
+        if name is not None and name not in valid:
+            place.complain(f"there is no such {noun}" + suggestion(name, valid), key, name)
+
+    def _warn(self, place: Place, message: str) -> None:
+        self._config.warnings.append(place.say(message))
+
+    def _check_names(self) -> None:
+        for kind in ("monitors", "inboxes", "chains", "hooks"):
+            for name in self._declared(kind):
+                if not name or not name.isprintable() or len(name) > 200:
+                    self._place.inside(kind, name).complain("a name must be 1 to 200 printable characters")
+                if kind == "inboxes" and name in self._declared("monitors"):
+                    self._place.inside(kind, name).complain("a monitor has the same name")
+
+    def _command(self, place: Place, command: Command) -> None:
+        scripts = set(placeholders.scripts_in(command.run))
+        for argument in command.run:
+            for mistake in placeholders.mistakes(argument, is_argument=True):
+                place.complain(mistake, "run", argument)
+            if argument in scripts and any(map(placeholders.is_known, placeholders.names_in(argument))):
+                advice = 'use shell and "$FILECUE_PATH", or pass the value as a further argument'
+                place.complain(
+                    f"a placeholder in a script would let a file's name run as code; {advice}", "run", argument
+                )
+        for variable, value in command.env.items():
+            for mistake in placeholders.mistakes(value):
+                place.inside("env").complain(mistake, variable)
+        if found := re.search(rf"(?<!\$)\{{({'|'.join(placeholders.NAMES)}|params\.\w+)\}}", command.shell or ""):
+            self._warn(place, f'shell does not fill {found[0]}; a script gets values as in "$FILECUE_PATH"')
+
+    def _task(self, place: Place, task: Task) -> None:
+        self._command(place, task)
+        for hook in task.hooks:
+            self._refer(place, "hooks", hook, "hook", [STEADY, *self._declared("hooks")])
+        if task.publish and "nats" not in self._raw:
+            place.complain("needs a [nats] table", "publish", task.publish)
+        if isinstance(task, Work):
+            self._refer(place, "chain", task.chain, "chain", self._declared("chains"))
+
+    def _chain(self, name: str, chain: Chain) -> None:
+        place = self._place.inside("chains", name)
+        written = self._raw["chains"][name]["steps"]
+        names = [str(step["name"]) for step in written if isinstance(step, Mapping) and "name" in step]
+        problems_before = len(place.problems)
+        for twice in (name for name, number in Counter(names).items() if number > 1):
+            place.complain("two steps have this name", "name", twice)
+        for step in chain.steps:
+            self._step(place.inside("steps", names.index(step.name)), chain, step, names)
+        if chain.steps and len(chain.steps) == len(written) and len(place.problems) == problems_before:
+            routes = Routes(chain)
+            if cycle := routes.cycle():
+                place.complain(f"this route never ends: {' -> '.join(cycle)}")
+            for unreached in routes.unreached():
+                self._warn(place, f'nothing leads to the step "{unreached}"')
+
+    def _step(self, place: Place, chain: Chain, step: Step, names: list[str]) -> None:
+        self._task(place, step)
+        if step.name == END or not step.name.isprintable():
+            place.complain("cannot be a step's name", "name", step.name)
+        self._refer(place, "next", step.next, "step", [*names, END])
+        self._refer(place, "on_error", step.on_error, "step", [*names, END])
+        self._refer(place, ERROR_STATE, (chain.params | step.params).get(ERROR_STATE), "step", [*names, END])
+        for key in ("skip", "unskip", "exclude"):
+            for other in set(getattr(step, key)) - {ALL_CHAINS}:
+                self._refer(place, key, other, "chain", self._declared("chains"))
+        if step.wait:
+            self._command(place.inside("wait"), Command(run=step.wait.exec))
+            for text in _wait_texts(step):
+                for mistake in placeholders.mistakes(text):
+                    place.inside("wait").complain(mistake, "path", text)
+
+    def _source(self, place: Place, name: str, source: Source) -> None:
+        config = self._config
+        self._task(place, source)
+        for index, route in enumerate(source.routes):
+            self._task(place.inside("routes", index), route)
+        jobs = list(config.jobs_of(name))
+        if source.archive and any(step.trigger or step.publish for _, job in jobs for step in job.steps):
+            advice = "the receiver would not find it; let the inbox archive it"
+            place.complain(
+                f"this would move a file that has only been handed on, so {advice}", "archive", source.archive
+            )
+        if isinstance(source, MonitorTable):
+            self._monitor(place, name, source, jobs)
+        elif config.inboxes[name].subject and "nats" not in self._raw:
+            place.complain("needs a [nats] table", "subject", config.inboxes[name].subject)
+
+    def _monitor(self, place: Place, name: str, monitor: MonitorTable, jobs: list[tuple[str, Chain]]) -> None:
+        config = self._config
+        denied, own = ([*map(self._real, paths)] for paths in (config.settings.deny, config.own_folders(name)))
+        for text in monitor.options.path:
+            pattern = patterns.parse(text, config.base)
+            if problem := pattern.inside(self._real(pattern.fixed), denied, own):
+                place.complain(problem, "path", text)
+        for chain, job in jobs if monitor.batch else ():
+            for use in dict.fromkeys(self._uses_of_one_file(chain, job)):
+                place.complain(f"a batch has many files, but {use}; use {{paths}} or FILECUE_RUN_FILE", "batch")
+        if expect := monitor.expect:
+            self._alert_chain(place.inside("expect"), "chain", expect.chain)
+            if not (expect.chain or config.settings.on_problem or "chain" in self._raw["monitors"][name]["expect"]):
+                place.inside("expect").complain("is required, unless [agent] has on_problem", "chain")
+            try:
+                patterns.checked(dated.fill(expect.match or "*", date.today()))
+            except ValueError as error:
+                place.inside("expect").complain(str(error), "match", expect.match)
+
+    def _alert_chain(self, place: Place, key: str, name: str | None) -> None:
+        self._refer(place, key, name, "chain", self._declared("chains"))
+        chain = self._config.chains.get(name or "")
+        if name and chain and not any(step.wait for step in chain.steps):
+            for use in self._uses_of_one_file(name, chain, in_scripts=False):
+                place.complain(f"this run has no file, but {use}; use {{params.path}}", key, name)
+
+    def _uses_of_one_file(self, name: str, chain: Chain, *, in_scripts: bool = True) -> Iterator[str]:
+        for step in chain.steps:
+            hooks = [part for _, hook in self._config.hooks_for(name, step) for part in (hook.before, hook.after)]
+            for command in filter(None, (step, *hooks)):
+                who = f'the step "{step.name}"' if command is step else f'a hook of the step "{step.name}"'
+                texts = [*command.run, *command.env.values(), *(_wait_texts(step) if command is step else ())]
+                for found in (found for text in texts for found in placeholders.names_in(text)):
+                    if found in placeholders.OF_ONE_FILE:
+                        yield f"{who} uses {{{found}}}"
+                if in_scripts and re.search(r"\bFILECUE_PATH\b", "\n".join((command.shell or "", *command.run))):
+                    yield f"{who} uses FILECUE_PATH"
+
+
+def _wait_texts(step: Step) -> list[str]:
+    return [*step.wait.path, step.wait.name or "", step.wait.output_file or ""] if step.wait else []

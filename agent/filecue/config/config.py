@@ -1,0 +1,119 @@
+"""A configuration that has been read, and the questions that the agent asks of it."""
+
+import fnmatch
+import functools
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import msgspec
+
+from filecue.config.schema import (
+    ALL_CHAINS,
+    STEADY,
+    Chain,
+    Document,
+    Hook,
+    MonitorTable,
+    Route,
+    Source,
+    Step,
+    Task,
+    Work,
+)
+from filecue.model import patterns, values
+
+_INHERITED = ("timeout", "retries", "retry_delay", "on_interrupt", "trigger_counter_reset")
+
+
+class Config:
+    def __init__(self, path: str, base: str, document: Document) -> None:
+        self.path, self.base = path, base
+        self.settings = document.agent.starting_at(base)
+        self.monitors, self.inboxes, self.chains = document.monitors, document.inboxes, document.chains
+        self.hooks = {STEADY: Hook(), **document.hooks}
+        self.nats = document.nats
+        self.sources: dict[str, Source] = {**self.monitors, **self.inboxes}
+        self.warnings: list[str] = []
+        self._jobs: dict[tuple[str, str | None, str], Chain | None] = {}
+
+    def absolute(self, path: str) -> str:
+        return values.absolute(path, self.base)
+
+    def route_for(self, source: str, file_name: str) -> tuple[str, str | None] | None:
+        """The name of the chain for a file and the `match` of its route, or None if no route takes it."""
+        table = self.sources[source]
+        ignore_case = isinstance(table, MonitorTable) and table.options.ignore_case
+        for route in table.routes:
+            if patterns.name_matches(route.match, file_name, ignore_case=ignore_case):
+                return route.chain or source, route.match
+        return None if table.routes else (table.chain or source, None)
+
+    def job(self, source: str, route: str | None, chain: str) -> Chain | None:
+        """The steps of a run, with what they take from the monitor and the route. None if they are not configured."""
+        key = (source, route, chain)
+        if key not in self._jobs:
+            self._jobs[key] = self.chains.get(chain)  # It stands even if the monitor now leads elsewhere.
+            for work in _works(self.sources[source]) if source in self.sources else ():
+                is_named = work.chain is None or work.chain in self.chains
+                if (_match(work), work.chain or source) == (route, chain) and work.actions() and is_named:
+                    self._jobs[key] = _build_job(source, self.sources[source], work, self.chains.get(work.chain or ""))
+                    break
+        return self._jobs[key]
+
+    def jobs_of(self, source: str) -> Iterator[tuple[str, Chain]]:
+        for work in _works(self.sources[source]):
+            name = work.chain or source
+            if work.actions() and (job := self.job(source, _match(work), name)):
+                yield name, job
+
+    def own_folders(self, source: str) -> tuple[str, ...]:
+        table = self.sources[source]
+        triggers = [step.trigger for _, job in self.jobs_of(source) for step in job.steps]
+        return tuple(self.absolute(folder) for folder in (table.archive, table.quarantine, *triggers) if folder)
+
+    def hooks_for(self, chain: str, step: Step) -> list[tuple[str, Hook]]:
+        """In the order in which their `before` parts run."""
+
+        def names(globs: Iterable[str]) -> bool:
+            subjects = (f"{chain}/{step.name}", chain)
+            return any(fnmatch.fnmatchcase(subject, glob) for glob in globs for subject in subjects)
+
+        chosen = [
+            (n, h) for n, h in self.hooks.items() if n in step.hooks or (names(h.enforce) and not names(h.except_))
+        ]
+        return sorted(chosen, key=lambda named: named[1].order)
+
+    def chains_named(self, names: Iterable[str], exclude: Iterable[str]) -> list[str]:
+        return [name for name in (self.chains if ALL_CHAINS in names else names) if name not in exclude]
+
+    @functools.cached_property
+    def secret_variables(self) -> frozenset[str]:
+        """Those that jobs must not inherit."""
+        waits = [step.wait for chain in self.chains.values() for step in chain.steps if step.wait]
+        names = [options.password_env for options in (*(m.options for m in self.monitors.values()), *waits)]
+        names += [self.nats.password_env, self.nats.token_env] if self.nats else []
+        return frozenset(name for name in names if name)
+
+
+def _works(table: Source) -> tuple[Work, ...]:
+    return table.routes or (table,)
+
+
+def _match(work: Work) -> str | None:
+    return work.match if isinstance(work, Route) else None
+
+
+def _inherit(step: Step, outer: Work) -> Step:
+    taken: dict[str, Any] = {key: getattr(outer, key) for key in _INHERITED if getattr(step, key) is None}
+    merged = {"env": outer.env | step.env, "params": step.params | outer.params, "hooks": (*outer.hooks, *step.hooks)}
+    return msgspec.structs.replace(step, **taken, **merged)
+
+
+def _build_job(source: str, table: Source, work: Work, chain: Chain | None) -> Chain:
+    if chain is None:
+        chain = Chain(steps=(Step(name=source, **{key: getattr(work, key) for key in Task.__struct_fields__}),))
+    steps = [_inherit(step, work) for step in chain.steps]
+    if work is not table:  # A route's parameters beat its monitor's, as a monitor's beat a step's.
+        outer = msgspec.structs.replace(table, params=table.params | work.params)
+        steps = [_inherit(step, outer) for step in steps]
+    return msgspec.structs.replace(chain, steps=tuple(steps))

@@ -1,0 +1,29 @@
+"""From agent.toml to a checked configuration."""
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from filecue.config.checks import Checks
+from filecue.config.config import Config
+from filecue.config.files import folder_of, read_toml
+from filecue.config.schema import Document
+from filecue.config.tables import Place
+from filecue.model import clock
+from filecue.model.text import show
+
+
+def load(path: str, *, follow_links: bool = False) -> Config:
+    """Blocks. Following links touches the watched folders, which can hang, so the agent leaves that to its monitors."""
+    return from_tables(read_toml(path), path, os.path.realpath if follow_links else str)
+
+
+def from_tables(raw: Mapping[str, Any], path: str, real: Callable[[str], str] = str) -> Config:
+    place = Place(show(path))
+    document = place.read(Document, raw)
+    assert document is not None
+    config = Config(os.path.abspath(path), folder_of(path), document)
+    Checks(config, place, raw, real).run()
+    place.raise_problems()
+    clock.zone(None)  # Read now, and not on the event loop.
+    return config

@@ -1,0 +1,235 @@
+"""The tables of agent.toml."""
+
+import re
+from collections.abc import Iterator, Mapping
+from datetime import time
+from typing import Annotated, Literal
+
+from filecue.config import placeholders
+from filecue.config.tables import Inline, Nested
+from filecue.model import clock, patterns, values
+from filecue.model.options import Key, MonitorOptions, Settings, Table, WaitOptions
+
+ALL_CHAINS = "*"
+END = "end"
+STEADY = "steady"
+
+
+def _argv(value: object) -> tuple[str, ...]:
+    if not isinstance(value, list):
+        raise ValueError('must be a list of arguments, as in ["./load.sh", "{path}"]; for a script, use shell')
+    argv = values.several(values.word, at_least_one=True)(value)
+    values.text(argv[0])
+    return argv
+
+
+def _script(value: object) -> str:
+    return values.text(value).replace("\r\n", "\n")
+
+
+def _function(value: object) -> str:
+    if not re.fullmatch(r"[\w.]+:[\w.]+", values.text(value)):
+        raise ValueError('must be written as "module:function"')
+    return values.text(value)
+
+
+def read_params(value: object) -> dict[str, str]:
+    if not isinstance(value, Mapping):
+        raise ValueError('must be a table, as in { region = "eu" }')
+    for name in value:
+        if not re.fullmatch(placeholders.PARAM, str(name), re.ASCII):
+            raise ValueError(f"{str(name)[:60]!r} is not a name; use letters, digits, _, . and -")
+    return {name: item.isoformat() if hasattr(item, "isoformat") else values.word(item) for name, item in value.items()}
+
+
+def _chain_names(value: object) -> tuple[str, ...]:
+    return (ALL_CHAINS,) if value is True or value == [] else values.several(values.text)(value)
+
+
+def _name_pattern(value: object) -> str:
+    if "/" in (text := patterns.checked(value)):
+        raise ValueError("is matched against the file's name, so it cannot have a /")
+    return text
+
+
+def _subject(value: object) -> str:
+    if not re.fullmatch(r"[\w-]+(\.[\w-]+)*", text := values.text(value), re.ASCII) or len(text) > 200:
+        raise ValueError('not a subject without wildcards, as in "files.billing"')
+    return text
+
+
+def _path_map(value: object) -> dict[str, str]:
+    if not isinstance(value, Mapping) or not all(str(folder).startswith("/") for folder in value):
+        raise ValueError('must map the sender\'s absolute folders to ours, as in { "/staging" = "/mnt/staging" }')
+    return {values.absolute(theirs, "/"): values.path(ours) for theirs, ours in value.items()}
+
+
+def _server(value: object) -> str:
+    if "@" in (url := values.text(value)):
+        raise ValueError("must not hold credentials; use password_env, token_env or credentials_file")
+    if not re.fullmatch(r"(?:(?:nats|tls)://)?(?:\[[0-9A-Fa-f:]+\]|[\w.-]+)(?::\d{1,5})?", url):
+        raise ValueError('not a NATS address, as in "nats://127.0.0.1:4222"')
+    return url if "://" in url else f"nats://{url}"
+
+
+class Command(Table, frozen=True, kw_only=True):
+    run: Annotated[tuple[str, ...], Key(_argv)] = ()
+    shell: Annotated[str | None, Key(_script)] = None
+    call: Annotated[str | None, Key(_function)] = None
+    env: Annotated[dict[str, str], Key(read_params)] = {}
+    timeout: Annotated[float | None, Key(values.interval)] = None
+
+    def choices(self) -> tuple[str, ...]:
+        return ("run", "shell", "call")
+
+    def actions(self) -> list[str]:
+        return [key for key in self.choices() if getattr(self, key)]
+
+    def conflicts(self) -> Iterator[str]:
+        if len(self.actions()) > 1:
+            yield f"has both {' and '.join(self.actions())}; keep one"
+        elif not self.actions() and not isinstance(self, MonitorTable):
+            yield f"needs one of {', '.join(self.choices())}"
+
+
+class Task(Command, frozen=True, kw_only=True):
+    """What steps, routes, monitors and inboxes have in common. None means: as in the table around it."""
+
+    trigger: Annotated[str | None, Key(values.path)] = None
+    trigger_counter_reset: Annotated[Literal["daily", "never"] | None, Key(values.choice("daily", "never"))] = None
+    publish: Annotated[str | None, Key(_subject)] = None
+    retries: Annotated[int | None, Key(values.whole(0, 1000))] = None
+    retry_delay: Annotated[float | None, Key(values.duration)] = None
+    on_interrupt: Annotated[Literal["repeat", "fail"] | None, Key(values.choice("repeat", "fail"))] = None
+    params: Annotated[dict[str, str], Key(read_params)] = {}
+    hooks: Annotated[tuple[str, ...], Key(values.several(values.text))] = ()
+
+    def choices(self) -> tuple[str, ...]:
+        return (*super().choices(), "trigger", "publish")
+
+
+class Step(Task, frozen=True, kw_only=True):
+    name: Annotated[str, Key(values.text)]
+    wait: Annotated[WaitOptions | None, Key(Nested(WaitOptions))] = None
+    skip: Annotated[tuple[str, ...], Key(_chain_names)] = ()
+    unskip: Annotated[tuple[str, ...], Key(_chain_names)] = ()
+    exclude: Annotated[tuple[str, ...], Key(values.several(values.text))] = ()
+    only_critical: Annotated[bool, Key(values.switch)] = False
+    critical: Annotated[bool | None, Key(values.switch)] = None
+    on_error: Annotated[str | None, Key(values.text)] = None
+    next: Annotated[str | None, Key(values.text)] = None
+
+    def choices(self) -> tuple[str, ...]:
+        return (*super().choices(), "wait", "skip", "unskip")
+
+
+class Chain(Table, frozen=True, kw_only=True):
+    steps: Annotated[tuple[Step, ...], Key(Nested(Step, list))]
+    max_runs: Annotated[int | None, Key(values.whole(1, 100_000))] = None
+    params: Annotated[dict[str, str], Key(read_params)] = {}
+    late: Annotated[tuple[time, time] | None, Key(clock.window)] = None
+    finish_by: Annotated[time | None, Key(clock.time_of_day)] = None
+    timezone: Annotated[str | None, Key(clock.zone_name)] = None
+
+    def conflicts(self) -> Iterator[str]:
+        if not 0 < len(self.steps) <= 1000:
+            yield "needs from 1 to 1,000 steps"
+
+
+class Hook(Table, frozen=True, kw_only=True):
+    before: Annotated[Command | None, Key(Nested(Command))] = None
+    after: Annotated[Command | None, Key(Nested(Command))] = None
+    order: Annotated[int, Key(values.whole(-(10**6), 10**6))] = 0
+    enforce: Annotated[tuple[str, ...], Key(values.several(values.text))] = ()
+    except_: Annotated[tuple[str, ...], Key(values.several(values.text), aliases=("except",))] = ()
+
+
+class Work(Task, frozen=True, kw_only=True):
+    chain: Annotated[str | None, Key(values.text)] = None
+
+    def choices(self) -> tuple[str, ...]:
+        return (*super().choices(), "chain")
+
+
+class Route(Work, frozen=True, kw_only=True):
+    match: Annotated[str, Key(_name_pattern)]
+
+
+class Source(Work, frozen=True, kw_only=True):
+    """A monitor or an inbox: what is done with the files that it brings."""
+
+    routes: Annotated[tuple[Route, ...], Key(Nested(Route, list))] = ()
+    concurrency: Annotated[int | None, Key(values.whole(1, 1000))] = None
+    archive: Annotated[str | None, Key(values.path)] = None
+    quarantine: Annotated[str | None, Key(values.path)] = None
+
+    def choices(self) -> tuple[str, ...]:
+        return (*super().choices(), "routes")
+
+
+class Batch(Table, frozen=True, kw_only=True):
+    max_files: Annotated[int, Key(values.whole(1, 100_000))] = 500
+    max_wait: Annotated[float, Key(values.duration)] = 30.0
+
+
+class Expect(Table, frozen=True, kw_only=True):
+    by: Annotated[str, Key(clock.cron)]
+    within: Annotated[float | None, Key(values.interval)] = None
+    timezone: Annotated[str | None, Key(clock.zone_name)] = None
+    chain: Annotated[str | None, Key(values.text)] = None
+    match: Annotated[str | None, Key(values.text)] = None
+
+
+class MonitorTable(Source, frozen=True, kw_only=True):
+    options: Annotated[MonitorOptions, Key(Inline(MonitorOptions))]
+    batch: Annotated[Batch | None, Key(Nested(Batch))] = None
+    expect: Annotated[Expect | None, Key(Nested(Expect))] = None
+
+    def conflicts(self) -> Iterator[str]:
+        yield from super().conflicts()
+        if not self.actions() and (self.archive or self.quarantine or self.batch):
+            yield "archive, quarantine and batch need an action"
+
+
+class Inbox(Source, frozen=True, kw_only=True):
+    roots: Annotated[tuple[str, ...], Key(values.several(values.path, at_least_one=True))]
+    triggers: Annotated[str | None, Key(values.path)] = None
+    subject: Annotated[str | None, Key(_subject)] = None
+    path_map: Annotated[dict[str, str], Key(_path_map)] = {}
+    poll: Annotated[float | None, Key(values.interval)] = None
+
+    def conflicts(self) -> Iterator[str]:
+        yield from super().conflicts()
+        if bool(self.triggers) == bool(self.subject):
+            yield "needs either triggers or subject"
+
+
+class Nats(Table, frozen=True, kw_only=True):
+    url: Annotated[tuple[str, ...], Key(values.several(_server, at_least_one=True))]
+    user: Annotated[str | None, Key(values.text)] = None
+    password_env: Annotated[str | None, Key(values.text)] = None
+    password_file: Annotated[str | None, Key(values.path)] = None
+    token_env: Annotated[str | None, Key(values.text)] = None
+    token_file: Annotated[str | None, Key(values.path)] = None
+    credentials_file: Annotated[str | None, Key(values.path)] = None
+    tls_ca: Annotated[str | None, Key(values.path)] = None
+    tls_cert: Annotated[str | None, Key(values.path)] = None
+    tls_key: Annotated[str | None, Key(values.path)] = None
+    ack_wait: Annotated[float, Key(values.interval)] = 30.0
+    max_deliveries: Annotated[int, Key(values.whole(1, 1000))] = 10
+    replicas: Annotated[int, Key(values.whole(1, 5))] = 1
+
+    def conflicts(self) -> Iterator[str]:
+        if bool(self.user) != bool(self.password_env or self.password_file):
+            yield "user goes with password_env or password_file"
+        if self.tls_key and not self.tls_cert:
+            yield "tls_key needs tls_cert"
+
+
+class Document(Table, frozen=True, kw_only=True):
+    agent: Annotated[Settings, Key(Nested(Settings))] = Settings()
+    monitors: Annotated[dict[str, MonitorTable], Key(Nested(MonitorTable, dict))] = {}
+    inboxes: Annotated[dict[str, Inbox], Key(Nested(Inbox, dict))] = {}
+    chains: Annotated[dict[str, Chain], Key(Nested(Chain, dict))] = {}
+    hooks: Annotated[dict[str, Hook], Key(Nested(Hook, dict))] = {}
+    nats: Annotated[Nats | None, Key(Nested(Nats))] = None

@@ -1,0 +1,1 @@
+"""The agent: start, recover, reload, stop and health."""

@@ -1,0 +1,16 @@
+"""The optional parts, which are imported only by a configuration that uses them."""
+
+import importlib.util
+from collections.abc import Iterator
+
+from filecue.config.config import Config
+
+
+def missing(config: Config) -> Iterator[str]:
+    needs = (
+        ("[nats]", config.nats, "nats", ["nats"]),
+        ("[agent] listen", config.settings.listen, "metrics", ["aiohttp", "prometheus_client"]),
+    )
+    for key, is_used, extra, modules in needs:
+        if is_used and not all(map(importlib.util.find_spec, modules)):
+            yield f'{key} needs the {extra} extra: in a clone of filecue, run pip install ".[{extra}]"'

@@ -1,0 +1,127 @@
+"""`/metrics` and `/healthz`. Labels are names from the configuration, never names of files."""
+
+import contextlib
+import itertools
+import time
+from collections.abc import AsyncIterator, Iterator, Mapping
+
+import anyio
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
+
+from filecue.daemon.feeds import Feed
+from filecue.daemon.reporter import Reporter
+from filecue.detect.monitor import Report
+from filecue.jobs.site import Site
+from filecue.jobs.tally import BUCKETS
+from filecue.model.errors import FilecueError
+from filecue.model.records import EVENTS
+from filecue.store import history
+from filecue_backends.stats import describe
+
+_STALE_AFTER = 120.0
+
+
+class _Metrics(Collector):
+    def __init__(self, site: Site, feeds: Mapping[str, Feed], reporter: Reporter) -> None:
+        self._site, self._feeds, self._reporter = site, feeds, reporter
+        self._depths: dict[str, history.Depth] = {}
+
+    async def scrape(self, _: web.Request) -> web.Response:
+        self._depths = await self._site.db.read(history.depths)
+        return web.Response(body=generate_latest(self), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
+
+    async def health(self, _: web.Request) -> web.Response:
+        problems = {name: problem for name in self._feeds if (problem := self._problem(name))}
+        state = "cannot be written" if self._site.db.trouble else "ok"
+        is_healthy = not problems and not self._site.db.trouble
+        body = {"healthy": is_healthy, "state": state, "problems": problems}
+        return web.json_response(body, status=200 if is_healthy else 503)
+
+    def _problem(self, name: str) -> str | None:
+        """With no paths in it: the endpoint asks for no password."""
+        feed, report = self._feeds[name], self._reporter.reports.get(name, Report())
+        if report.failure:
+            return "it has failed"
+        if report.unavailable:
+            return "a folder is unavailable"
+        if not feed.is_ready:
+            return "it is starting"
+        poll = feed.monitor.spec.options.poll if feed.monitor else None
+        allowed = _STALE_AFTER + 3 * (poll or self._site.config.settings.poll_interval)
+        return "its last good scan is too old" if time.time() - (feed.last_good_scan() or 0) > allowed else None
+
+    def collect(self) -> Iterator[Metric]:
+        yield from self._of_monitors()
+        yield from self._of_runs()
+        is_writable = not self._site.db.trouble
+        yield GaugeMetricFamily("filecue_state_writable", "Whether the state file can be written.", value=is_writable)
+
+    def _of_monitors(self) -> Iterator[Metric]:
+        now = time.time()
+        reports = {name: self._reporter.reports.get(name, Report()) for name in self._feeds}
+        depths = dict.fromkeys(("", *reports), history.Depth()) | self._depths
+        gauges: dict[tuple[str, str], Mapping[str, float]] = {
+            ("files", "Files that match."): {name: report.files for name, report in reports.items()},
+            ("held_files", "Changes that are held back."): {name: r.held_count for name, r in reports.items()},
+            ("unavailable_folders", "Folders that cannot be read."): {
+                n: len(r.unavailable) for n, r in reports.items()
+            },
+            ("healthy", "Whether scans succeed."): {name: self._problem(name) is None for name in reports},
+            ("paused", "Whether runs are held."): {name: feed.is_paused for name, feed in self._feeds.items()},
+            ("last_good_scan_timestamp_seconds", "When every folder was last looked at."): {
+                name: feed.last_good_scan() or 0 for name, feed in self._feeds.items()
+            },
+            ("queued_runs", "Runs in the queue."): {name: depth.queued for name, depth in depths.items()},
+            ("running_runs", "Runs under way."): {name: depth.running for name, depth in depths.items()},
+            ("queue_age_seconds", "Age of the oldest queued run."): {
+                n: now - (d.oldest or now) for n, d in depths.items()
+            },
+        }
+        for (name, about), by_monitor in gauges.items():
+            gauge = GaugeMetricFamily(f"filecue_{name}", about, labels=["monitor"])
+            for monitor, value in by_monitor.items():
+                gauge.add_metric([monitor], value)
+            yield gauge
+        changes = CounterMetricFamily("filecue_changes", "Changes that became ready.", labels=["monitor", "event"])
+        for labels in itertools.product(reports, EVENTS):
+            changes.add_metric(labels, self._site.tally.changes[labels])
+        yield changes
+
+    def _of_runs(self) -> Iterator[Metric]:
+        config, tally = self._site.config, self._site.tally
+        # A series that first appears at 1 shows no increase, so an alert would miss the first failure.
+        jobs = [(source, chain) for source in config.sources for chain, _ in config.jobs_of(source)]
+        jobs += [("", chain) for chain in config.chains]
+        counts = {(*job, status): 0 for job in jobs for status in ("succeeded", "failed")} | tally.runs
+        ended = CounterMetricFamily("filecue_runs", "Runs that have ended.", labels=["monitor", "chain", "status"])
+        for labels, number in counts.items():
+            ended.add_metric(labels, number)
+        yield ended
+        durations = HistogramMetricFamily("filecue_run_duration_seconds", "From start to end.", labels=["chain"])
+        for chain, buckets in tally.durations.items():
+            cumulative = zip(map(floatToGoString, BUCKETS), itertools.accumulate(buckets), strict=True)
+            durations.add_metric([chain], list(cumulative), tally.seconds[chain])
+        yield durations
+
+
+@contextlib.asynccontextmanager
+async def serving(address: str, site: Site, feeds: Mapping[str, Feed], reporter: Reporter) -> AsyncIterator[None]:
+    metrics = _Metrics(site, feeds, reporter)
+    app = web.Application()
+    app.add_routes([web.get("/metrics", metrics.scrape), web.get("/healthz", metrics.health)])
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    try:
+        host, _, port = address.rpartition(":")
+        try:
+            await web.TCPSite(runner, host.strip("[]"), int(port)).start()
+        except OSError as error:
+            raise FilecueError(f"cannot listen on {address}: {describe(error)}") from None
+        yield
+    finally:
+        with anyio.CancelScope(shield=True):
+            await runner.cleanup()

@@ -1,0 +1,185 @@
+"""A monitor in the agent: it acknowledges a change in the transaction that queues its run."""
+
+import json
+import logging
+import sys
+import time
+from collections.abc import Hashable
+
+import msgspec
+
+from filecue.config.config import Config
+from filecue.daemon.feeds import Feed
+from filecue.daemon.loops import Loops
+from filecue.detect import gates
+from filecue.detect.context import Spec
+from filecue.detect.entries import Entry
+from filecue.detect.monitor import Monitor, Report
+from filecue.detect.tasks import Pulse, task_group
+from filecue.jobs import queue
+from filecue.jobs.journal import ended
+from filecue.jobs.queue import Arrival, Seen
+from filecue.jobs.site import Site
+from filecue.model.records import Mark, Row, as_json
+from filecue.model.runs import Run, RunFile
+from filecue.model.text import show
+from filecue.store import controls, files, runs
+from filecue.store.database import Db
+from filecue_backends.look import Sight
+from filecue_backends.paths import join, split
+from filecue_backends.stats import Stat
+
+log = logging.getLogger("filecue")
+
+_PER_COMMIT = 2000
+_LOOP_SHOWN_FOR = 3600.0
+
+
+def spec_for(config: Config, name: str) -> Spec:
+    table = config.monitors[name]
+    return Spec(
+        options=table.options,
+        base=config.base,
+        owner="agent",
+        name=name,
+        own_folders=config.own_folders(name),
+        expects_files=bool(table.archive),
+    )
+
+
+class MonitorFeed(Feed):
+    def __init__(self, site: Site, name: str, changed: Pulse) -> None:
+        super().__init__(site, name, changed)
+        self._spec = spec_for(site.config, name)
+        self._latest = Monitor(site.engine, self._spec)  # Runs under way go on using it after it has stopped.
+        self._loops = Loops()
+        self._loop: tuple[str, float] | None = None
+        self.allows_open = self._spec.options.allow_open
+
+    @classmethod
+    def identity_in(cls, site: Site, name: str) -> Hashable:
+        return spec_for(site.config, name)
+
+    async def serve(self) -> None:
+        self.monitor = monitor = Monitor(self.site.engine, self._spec)
+        async with monitor.running(), task_group() as group:
+            self._latest, self.disk = monitor, monitor.disk
+            self.opened()
+            group.start_soon(self._take_changes, monitor)
+            await monitor.armed()
+            if notice := monitor.baseline_notice("existing = true"):
+                log.info("%s: %s", self.name, notice)
+            self.became_ready()
+
+    async def _take_changes(self, monitor: Monitor) -> None:
+        ledger = monitor.ledger
+        while True:
+            await ledger.progress.wait_for(lambda: self._may_take(monitor))
+            if self.site.config.monitors[self.name].actions():
+                await self._queue(monitor, ledger.take(_PER_COMMIT))
+            else:
+                await self._print(monitor, await monitor.take(_PER_COMMIT))
+
+    def _may_take(self, monitor: Monitor) -> bool:
+        table = self.site.config.monitors.get(self.name)
+        if not (monitor.ledger.ready and table and self.takes_more):
+            return False
+        return bool(table.actions()) or not self.is_paused
+
+    async def _print(self, monitor: Monitor, entries: list[Entry]) -> None:
+        lines = "".join(json.dumps({"monitor": self.name, **as_json(entry.change())}) + "\n" for entry in entries)
+        await self.site.engine.threads.submit(lambda: (sys.stdout.write(lines), sys.stdout.flush()), lasting=True)
+        await monitor.acknowledge(entries, lambda db: self._note_arrivals(db, entries))
+        self.site.tally.count_changes(self.name, (entry.event for entry in entries))
+
+    async def _queue(self, monitor: Monitor, entries: list[Entry]) -> None:
+        site, config, now = self.site, self.site.config, time.time()
+        batch = config.monitors[self.name].batch
+        arrivals = {}
+        for entry in entries:
+            if way := config.route_for(self.name, entry.name):
+                arrivals[entry] = Arrival(RunFile(entry.path, entry.event, entry.stat), *way)
+            else:
+                log.warning("%s: no route matches %s", self.name, show(entry.path))
+        emptied: list[tuple[Run, list[RunFile]]] = []
+
+        def enqueue(db: Db) -> None:
+            self._note_arrivals(db, entries)
+            rows = files.rows(db, monitor.context.snapshot, (entry.path for entry in arrivals))
+            fresh = [arrival for entry, arrival in arrivals.items() if not _is_taken(entry, rows.get(entry.path))]
+            emptied[:] = [(run, runs.files(db, run.seq)) for run in queue.enqueue(db, self.name, fresh, batch, now)]
+
+        await monitor.acknowledge(entries, enqueue)
+        for chain in {arrival.chain for arrival in arrivals.values()}:
+            site.on_queued(self.name, chain, now + batch.max_wait if batch else 0)
+        for run, its_files in emptied:
+            ended(site, run, its_files)
+        site.tally.count_changes(self.name, (entry.event for entry in entries))
+        self._watch_for_loops(entries[-8:])
+
+    def _note_arrivals(self, db: Db, entries: list[Entry]) -> None:
+        table = self.site.config.monitors.get(self.name)
+        if table and table.expect:
+            controls.add_arrivals(db, self.name, time.time(), (entry.name for entry in entries if entry.stat))
+
+    def _watch_for_loops(self, entries: list[Entry]) -> None:
+        for entry in entries if not self._spec.options.max_settle else ():  # A log changes during every run.
+            if entry.stat and self._loops.is_loop(entry.path, entry.stat.ctime / 1e9):
+                notice = f"its job seems to trigger it again and again, in a loop, by writing {show(entry.path)}"
+                if self._loop is None or time.monotonic() > self._loop[1]:
+                    log.warning("%s: %s; write elsewhere, or add that to ignore", self.name, notice)
+                self._loop = (notice, time.monotonic() + _LOOP_SHOWN_FOR)
+
+    def report(self) -> Report:
+        is_current = self._loop is not None and time.monotonic() < self._loop[1]
+        return msgspec.structs.replace(super().report(), loop=self._loop[0] if self._loop and is_current else None)
+
+    def on_run_end(self, run: Run, files: list[RunFile]) -> None:
+        for file in files[-8:]:
+            self._loops.run_ends(file.path, time.time())
+
+    async def look(self, files: list[RunFile]) -> dict[str, Seen]:
+        sights = await self._latest.look([file.path for file in files])
+        for file in files[-8:]:
+            self._loops.run_begins(file.path, time.time())
+        return {path: self._judge(sight) for path, sight in sights.items()}
+
+    def _judge(self, sight: Sight) -> Seen:
+        options = self._spec.options
+        if sight.kind == "unknown":
+            return Seen("wait", reason=f"unavailable: {sight.reason}", is_outage=True)
+        if sight.stat is None:
+            return Seen("gone")
+        if sight.outside and not options.outside_links:
+            return Seen("wait", reason=gates.OUTSIDE)
+        if sight.open_for_writing and not options.allow_open:
+            return Seen("wait", reason=gates.OPEN)
+        if sight.stat.size < options.min_size:
+            return Seen("wait", reason="it has shrunk below min_size")
+        return Seen("go" if options.max_settle else "settled?", sight.stat)
+
+    async def companions(self, versions: dict[str, Stat]) -> dict[str, Stat]:
+        """Only those that released this very version: newer ones are for the next, which would wait for ever."""
+        monitor, names = self._latest, gates.Gates(self._spec.options).signal_names
+        signals = {path: [join(split(path)[0], name) for name in names(split(path)[1])] for path in versions}
+        if not any(signals.values()):
+            return {}
+        sights = await monitor.look([*signals, *(sibling for named in signals.values() for sibling in named)])
+        spent = await self.site.db.read(files.markers, monitor.context.snapshot, list(signals))
+        return {
+            sibling: stat
+            for path, named in signals.items()
+            if (now := sights[path].stat) and now[:2] == versions[path][:2]
+            for sibling in named
+            if (stat := sights[sibling].stat)
+            and gates.version_of(sights[sibling]) in spent.get(path, "").split()
+            and not monitor.ledger.is_awaited(sibling)
+        }
+
+    def base_of(self, path: str) -> str:
+        return self._latest.context.selection.base_of(path)
+
+
+def _is_taken(entry: Entry, row: Row | None) -> bool:
+    """Whether a run took this version while it settled, as `retry` and `replay` do."""
+    return row is not None and row != entry.row and (row.stat, row.mark) == (entry.stat, Mark.KNOWN)

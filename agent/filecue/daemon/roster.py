@@ -1,0 +1,80 @@
+"""The feeds that the configuration asks for: starting them, and replacing those that an edit has changed."""
+
+import importlib
+from collections.abc import Collection
+from typing import TYPE_CHECKING
+
+from anyio.abc import TaskGroup
+
+from filecue.config.config import Config
+from filecue.daemon.feeds import Feed
+from filecue.daemon.monitors import MonitorFeed
+from filecue.daemon.trigger_inbox import TriggerInbox
+from filecue.detect.tasks import Pulse
+from filecue.jobs.site import Site
+
+if TYPE_CHECKING:
+    from filecue.daemon.broker import Broker
+
+
+class Roster:
+    def __init__(self, site: Site, group: TaskGroup) -> None:
+        self._site, self._group = site, group
+        self.feeds: dict[str, Feed] = {}
+        self.changed = Pulse()
+        self.broker: Broker | None = None
+        site.feeds = self.feeds
+
+    async def broker_for(self, config: Config) -> "Broker | None":
+        """The present one if it will do. Raises ConfigError before anything has been changed."""
+        if config.nats is None or (self.broker and self.broker.table == config.nats):
+            return self.broker if config.nats else None
+        submit, table = self._site.engine.threads.submit, config.nats
+        await submit(lambda: importlib.import_module("filecue.daemon.nats_inbox"))
+        from filecue.daemon.broker import Broker, connect_options
+
+        return Broker(table, await submit(lambda: connect_options(table, config)), config.settings.history)
+
+    async def update(self, broker: "Broker | None", restart: Collection[str] = ()) -> None:
+        """Bring the feeds in line with the site's configuration."""
+        stale = [feed for name, feed in self.feeds.items() if name in restart or not self._is_current(feed)]
+        await self._stop(stale)
+        self.changed.fire()
+        if broker is not self.broker:
+            if self.broker:
+                self.broker.scope.cancel()
+            if broker:
+                self._group.start_soon(broker.run)
+            self.broker, self._site.publish = broker, broker.publish if broker else None
+        for name in self._site.config.sources:
+            if name not in self.feeds:
+                self.feeds[name] = feed = self._make(name)
+                self._group.start_soon(feed.run)
+
+    async def stop_all(self) -> None:
+        await self._stop(list(self.feeds.values()))
+
+    async def _stop(self, feeds: list[Feed]) -> None:
+        for feed in feeds:
+            feed.cancel()
+        for feed in feeds:
+            await feed.ended()
+            del self.feeds[feed.name]
+
+    def _is_current(self, feed: Feed) -> bool:
+        kind = self._kind(feed.name) if feed.name in self._site.config.sources else None
+        return type(feed) is kind and feed.identity == feed.identity_in(self._site, feed.name) and not feed.failure
+
+    def _kind(self, name: str) -> type[Feed]:
+        if name in self._site.config.monitors:
+            return MonitorFeed
+        if self._site.config.inboxes[name].triggers:
+            return TriggerInbox
+        from filecue.daemon.nats_inbox import NatsInbox
+
+        return NatsInbox
+
+    def _make(self, name: str) -> Feed:
+        kind = self._kind(name)
+        extra = () if kind in (MonitorFeed, TriggerInbox) else (self.broker,)
+        return kind(self._site, name, self.changed, *extra)

@@ -1,0 +1,1 @@
+"""Runs: the queue, the rules of chains, hooks and actions."""

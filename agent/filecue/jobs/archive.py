@@ -1,0 +1,102 @@
+"""Archiving, quarantining and bringing back a run's files: record the intent, move, record the result."""
+
+import logging
+import os
+
+from filecue.jobs.journal import Journal
+from filecue.jobs.progress import Postponed
+from filecue.jobs.site import Feed
+from filecue.model.records import Mark, Row
+from filecue.model.text import show
+from filecue.store import files, history, runs, snapshots
+from filecue.store.database import Db
+from filecue.store.history import Moving
+from filecue_backends import moves
+from filecue_backends.disk import Stalled
+from filecue_backends.helpers import HelperError
+from filecue_backends.moves import Move, Moved
+from filecue_backends.stats import Stat
+
+log = logging.getLogger("filecue")
+
+
+async def intend(journal: Journal, feed: Feed, folder: str) -> None:
+    run = journal.run
+    versions = {file.path: file.stat for file in journal.files if file.stat}
+    planned = []
+    for index, (path, version) in enumerate((versions | await feed.companions(versions)).items()):
+        target = os.path.join(folder, os.path.relpath(path, feed.base_of(path)))
+        planned.append(Moving(Move(path, target, version, f"{run.id}-{index}" if index else run.id), None))
+    journal.note(lambda db: history.set_moves(db, run.seq, planned))
+    journal.note(lambda db: _mark_leaving(db, run.source, versions))
+    run.cursor.phase = "moves"
+    await journal.commit()
+
+
+async def carry_out(journal: Journal, feed: Feed) -> str | None:
+    """Do or finish the intended moves. Returns what went wrong, if anything did."""
+    run = journal.run
+    done = await _move(journal, feed)
+    journal.note(lambda db: history.set_moves(db, run.seq, [Moving(move, moved.target) for move, moved in done]))
+    journal.note(lambda db: _settle_rows(db, run.source, done))
+    for move, moved in done:
+        if moved.problem:
+            return f"cannot move {show(move.source)} to {show(os.path.dirname(move.target))}: {moved.problem}"
+        if moved.target is None:
+            log.info("run %s did not move %s: it has changed or gone since the run began", run.id, show(move.source))
+    return None
+
+
+async def bring_back(journal: Journal, feed: Feed) -> str | None:
+    """Carry out the moves that `retry` or `replay` recorded, so that the monitor takes the files for the old ones."""
+    run = journal.run
+    done = await _move(journal, feed)
+    for move, moved in done:
+        if moved.target != move.target:
+            reason = moved.problem or ("another file has its name" if moved.target else "it has changed or gone")
+            return f"cannot bring back {show(move.source)}: {reason}"
+    returned = {move.target for move, _ in done}
+    seen = await feed.look([file for file in journal.files if file.path in returned])
+    journal.files = [file._replace(stat=seen[file.path].stat) if file.path in seen else file for file in journal.files]
+
+    def record(db: Db) -> None:
+        history.set_moves(db, run.seq, [])
+        snapshot = snapshots.find(db, "agent", run.source) if run.origin is None else None
+        for file in journal.files:
+            if file.path in returned and file.stat:
+                runs.update_file(db, run.seq, file)
+                if snapshot:
+                    files.advance(db, snapshot.id, [files.Update(file.path, None, Row(file.stat, Mark.KNOWN))])
+
+    journal.note(record)
+    return None
+
+
+async def _move(journal: Journal, feed: Feed) -> list[tuple[Move, Moved]]:
+    intended = await journal.site.db.read(history.moves, journal.run.seq)
+    planned = [move._replace(allow_open=feed.allows_open) for move, _ in intended]
+    try:
+        for folder in {os.path.dirname(move.source) for move in planned}:
+            if feed.disk.is_stuck(folder):
+                raise Stalled(folder)
+        return list(zip(planned, await feed.disk.call(moves.move, planned), strict=True))
+    except (Stalled, HelperError) as error:
+        raise Postponed(f"moving its files: {error}") from None
+
+
+def _mark_leaving(db: Db, source: str, versions: dict[str, Stat]) -> None:
+    """From now on the monitor does not take these files' going for a delete, even after a crash."""
+    if snapshot := snapshots.find(db, "agent", source):
+        rows = files.rows(db, snapshot.id, versions)
+        same = {path: row for path, row in rows.items() if row.stat[:2] == versions[path][:2]}
+        updates = [files.Update(path, row, row._replace(mark=Mark.LEAVING)) for path, row in same.items()]
+        files.advance(db, snapshot.id, updates)
+
+
+def _settle_rows(db: Db, source: str, done: list[tuple[Move, Moved]]) -> None:
+    if snapshot := snapshots.find(db, "agent", source):
+        gone = {move.source for move, moved in done if moved.target}
+        for path, row in files.rows(db, snapshot.id, (move.source for move, _ in done)).items():
+            if row.mark is Mark.LEAVING:
+                after = None if path in gone else row._replace(mark=Mark.KNOWN)
+                files.advance(db, snapshot.id, [files.Update(path, row, after)])

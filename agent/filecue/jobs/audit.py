@@ -1,0 +1,34 @@
+"""The one log line with which each run ends."""
+
+import logging
+import re
+
+from filecue.model.runs import Attempt, Run, RunFile
+from filecue.model.text import show
+
+log = logging.getLogger("filecue.audit")
+
+
+def log_run(run: Run, files: list[RunFile], attempt: Attempt | None) -> None:
+    fields = {
+        "run": run.id,
+        "status": run.status,
+        "monitor": run.source or None,
+        "job": run.chain,
+        "file": files[0].path if files else None,
+        "files": len(files) if len(files) > 1 else None,
+        "pid": attempt.pid if attempt else None,
+        "duration": round(run.finished - run.started, 3) if run.started and run.finished else 0,
+        "sender_host": run.origin.host if run.origin else None,
+        "sender_run": run.origin.run_id if run.origin else None,
+        "error": run.cursor.error if run.status != "succeeded" else None,
+    }
+    given = {key: value for key, value in fields.items() if value is not None}
+    line = " ".join(f"{key}={_quoted(str(value))}" for key, value in given.items())
+    log.log(logging.ERROR if run.status == "failed" else logging.INFO, "%s", line, extra={"fields": given})
+
+
+def _quoted(value: str) -> str:
+    """So that a file's name can pass for no further field."""
+    shown = show(value)
+    return '"' + shown.replace('"', '\\"') + '"' if re.search(r'[\s="]', shown) else shown

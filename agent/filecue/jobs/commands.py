@@ -1,0 +1,127 @@
+"""The actions `run`, `shell` and `call`."""
+
+import contextlib
+import errno
+import json
+import os
+import re
+import sys
+
+from filecue.config import placeholders
+from filecue.config.schema import Command
+from filecue.detect.delivery import describe_exit, run_process
+from filecue.jobs import outputs
+from filecue.jobs.attempt import StepError, Trial, scratch_stem
+from filecue.jobs.progress import SUCCESS, Postponed, Result, failure
+from filecue.model.job import Job
+from filecue.model.records import as_json
+from filecue.model.text import duration, show
+from filecue_backends.processes import Process
+from filecue_backends.stats import describe
+
+# Every process of an attempt inherits this variable, with a value that no other attempt has.
+MARK_VARIABLE = "FILECUE_OUTPUT"
+
+
+def mark(stem: str) -> str:
+    return stem + ".out"
+
+
+async def run_command(trial: Trial, command: Command) -> Result:
+    """Run a step's own command or a hook's. A result of `skipped` means that it asked for the step to be skipped."""
+    stem = scratch_stem(trial.site.db.path, trial.run)
+    job, argv = trial.job(), arguments(trial, command)
+    env = environment(trial, command, job)
+    env |= {MARK_VARIABLE.encode(): os.fsencode(mark(stem)), b"FILECUE_RUN_FILE": os.fsencode(stem + ".json")}
+    timeout = command.timeout or trial.step.timeout
+    process = trial.process = Process()
+    written = bytearray()
+
+    def run() -> int:
+        try:
+            _prepare(stem, job)
+            code = process.run(argv, cwd=trial.config.base, env=env, timeout=timeout, output=trial.output)
+            with contextlib.suppress(FileNotFoundError), open(mark(stem), "rb", 0) as file:
+                written.extend(file.read(min(os.fstat(file.fileno()).st_size, outputs.LIMIT + 1)))
+            return code
+        finally:
+            for path in (mark(stem), stem + ".json"):
+                with contextlib.suppress(OSError):
+                    os.unlink(path)
+
+    try:
+        code = await run_process(trial.site.engine, process, run)
+    except OSError as error:
+        return _not_started(error, argv[0])
+    finally:
+        if command is trial.step:
+            trial.record.pid = process.pid
+    if process.timed_out:
+        return failure(f"timed out after {duration(timeout or 0)}", code)
+    try:
+        params = outputs.parse(bytes(written))
+        asks_skip = params.pop(outputs.SKIP, "").strip().lower() == "true"
+        outputs.check_size(trial.params | params)
+    except ValueError as error:
+        return failure(describe_exit(code) if code else str(error), code)
+    trial.run.params |= params
+    if code:
+        return failure(describe_exit(code), code)
+    return Result("skipped") if asks_skip and command is not trial.step else SUCCESS
+
+
+def _prepare(stem: str, job: Job) -> None:
+    fields = as_json(job)
+    fields |= {"params": job.params, "paths": [file["path"] for file in fields["files"]]}
+    try:
+        with open(stem + ".json", "wb", 0) as file, open(mark(stem), "wb", 0):
+            data = json.dumps(fields).encode()
+            if file.write(data) < len(data):
+                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    except OSError as error:
+        raise Postponed(f"cannot write to {show(os.path.dirname(stem))}: {describe(error)}") from None
+
+
+def _not_started(error: OSError, program: str) -> Result:
+    if error.errno in (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM):
+        raise Postponed(f"cannot start a process now: {describe(error)}")
+    advice = {
+        errno.E2BIG: "; lower max_files, or read the paths from FILECUE_RUN_FILE",
+        errno.ENOEXEC: "; a script needs a #! line",
+        errno.ENOENT: " (or its #! line names no program, as happens with CRLF line ends)",
+    }.get(error.errno or 0, "")
+    return failure(
+        f"cannot start {show(program)}: {describe(error)}{advice}", 127 if error.errno == errno.ENOENT else 126
+    )
+
+
+def arguments(trial: Trial, command: Command) -> list[str]:
+    if command.shell:
+        return ["/bin/sh", "-c", command.shell]
+    if command.call:
+        # A process of its own is the only place where a timeout can stop any Python function.
+        search = [trial.config.base, *(os.path.abspath(path) for path in sys.path)]
+        boot = "import sys; sys.path[:] = sys.argv[2:]; from filecue.jobs.call import main; main(sys.argv[1])"
+        return [sys.executable, "-u", "-c", boot, command.call, *search]
+    argv: list[str] = []
+    for argument in command.run:
+        if argument == "{paths}":
+            argv += (file.path for file in trial.journal.files)
+        else:
+            argv.append(placeholders.fill(argument, trial.value_of))
+    if not argv:
+        raise StepError("the command is empty")
+    return argv
+
+
+def environment(trial: Trial, command: Command, job: Job) -> dict[bytes, bytes]:
+    ours = {"RUN_ID": job.id, "ATTEMPT": job.attempt, "MONITOR": job.monitor, "CHAIN": job.chain, "STEP": job.step}
+    ours |= {"STEP_STATUS": job.step_status, "EXIT_CODE": job.exit_code}
+    ours["DURATION"] = None if job.duration is None else f"{job.duration:.3f}"
+    is_batch = getattr(trial.config.sources.get(trial.run.source), "batch", None)
+    if len(trial.journal.files) == 1 and not is_batch:
+        ours |= {"PATH": trial.journal.files[0].path, "EVENT": trial.journal.files[0].event}
+    ours |= {"PARAM_" + re.sub(r"\W", "_", name).upper(): value for name, value in job.params.items()}
+    added = {f"FILECUE_{name}": str(value) for name, value in ours.items() if value is not None}
+    added |= {name: placeholders.fill(value, trial.value_of) for name, value in command.env.items()}
+    return trial.site.environment | {os.fsencode(name): os.fsencode(value) for name, value in added.items()}

@@ -1,0 +1,192 @@
+"""Which queued run starts next: the oldest of the monitor that has had the least."""
+
+import asyncio
+import itertools
+import math
+import time
+from collections import Counter, deque
+
+from filecue.detect.tasks import Pulse, task_group
+from filecue.jobs.runner import Runner
+from filecue.jobs.site import Site
+from filecue.model.runs import Run, RunFile
+from filecue.store import runs
+from filecue.store.database import Db
+
+_READ_AHEAD = 32
+# Runs in a `wait` step take no slot, but each has a monitor and a lock file.
+_MOST_WAITING = 500
+# Without a rest, a long queue would be tried run by run, at full speed, against a server or share that is down.
+_REST_AFTER_OUTAGE = 0.5
+
+_Lane = tuple[str, str]  # source and chain
+_Head = tuple[Run, list[RunFile]]
+
+
+class Dispatcher:
+    def __init__(self, site: Site, *, closes_batches: bool = False) -> None:
+        self._site, self._closes_batches = site, closes_batches
+        self.paused: set[str] = set()
+        self.runners: dict[int, Runner] = {}
+        self.changed = Pulse()  # A run has let go, or there is nothing more to start.
+        self._wake = Pulse()
+        self._has_news = True
+        self._heads: dict[_Lane, deque[_Head]] = {}  # Read ahead; admission checks each again.
+        self._unread: set[_Lane] = set()  # These may hold more that could start.
+        self._lanes_of: dict[str, set[_Lane]] = {}
+        self._capped: set[_Lane] = set()
+        self._resting: set[_Lane] = set()
+        self._slots: Counter[str] = Counter()
+        self._turns = itertools.count(1)
+        self._last_turn: dict[str, int] = {}
+        self._next_due = 0.0
+        self._rereads_all = True
+
+    @property
+    def is_idle(self) -> bool:
+        return not (self.runners or self._has_news)
+
+    def queued(self, source: str, chain: str, due: float) -> None:
+        """A run has been queued, or may now be able to start. `due` is not later than its time."""
+        self._lanes_of.setdefault(source, set()).add((source, chain))
+        self._unread.add((source, chain))
+        if due:
+            self._next_due = min(self._next_due, 0 if self._closes_batches else due)
+        self._nudge()
+
+    def opened(self) -> None:
+        """A monitor or inbox has become able to look at its files."""
+        self._nudge()
+
+    def reread(self) -> None:
+        """Anything may have changed: the configuration, or the queue through another process."""
+        self._rereads_all = True
+        self._nudge()
+
+    def _nudge(self) -> None:
+        self._has_news = True
+        self._wake.fire()
+
+    async def run(self) -> None:
+        async with task_group() as group:
+            while True:
+                seen = self._wake.fired
+                await self._read()
+                while not self._site.is_stopping and (head := self._pick()):
+                    runner = self.runners[head[0].seq] = Runner(self._site, *head, self._free_slot)
+                    group.start_soon(self._attend, runner)
+                if self._wake.fired == seen and not self._lanes_to_read():
+                    self._has_news = False
+                    self.changed.fire()
+                    # Bounded, since the wall clock can be set while we sleep.
+                    await self._wake.wait(time.monotonic() + min(self._next_due - time.time(), 10))
+
+    async def _read(self) -> None:
+        db = self._site.db
+        if self._rereads_all:
+            self._rereads_all, self._next_due = False, 0
+            self._heads.clear()
+            for source, chain in await db.read(runs.lanes):
+                self._lanes_of.setdefault(source, set()).add((source, chain))
+                self._unread.add((source, chain))
+        if self._next_due <= time.time():
+            self._next_due = math.inf
+            due = await db.read(runs.next_due)
+            if due and (due <= time.time() or self._closes_batches):
+                for lane in await db.write(runs.wake, time.time(), batches_too=self._closes_batches):
+                    self._heads.pop(lane, None)
+                    self._unread.add(lane)
+                due = await db.read(runs.next_due)
+            self._next_due = min(self._next_due, due or math.inf)
+        if lanes := self._lanes_to_read():
+            self._unread.difference_update(lanes)
+            taken = {seq: runner.run.chain for seq, runner in self.runners.items()}
+            limits = [self._max_runs(lane[1]) for lane in lanes]
+            for lane, heads in zip(lanes, await db.read(_read_heads, lanes, limits, taken), strict=True):
+                if heads:
+                    self._heads[lane] = deque(heads)
+                    self._unread.add(lane)
+                if self._max_runs(lane[1]):
+                    self._capped.add(lane)
+
+    def _max_runs(self, name: str) -> int | None:
+        chain = self._site.config.chains.get(name)
+        return chain.max_runs if chain else None
+
+    def _lanes_to_read(self) -> list[_Lane]:
+        if not self._has_free_slot():
+            return []
+        return [lane for lane in self._unread if lane not in self._heads and self._may_start(lane[0])]
+
+    def _has_free_slot(self) -> bool:
+        slots, limit = self._slots.total(), self._site.config.settings.concurrency
+        return slots < limit and not self._site.is_stopping
+
+    def _may_start(self, source: str) -> bool:
+        if not source:
+            return True
+        table, feed = self._site.config.sources.get(source), self._site.feeds.get(source)
+        if table is None or feed is None or not feed.is_open or source in self.paused:
+            return False
+        return self._slots[source] < (table.concurrency or math.inf)
+
+    def _pick(self) -> _Head | None:
+        if not self._has_free_slot():
+            return None
+        lanes = [lane for lane in self._heads if self._may_start(lane[0]) and not self._is_held_up(lane)]
+        if not lanes:
+            return None
+        lane = min(lanes, key=lambda at: (self._slots[at[0]], self._last_turn.get(at[0], 0), self._heads[at][0][0].seq))
+        head = self._heads[lane].popleft()
+        if not self._heads[lane]:
+            del self._heads[lane]
+            if len(lanes) > 1:  # Read it again before choosing again, or it would miss its turn.
+                self._nudge()
+        self._slots[lane[0]] += 1
+        self._last_turn[lane[0]] = next(self._turns)
+        return head
+
+    def _end_rest(self, lane: _Lane) -> None:
+        self._resting.discard(lane)
+        self._nudge()
+
+    def _is_held_up(self, lane: _Lane) -> bool:
+        if lane in self._resting or len(self.runners) - self._slots.total() < _MOST_WAITING:
+            return lane in self._resting
+        return any(runner.run.chain == lane[1] and not runner.has_slot for runner in self.runners.values())
+
+    def _free_slot(self, runner: Runner) -> None:
+        self._slots[runner.run.source] -= 1
+        if not self._slots[runner.run.source]:
+            del self._slots[runner.run.source]
+        self._nudge()
+
+    async def _attend(self, runner: Runner) -> None:
+        run = runner.run
+        try:
+            await runner.go()
+        finally:
+            del self.runners[run.seq]
+            if runner.has_slot:
+                self._free_slot(runner)
+            if runner.met_outage:
+                self._resting.add((run.source, run.chain))
+                asyncio.get_running_loop().call_later(_REST_AFTER_OUTAGE, self._end_rest, (run.source, run.chain))
+            if runner.was_refused or (runner.run.started and runner.run.status == "queued" and not runner.run.due):
+                self._heads.pop((run.source, run.chain), None)  # What was read ahead is stale, or out of order.
+            self._unread |= self._lanes_of.get(run.source, set()) | self._capped
+            self._capped.clear()
+            self._nudge()
+            self.changed.fire()
+
+
+def _read_heads(db: Db, lanes: list[_Lane], limits: list[int | None], taken: dict[int, str]) -> list[list[_Head]]:
+    found = []
+    for (source, chain), max_runs in zip(lanes, limits, strict=True):
+        room = _READ_AHEAD
+        if max_runs is not None:
+            room = min(room, max_runs - len(runs.under_way(db, chain) | {s for s in taken if taken[s] == chain}))
+        heads = runs.heads(db, source, chain, _READ_AHEAD + len(taken), only_begun=room <= 0)
+        heads = [run for run in heads if run.seq not in taken][: room if room > 0 else _READ_AHEAD]
+        found.append([(run, runs.files(db, run.seq)) for run in heads])
+    return found

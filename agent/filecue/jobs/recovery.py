@@ -1,0 +1,63 @@
+"""Making good what a crash left: ending its survivors, and putting its runs back into the queue."""
+
+import contextlib
+import functools
+import logging
+import os
+import time
+
+from filecue.detect.engine import Engine
+from filecue.jobs.attempt import scratch_stem
+from filecue.jobs.commands import MARK_VARIABLE, mark
+from filecue.model.runs import Run
+from filecue.store import history, location, runs
+from filecue.store.database import Db
+from filecue_backends import processes
+
+log = logging.getLogger("filecue")
+
+
+async def recover(engine: Engine) -> None:
+    """Call only while holding the agent's lock."""
+    db = engine.db
+    cut_short = await db.read(runs.running)
+    if not cut_short:
+        return
+    leaders = {pid: began for run in cut_short for pid, began in (await db.read(history.leaders, run.seq)).items()}
+    marks = {mark(scratch_stem(db.path, run)) for run in cut_short}
+    groups = await engine.threads.submit(lambda: processes.groups_left_by(MARK_VARIABLE, marks, leaders))
+    while groups:
+        log.warning("ending what is left of interrupted steps: process groups %s", ", ".join(map(str, sorted(groups))))
+        groups = await engine.threads.submit(functools.partial(_end, groups))
+    await engine.threads.submit(lambda: _clear_scratch(db.path))
+    await db.write(_requeue, time.time())
+    for run in cut_short:
+        log.warning("run %s was cut short, and goes on at %s", run.id, run.cursor.step or "its first step")
+
+
+def _end(groups: set[int]) -> set[int]:
+    processes.end_groups(groups)
+    return processes.living_groups(groups)
+
+
+def _clear_scratch(state: str) -> None:
+    with os.scandir(location.scratch(state)) as entries:
+        for entry in entries:
+            if entry.name.endswith((".out", ".json")):
+                with contextlib.suppress(OSError):
+                    os.unlink(entry.path)
+
+
+def _requeue(db: Db, now: float) -> None:
+    for run in runs.running(db):
+        _close_attempts(db, run, now)
+        run.status = "queued"
+        runs.save(db, run)
+
+
+def _close_attempts(db: Db, run: Run, now: float) -> None:
+    for attempt in history.attempts(db, run.seq):
+        if attempt.status == "running":
+            attempt.status, attempt.note, attempt.finished = "failed", "was cut short when the agent stopped", now
+            history.save_attempt(db, run.seq, attempt)
+            run.cursor.interrupted = True

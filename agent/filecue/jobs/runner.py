@@ -1,0 +1,232 @@
+"""Taking one run from the queue as far as it can go: to its end, or back into the queue."""
+
+import logging
+import time
+from collections.abc import Awaitable, Callable, Iterable
+
+import anyio
+
+from filecue.config.routes import Routes
+from filecue.config.schema import END, Chain, Step
+from filecue.jobs import archive, critical, handoff, progress, queue
+from filecue.jobs.attempt import Trial
+from filecue.jobs.commands import run_command
+from filecue.jobs.hooks import run_with_hooks
+from filecue.jobs.journal import Journal, ended, report_failure
+from filecue.jobs.progress import SUCCESS, Postponed, Result, failure
+from filecue.jobs.site import Site
+from filecue.jobs.waits import run_wait
+from filecue.model.runs import Run, RunFile
+from filecue.model.text import duration
+from filecue.store import controls, history
+from filecue.store.database import Db
+
+log = logging.getLogger("filecue")
+
+
+async def _switch_skipping(trial: Trial) -> Result:
+    step = trial.step
+    chains = trial.config.chains_named(step.skip or step.unskip, step.exclude)
+    if step.skip:
+        await trial.site.db.write(controls.skip, chains, step.only_critical)
+    else:
+        await trial.site.db.write(controls.unskip, chains)
+    return SUCCESS
+
+
+def _run_own_command(trial: Trial) -> Awaitable[Result]:
+    return run_command(trial, trial.step)
+
+
+ACTIONS: dict[str, Callable[[Trial], Awaitable[Result]]] = {
+    "run": _run_own_command,
+    "shell": _run_own_command,
+    "call": _run_own_command,
+    "wait": run_wait,
+    "skip": _switch_skipping,
+    "unskip": _switch_skipping,
+    "trigger": handoff.write_triggers,
+    "publish": handoff.publish,
+}
+
+
+class Runner:
+    """It keeps the configuration that it began with, whatever is reloaded meanwhile."""
+
+    def __init__(self, site: Site, run: Run, files: list[RunFile], on_slot_free: Callable[["Runner"], None]) -> None:
+        self.run, self._files, self._site, self._on_slot_free = run, files, site, on_slot_free
+        self._config = site.config
+        self._chain = self._config.job(run.source, run.route, run.chain)
+        self._feed = site.feeds.get(run.source)
+        self._scope = anyio.CancelScope()
+        self._is_cancelled = False
+        self.has_slot = True
+        self.was_refused = False
+        self.met_outage = False  # What stopped this run is likely to stop the next as well.
+
+    def cancel(self) -> None:
+        self._is_cancelled = True
+        self._scope.cancel()
+
+    def stop_waiting(self) -> None:
+        if not self.has_slot:
+            self._scope.cancel()
+
+    def _give_up_slot(self) -> None:
+        if self.has_slot:
+            self.has_slot = False
+            self._on_slot_free(self)
+        if self._site.is_stopping:
+            self._scope.cancel()
+
+    async def go(self) -> None:
+        if (journal := await self._admit()) is None:
+            return
+        cursor = journal.run.cursor
+        try:
+            if cursor.phase == "restore":
+                await self._restore(journal)
+            elif cursor.phase == "moves" or await self._take_steps(journal):
+                await self._conclude(journal)
+        except Postponed as reason:
+            delay = progress.postponement(cursor)
+            cursor.postponed += 1
+            self.met_outage = True
+            await journal.park(delay, str(reason))
+
+    async def _admit(self) -> Journal | None:
+        site, run, feed = self._site, self.run, self._feed
+        stands_at_start = run.cursor.phase == "steps" and not run.cursor.passed and not self._must_not_repeat()
+        present = [file for file in self._files if file.event != "delete" or run.origin]
+        seen = await feed.look(present) if feed and stands_at_start else None
+        self.met_outage = any(found.is_outage for found in (seen or {}).values())
+        max_runs, on_problem = self._chain.max_runs if self._chain else None, site.config.settings.on_problem
+
+        def admit(db: Db) -> queue.Admission:
+            admission = queue.admit(db, run.seq, seen, max_runs, time.time())
+            if admission.run:
+                report_failure(db, admission.run, admission.files, on_problem)
+            return admission
+
+        admitted, files, changing = await site.db.write(admit)
+        self._hint(changing)
+        if changing:
+            site.on_queued(run.source, run.chain, time.time())
+        if admitted is None:
+            self.was_refused = True
+        elif admitted.status == "running":
+            self.run = admitted
+            return Journal(site, admitted, files)
+        elif admitted.finished:
+            ended(site, admitted, files)
+        return None
+
+    def _must_not_repeat(self) -> bool:
+        cursor = self.run.cursor
+        steps = self._chain.steps if self._chain and cursor.interrupted else ()
+        return any(step.name == cursor.step and step.on_interrupt == "fail" for step in steps)
+
+    async def _restore(self, journal: Journal) -> None:
+        assert self._feed
+        cursor = journal.run.cursor
+        cursor.error = await archive.bring_back(journal, self._feed)
+        cursor.phase = "steps"
+        await (journal.end("failed") if cursor.error else journal.park())
+        self._hint(file.path for file in journal.files)
+
+    def _hint(self, paths: Iterable[str]) -> None:
+        if feed := self._site.feeds.get(self.run.source):  # A reload may have replaced the one that we began with.
+            for path in paths:
+                feed.hint(path)
+
+    async def _take_steps(self, journal: Journal) -> bool:
+        """Returns whether the steps are over, and the run has yet to be concluded."""
+        run, cursor, chain = journal.run, journal.run.cursor, self._chain
+        while cursor.step != END:
+            routes = Routes(chain, run.params) if chain else None
+            step = routes.steps.get(cursor.step or routes.first) if routes else None
+            if not (chain and routes and step):
+                missing = f'the step "{cursor.step}"' if chain else f'the job "{run.chain}"'
+                cursor.error = cursor.error or f"{missing} is no longer configured; restore it, then retry"
+                await journal.end("failed")
+                return False
+            if self._site.is_stopping or not self.has_slot:
+                await journal.park()
+                return False
+            cursor.step = step.name
+            result = await self._attempt(journal, chain, routes, step)
+            if result is None:
+                await (journal.end("cancelled") if self._is_cancelled else journal.park())
+                return False
+            if (delay := progress.retry_delay(cursor, step, result)) is not None:
+                cursor.failures, cursor.postponed = cursor.failures + 1, 0
+                log.warning("run %s: %s %s; trying again in %s", run.id, step.name, result.note, duration(delay))
+                await journal.park(delay, f"to try {step.name} again, which {result.note}")
+                return False
+            progress.advance(cursor, Routes(chain, run.params), step, result)
+        return True
+
+    async def _attempt(self, journal: Journal, chain: Chain, routes: Routes, step: Step) -> Result | None:
+        """None if it was cancelled, or is a wait that gave way to a stop."""
+        run, cursor = journal.run, journal.run.cursor
+        if self._must_not_repeat():
+            cursor.interrupted = False
+            return failure("was cut short, and on_interrupt forbids a repeat")._replace(is_final=True)
+        if self._scope.cancel_called:
+            return None
+        skip_reason = None if cursor.attempt else await self._why_skip(chain, routes, step)
+        if run.cursor.retried and not cursor.attempt:
+            cursor.attempt = await self._site.db.read(history.last_attempt_number, run.seq, step.name)
+        cursor.attempt += 1
+        cursor.interrupted = False
+        trial = Trial(journal, self._config, chain, step, self._give_up_slot)
+        result = Result("skipped", skip_reason) if skip_reason else None
+        if result is None:
+            await trial.begin()
+            try:
+                with self._scope:
+                    result = await run_with_hooks(trial, ACTIONS[step.actions()[0]])
+            except Postponed:
+                trial.withdraw()
+                raise
+            finally:
+                trial.stop_saving()
+        if result is None and not self._is_cancelled:
+            trial.withdraw()
+            return None
+        self._scope = anyio.CancelScope()
+        if self._is_cancelled:
+            self._scope.cancel()
+        trial.end(result or failure("was cancelled"))
+        if result and result.status == "succeeded" and run.chain in self._config.chains:
+            seconds = time.time() - trial.record.started
+            journal.note(lambda db: history.add_duration(db, run.chain, step.name, seconds))
+        return result
+
+    async def _why_skip(self, chain: Chain, routes: Routes, step: Step) -> str | None:
+        name, table = self.run.chain, self._config.sources.get(self.run.source)
+        is_bare = table is not None and step.name == self.run.source and len(chain.steps) == 1 and not table.chain
+        if is_bare or not critical.may_give_way(step, routes):
+            return None
+        skips, durations = await self._site.db.read(lambda db: (controls.skips(db), history.durations(db, name)))
+        now = time.time()
+        return critical.why_skip(
+            step,
+            chain,
+            routes,
+            only_critical=skips.get(name),
+            durations=durations,
+            started=self.run.started or now,
+            now=now,
+        )
+
+    async def _conclude(self, journal: Journal) -> None:
+        cursor, table, feed = journal.run.cursor, self._config.sources.get(self.run.source), self._feed
+        folder = (table.quarantine if cursor.failed_step else table.archive) if table else None
+        if feed and folder and cursor.phase != "moves":
+            await archive.intend(journal, feed, self._config.absolute(folder))
+        if feed and cursor.phase == "moves" and (problem := await archive.carry_out(journal, feed)):
+            cursor.error = f"{cursor.error}; {problem}" if cursor.error else problem
+        await journal.end("failed" if cursor.error else "succeeded")
+        if cursor.phase == "moves":
+            self._hint(file.path for file in journal.files)

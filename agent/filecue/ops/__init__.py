@@ -1,0 +1,1 @@
+"""What an operator asks of the state, whether or not an agent is up."""
