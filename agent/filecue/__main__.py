@@ -1,0 +1,3 @@
+from filecue.cli.main import main
+
+main()

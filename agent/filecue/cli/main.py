@@ -1,0 +1,85 @@
+"""The `filecue` command. A command's module is imported only when it is used."""
+
+import contextlib
+import importlib
+import os
+import signal
+import sys
+
+import click
+
+from filecue.model.errors import FilecueError
+from filecue.model.text import one_line, suggestion
+
+_SECTIONS = {
+    "Wait for files": {"wait": "wait", "steady": "steady"},
+    "Run the agent": {"init": "setup", "check": "setup", "run": "run", "import": "importing"},
+    "See what happens": dict.fromkeys(("status", "explain"), "inspect")
+    | dict.fromkeys(("history", "logs"), "history")
+    | {"show": "chains"},
+    "Steer it": dict.fromkeys(("submit", "skip", "unskip"), "chains")
+    | dict.fromkeys(("retry", "replay", "cancel", "pause", "resume", "reset"), "repair"),
+    "Shell": {"completion": "setup"},
+}
+_MODULES = {name: module for section in _SECTIONS.values() for name, module in section.items()}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            if ctx.resilient_parsing:
+                return None
+            ctx.fail(one_line(f'there is no command "{cmd_name}"') + suggestion(cmd_name, _MODULES))
+        found = vars(importlib.import_module(f"filecue.cli.{_MODULES[cmd_name]}")).values()
+        return next(one for one in found if isinstance(one, click.Command) and one.name == cmd_name)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, names in _SECTIONS.items():
+            commands = filter(None, (self.get_command(ctx, name) for name in names))
+            with formatter.section(title):
+                formatter.write_dl([(f"{one.name:10}", one.get_short_help_str(66)) for one in commands])
+
+    def invoke(self, ctx: click.Context) -> None:
+        """Click would turn Ctrl-C and a closed pipe into exit code 1, which here means a timeout."""
+        try:
+            super().invoke(ctx)
+            sys.stdout.flush()
+        except FilecueError as error:
+            for line in getattr(error, "problems", [str(error)]):
+                click.echo(f"filecue: {one_line(line)}", err=True)
+            sys.exit(error.exit_code)
+        except KeyboardInterrupt:
+            sys.exit(128 + signal.SIGINT)
+        except OSError as error:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # Or Python would fail again as it flushes at exit.
+            if isinstance(error, BrokenPipeError):
+                sys.exit(128 + signal.SIGPIPE)
+            with contextlib.suppress(OSError):
+                click.echo(f"filecue: {one_line(str(error))}", err=True)
+            sys.exit(FilecueError.exit_code)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="filecue")
+def cli() -> None:
+    """Act on files when they land.
+
+    \b
+    Examples:
+      filecue wait 'in/*.csv' --timeout 10m     wait for one whole file, and print it
+      filecue init && filecue run               run a job for every file
+      filecue explain inbox/a.csv               why did it fire, or not?
+    """
+
+
+def main() -> None:
+    try:
+        cli(prog_name="filecue")
+    except Exception:  # Python's own exit code for this would be 1, which a script takes for a timeout.
+        import traceback
+
+        traceback.print_exc()
+        sys.exit(FilecueError.exit_code)

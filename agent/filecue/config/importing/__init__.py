@@ -1,0 +1,1 @@
+"""Other tools' definitions, as tables of agent.toml."""
