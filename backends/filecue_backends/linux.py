@@ -145,16 +145,20 @@ class _MountAlarm:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._pid = 0
-        self._poll = select.poll()
+        self._poll: select.poll | None = None
         self._generation = 0
+        os.register_at_fork(after_in_child=self._forget)
+
+    def _forget(self) -> None:
+        """A forked child must not consume its parent's signal."""
+        self._lock, self._poll = threading.Lock(), None
 
     def generation(self) -> int:
         with self._lock:
-            if self._pid != os.getpid():  # A forked child must not consume its parent's signal.
+            if self._poll is None:
+                fd = os.open("/proc/self/mounts", os.O_RDONLY)
                 self._poll = select.poll()
-                self._poll.register(os.open("/proc/self/mounts", os.O_RDONLY), select.POLLPRI)
-                self._pid = os.getpid()
+                self._poll.register(fd, select.POLLPRI)
                 self._generation += 1
             self._generation += bool(self._poll.poll(0))
             return self._generation

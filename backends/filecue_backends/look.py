@@ -52,7 +52,7 @@ def look(targets: list[Target], fence: Fence, probe: bool) -> Iterator[dict[str,
                     yield target.folder
             finally:
                 os.close(fd)
-        if mounts.table().lost(target.recorded_mount, real):
+        if mounts.is_lost(target.recorded_mount, real):
             sights = _all(target, Sight("unknown", reason=lost_mount(target.recorded_mount)))
         yield sights
 

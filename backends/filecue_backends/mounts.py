@@ -31,12 +31,13 @@ class Table(dict[str, Mount]):
             real = split(real)[0]
         return self.get(real) or Mount("/", "")
 
-    def lost(self, recorded: str | None, real: str | None) -> bool:
-        """Whether the mount that a folder was recorded on has gone from under it. `real` is None for a missing folder.
 
-        A folder that now resolves to another place, through a link that was pointed elsewhere, has not been lost.
-        """
-        return recorded not in (None, "/") and recorded not in self and (real is None or within(real, recorded or ""))
+def is_lost(recorded: str | None, real: str | None) -> bool:
+    """Whether the mount that a folder was recorded on has gone from under it. `real` is None for a missing folder.
+
+    A folder that now resolves to another place, through a link that was pointed elsewhere, has not been lost.
+    """
+    return recorded is not None and recorded != "/" and recorded not in table() and within(real or recorded, recorded)
 
 
 def table() -> Table:

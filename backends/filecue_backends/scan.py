@@ -10,6 +10,7 @@ import heapq
 import os
 import re
 import stat
+import struct
 import zlib
 from array import array
 from collections.abc import Iterable, Iterator
@@ -23,8 +24,8 @@ from filecue_backends.stats import ABSENT, Stat, describe, open_folder, status
 
 _PAGE = 2048
 _CHUNK = 8192
-_mode = attrgetter("st_mode")
-_numbers = attrgetter("st_size", "st_mtime_ns", "st_ctime_ns", "st_ino")
+_pack = struct.Struct("4q").pack
+_stamp_of = attrgetter("st_dev", "st_ino", "st_mtime_ns", "st_ctime_ns")
 _UNREADABLE_LINK = Stat(-1, 0, 0, 0)
 
 
@@ -56,10 +57,6 @@ class Stamp(NamedTuple):
     inode: int
     mtime: int
     ctime: int
-
-    @classmethod
-    def of(cls, found: os.stat_result) -> "Stamp":
-        return cls(found.st_dev, found.st_ino, found.st_mtime_ns, found.st_ctime_ns)
 
 
 class Listed(NamedTuple):
@@ -98,14 +95,14 @@ class Page(NamedTuple):
     numbers: bytes
 
     @classmethod
-    def of(cls, folder: str, after: bytes, upto: bytes | None, names: list[bytes], numbers: "array[int]") -> "Page":
-        joined, packed = b"/".join(names), numbers.tobytes()
-        digest = hashlib.blake2b(b"\0".join((after, upto or b"", joined, packed)), digest_size=16).digest()
+    def of(cls, folder: str, after: bytes, upto: bytes | None, names: list[bytes], numbers: list[bytes]) -> "Page":
+        joined, packed = b"/".join(names), b"".join(numbers)
+        digest = hashlib.sha256(b"\0".join((after, upto or b"", joined, packed))).digest()[:16]
         return cls(folder, after, upto, digest, joined, packed)
 
     @classmethod
     def empty(cls, folder: str) -> "Page":
-        return cls.of(folder, b"", None, [], array("q"))
+        return cls.of(folder, b"", None, [], [])
 
     def columns(self) -> tuple[list[bytes], "array[int]", "array[int]", "array[int]", "array[int]"]:
         """Names, sizes, mtimes, ctimes and inodes. A link that could not be followed has the size -1."""
@@ -122,7 +119,7 @@ def survey(visits: list[Visit], fence: Fence) -> Iterator[Finding | str]:
         try:
             fd, real = open_folder(visit.folder)
         except OSError as error:
-            if mounts.table().lost(visit.recorded_mount, None):
+            if mounts.is_lost(visit.recorded_mount, None):
                 yield Unavailable(visit.folder, lost_mount(visit.recorded_mount))
             else:
                 yield Missing(visit.folder) if error.errno in ABSENT else Unavailable(visit.folder, describe(error))
@@ -138,6 +135,26 @@ def survey(visits: list[Visit], fence: Fence) -> Iterator[Finding | str]:
             os.close(fd)
 
 
+class Expected(NamedTuple):
+    visit: Visit
+    fence: Fence
+    stamp: Stamp | None
+    digests: tuple[bytes, ...]
+
+
+def are_unchanged(folders: list[Expected]) -> Iterator[list[bool] | str]:
+    answers = []
+    for visit, fence, stamp, digests in folders:
+        seen: list[object] = []
+        for finding in survey([visit], fence):
+            if isinstance(finding, str):
+                yield finding
+            else:
+                seen.append(getattr(finding, "digest", None) or getattr(finding, "stamp", "lost"))
+        answers.append(seen == [stamp, *digests])
+    yield answers
+
+
 def lost_mount(point: str | None) -> str:
     return f"its mount, {point}, is gone"
 
@@ -147,7 +164,7 @@ def stamps(folders: list[str]) -> Iterator[list[Stamp | None] | str]:
     for folder in folders:
         yield folder
         try:
-            found.append(Stamp.of(os.stat(folder)))
+            found.append(Stamp._make(_stamp_of(os.stat(folder))))
         except OSError:
             found.append(None)
     yield found
@@ -167,7 +184,7 @@ def _list(fd: int, real: str, visit: Visit, fence: Fence) -> Iterator[Finding | 
     mount = mounts.table().holding(real)
     if mount.remote:
         status(fd, b".", fresh=True)  # Drops the client's cached listing if the server's is newer.
-    stamp = Stamp.of(os.fstat(fd))
+    stamp = Stamp._make(_stamp_of(os.fstat(fd)))
     hidden = fence.names_in(real)
     subfolders: dict[str, bool] = {}
     runs: list[list[bytes]] = []
@@ -183,18 +200,18 @@ def _list(fd: int, real: str, visit: Visit, fence: Fence) -> Iterator[Finding | 
                 runs.append(sorted(os.fsencode(wanted).split(b"/")))
             yield visit.folder
     # Checked after the listing: a share that went meanwhile has left an empty folder behind.
-    if mounts.table().lost(visit.recorded_mount, real):
+    if mounts.is_lost(visit.recorded_mount, real):
         yield Unavailable(visit.folder, lost_mount(visit.recorded_mount))
         return
     yield Listed(visit.folder, real, mount, stamp, subfolders, sum(map(len, runs)), all_utf8)
     for after, upto, page in _paginate(runs):
         numbers = None if mount.remote else _stat_plain_files(fd, page)
         if numbers is None:
-            kept, numbers = [], array("q")
+            kept, numbers = [], []
             for name in page:
                 if found := _stat_carefully(fd, real, name, fence, fresh=mount.remote):
                     kept.append(name)
-                    numbers.extend(found)
+                    numbers.append(_pack(*found))
                 yield visit.folder
             page = kept
         yield Page.of(visit.folder, after, upto, page, numbers)
@@ -231,16 +248,18 @@ def _paginate(runs: list[list[bytes]]) -> Iterator[tuple[bytes, bytes | None, li
     yield after, None, page
 
 
-def _stat_plain_files(fd: int, names: list[bytes]) -> "array[int] | None":
-    """The numbers of names that are all regular files, or None. A big scan spends its time here."""
-    lstat = os.lstat
+def _stat_plain_files(fd: int, names: list[bytes]) -> list[bytes] | None:
+    """The packed stats of names that are all regular files, or None. A big scan spends its time here."""
+    lstat, is_regular, pack = os.lstat, stat.S_ISREG, _pack
     try:
-        found = [lstat(name, dir_fd=fd) for name in names]
-        if all(map(stat.S_ISREG, set(map(_mode, found)))):
-            return array("q", list(chain.from_iterable(map(_numbers, found))))
-    except (FileNotFoundError, OverflowError):
-        pass
-    return None
+        packed = [
+            pack(found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino)
+            for name in names
+            if is_regular((found := lstat(name, dir_fd=fd)).st_mode)
+        ]
+    except (FileNotFoundError, struct.error):
+        return None
+    return packed if len(packed) == len(names) else None
 
 
 def _stat_carefully(fd: int, real: str, name: bytes, fence: Fence, *, fresh: bool) -> Stat | None:

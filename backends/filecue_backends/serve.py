@@ -7,9 +7,13 @@ import os
 import pickle
 import pwd
 import sys
-import time
+import threading
+from collections import deque
+from typing import IO
 
 from filecue_backends import wire
+
+_BUNDLE = 128
 
 
 def serve(become: str) -> None:
@@ -19,22 +23,48 @@ def serve(become: str) -> None:
     requests, replies = sys.stdin.buffer, sys.stdout.buffer
     replies.write(b"\n" + wire.HELLO)
     replies.flush()
-    with contextlib.suppress(EOFError, BrokenPipeError):
+    with contextlib.suppress(EOFError):
         while True:
             operation, args = pickle.loads(wire.receive(requests))
-            folder, sent, items = None, 0.0, []
+            courier = _Courier(replies)
             for item in operation(*args):
-                is_progress = isinstance(item, str)
-                if not is_progress:
-                    items.append(item)
-                # A new folder is announced before it is touched, so that the right one is blamed for a hang.
-                if (is_progress and item != folder) or time.monotonic() - sent > 0.02:
-                    folder = item if is_progress else folder
-                    wire.send(replies, [*items, item] if is_progress else items)
-                    sent, items = time.monotonic(), []
-            wire.send(replies, items)
-            wire.send(replies, None)
+                courier.add(item)
+            courier.finish()
             gc.collect(0)
+
+
+class _Courier:
+    """Sends results in bundles, from a thread, so that the folder that hangs is still named."""
+
+    def __init__(self, replies: IO[bytes]) -> None:
+        self._replies = replies
+        self._items: deque[object] = deque()
+        self._sending = threading.Lock()
+        self._done = threading.Event()
+        threading.Thread(target=self._run, daemon=True).start()
+
+    def add(self, item: object) -> None:
+        self._items.append(item)
+        if len(self._items) >= _BUNDLE:  # This blocks while the reader is behind, which bounds the memory.
+            self._send()
+
+    def finish(self) -> None:
+        self._done.set()
+        self._send(last=True)
+
+    def _run(self) -> None:
+        while not self._done.wait(0.1):
+            self._send()
+
+    def _send(self, *, last: bool = False) -> None:
+        with self._sending:
+            try:
+                if items := [self._items.popleft() for _ in range(len(self._items))]:
+                    wire.send(self._replies, items)
+                if last:
+                    wire.send(self._replies, None)
+            except BrokenPipeError:
+                os._exit(0)
 
 
 def _become(user: str) -> None:

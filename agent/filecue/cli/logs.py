@@ -30,4 +30,5 @@ def set_up(log_format: str) -> None:
     handler.setFormatter(_Json() if log_format == "json" else _Text())
     logging.basicConfig(handlers=[handler], level=logging.WARNING)
     logging.getLogger("filecue").setLevel(logging.INFO)
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
     logging.raiseExceptions = False  # A full disk or a closed pipe under the log must not fill it with tracebacks.

@@ -1,6 +1,7 @@
 """The `filecue` command. A command's module is imported only when it is used."""
 
 import contextlib
+import gc
 import importlib
 import os
 import signal
@@ -76,6 +77,7 @@ def cli() -> None:
 
 
 def main() -> None:
+    gc.freeze()  # All that is imported stays, so no collection need walk it, at exit either.
     try:
         cli(prog_name="filecue")
     except Exception:  # Python's own exit code for this would be 1, which a script takes for a timeout.

@@ -2,11 +2,12 @@
 
 import fnmatch
 import functools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import msgspec
 
+from filecue.config.routes import ERROR_STATE, Routes
 from filecue.config.schema import (
     ALL_CHAINS,
     STEADY,
@@ -33,6 +34,7 @@ class Config:
         self.hooks = {STEADY: Hook(), **document.hooks}
         self.nats = document.nats
         self.sources: dict[str, Source] = {**self.monitors, **self.inboxes}
+        self._routes: dict[int, Routes] = {}
         self.warnings: list[str] = []
         self._jobs: dict[tuple[str, str | None, str], Chain | None] = {}
 
@@ -59,6 +61,18 @@ class Config:
                     self._jobs[key] = _build_job(source, self.sources[source], work, self.chains.get(work.chain or ""))
                     break
         return self._jobs[key]
+
+    def is_bare(self, source: str, route: str | None, chain: str) -> bool:
+        """Whether the job is a monitor's or a route's own action, and not a named chain."""
+        works = _works(self.sources[source]) if source == chain and source in self.sources else ()
+        return any(_match(work) == route and work.actions() and not work.chain for work in works)
+
+    def routes(self, chain: Chain, params: Mapping[str, str]) -> Routes:
+        if ERROR_STATE in params:
+            return Routes(chain, params)
+        if id(chain) not in self._routes:  # Every chain lives as long as we do.
+            self._routes[id(chain)] = Routes(chain)
+        return self._routes[id(chain)]
 
     def jobs_of(self, source: str) -> Iterator[tuple[str, Chain]]:
         for work in _works(self.sources[source]):

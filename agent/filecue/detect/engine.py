@@ -9,6 +9,8 @@ from typing import TypeVar
 
 import anyio
 
+from filecue.detect.patrol import Patrol
+from filecue.detect.tasks import Apart
 from filecue.model.errors import LoginError, StateError
 from filecue.model.options import Settings
 from filecue.model.text import show
@@ -29,6 +31,8 @@ class Engine:
     def __init__(self, settings: Settings, threads: Threads, traffic: Traffic, db: Database) -> None:
         self.settings, self.threads, self.traffic, self.db = settings, threads, traffic, db
         self.logs: tuple[str, ...] = ()  # The real paths of files that our own output goes to.
+        self.patrol = Patrol(Disk(traffic))
+        self._patrolling = Apart(self.patrol.run)
         self._events: dict[int, Events] = {}
         self._open_files: tuple[float, dict[str, set[str]]] = (-math.inf, {})
         self._open_files_lock = asyncio.Lock()
@@ -60,6 +64,7 @@ class Engine:
                 await threads.close()
 
     async def _close(self) -> None:
+        await self._patrolling.stop()
         for events in self._events.values():
             await events.close()
         for disk in self._user_disks.values():

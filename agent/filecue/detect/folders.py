@@ -8,7 +8,7 @@ from filecue_backends import look
 from filecue_backends.disk import Disk, Stalled
 from filecue_backends.look import Sight, Target
 from filecue_backends.paths import Fence, join, split
-from filecue_backends.scan import Stamp
+from filecue_backends.scan import Stamp, Visit
 
 HUNG = "it does not answer"
 
@@ -52,8 +52,11 @@ class Folder:
             return self.parent.share
         return self.mount if self.remote else None
 
-    def row(self) -> FolderRow:
-        return FolderRow(self.path, self.mount, self.remote, self.baselines)
+    def row(self, *, is_judged: bool) -> FolderRow:
+        return FolderRow(self.path, self.mount, self.remote, () if is_judged else self.baselines)
+
+    def visit(self) -> Visit:
+        return Visit(self.path, self.scope.names, self.scope.descends, self.mount)
 
     def rows_changed(self) -> None:
         self.clean_pages = ()

@@ -54,7 +54,7 @@ async def near_misses(monitor: Monitor) -> list[str]:
     for folder in list(itertools.islice(present, _FOLDERS)):
         with contextlib.suppress(Stalled):
             names = await monitor.disk.call(scan.sample, folder.path, _NAMES, share=folder.share)
-            for name in sorted(name for name in names if not folder.scope.wants(name)):
+            for name in sorted(set(names).difference(folder.scope.names.filter(names))):
                 path = join(folder.path, name)
                 if len(close) < _SHOWN and not context.fence.excludes(path) and (reason := misses.why(path)):
                     close.append(f"{text.show(path)} {reason}")

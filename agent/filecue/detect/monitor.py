@@ -78,7 +78,7 @@ class Monitor:
                 self.sweeper.coverage.forget(folder)
 
     async def _sweep(self) -> None:
-        await self.sweeper.scan()
+        await self.sweeper.first_scan()
         await self.ledger.all_hints_served()
         if self.context.options.compare == "content":  # The baseline is whole only with its hashes.
             await self.ledger.one_settle(due_by=time.monotonic())
@@ -87,7 +87,11 @@ class Monitor:
         await self.sweeper.arm()
         self.is_armed = True
         self.ledger.progress.fire()
-        await self.sweeper.run()
+        self._engine.patrol.beats.add(self.sweeper)
+        try:
+            await self.sweeper.run()
+        finally:
+            self._engine.patrol.beats.discard(self.sweeper)
 
     async def scanned(self) -> None:
         await self.ledger.progress.wait_for(lambda: self.has_scanned)

@@ -14,6 +14,7 @@ from filecue.model.selection import Criteria, Selection
 from filecue.store import files, snapshots
 from filecue.store.database import Db
 from filecue.store.snapshots import Baseline
+from filecue_backends import linux
 from filecue_backends.paths import join
 from filecue_backends.scan import Page
 
@@ -62,11 +63,13 @@ class Comparer:
         names, _, _, ctimes, _ = page.columns()
         if max(ctimes) < since:
             return frozenset(busy)
+        sees_all = linux.may_lease(owner=-1) and not (folder.remote or context.disk.helpers)
+        settle_varies = options.settle is None and not sees_all
         doubtful = {}
         for name, ctime in zip(names, ctimes, strict=True):
             if ctime >= surely_new:
                 busy.add(name)
-            elif ctime >= since and (self._leases_left > 0 or (ctime >= surely_old and options.settle is None)):
+            elif ctime >= since and (self._leases_left > 0 or (ctime >= surely_old and settle_varies)):
                 self._leases_left -= 1
                 doubtful[os.fsdecode(name)] = ctime
         sights = await look_at(context.disk, context.fence, ((folder, name) for name in doubtful), probe=True)

@@ -11,18 +11,18 @@ from filecue.detect.coverage import Coverage
 from filecue.detect.folders import Folder
 from filecue.detect.ledger import Ledger
 from filecue.detect.pages import Comparer
+from filecue.detect.patrol import TICK
 from filecue.detect.tasks import Pulse
 from filecue.detect.walk import Walk
 from filecue_backends import scan
 from filecue_backends.disk import Stalled
 from filecue_backends.paths import join
 
-# Each tick finds any name that was made or removed unannounced. All monitors tick together, to share their wake-ups.
-TICK = 8.0
 # Only a stat of every file finds an unannounced write. Resting this many times as long keeps that near 1% of a core.
 _REST = 97
 _LOOK_FOR_MISSING_ROOT = 0.5
 _FOLDERS_BETWEEN_HINTS = 128
+_FILES_FOR_THE_PATROL = 5000
 _FILES_WORTH_A_SECOND_WALK = 50_000
 
 
@@ -41,13 +41,14 @@ class Sweeper:
         self._round_seconds = 0.0
         self._may_wait_for_room = self._has_put_off = False
         self._distrusts_watch = False
-        self._next_tick = self._next_full = self._next_poll = self._next_root_look = 0.0
+        self._has_ticked = False
+        self._doubted: list[Folder] = []
+        self._next_full = self._next_poll = self._next_root_look = 0.0
 
-    async def scan(self) -> None:
+    async def first_scan(self) -> None:
         async with self._turn:
             await self.first_walk.run(self._tree.roots, hurry=True)
         self._rest_after(self.first_walk.seconds)
-        self._next_tick = _tick_after(time.monotonic())
         self._next_poll = time.monotonic() + self._poll_interval
 
     async def arm(self) -> None:
@@ -63,9 +64,8 @@ class Sweeper:
         while True:
             async with self._turn:
                 await self._step()
-            if not (self._asked or self._round):
-                polls = min(self._next_poll, self._next_root_look) if self.coverage.polled else math.inf
-                await self._wake.wait(min(self._next_tick, polls))
+            if not (self._asked or self._round or self._doubted or self._has_ticked or self.coverage.has_work):
+                await self._wake.wait(min(self._next_poll, self._next_root_look) if self.coverage.polled else math.inf)
 
     async def look_at_all(self) -> None:
         async with self._turn:
@@ -81,20 +81,23 @@ class Sweeper:
 
     async def _step(self) -> None:
         now, polled = time.monotonic(), self.coverage.polled
-        is_tick, is_poll = now >= self._next_tick, now >= self._next_poll and bool(polled)
-        if is_tick:
-            self._next_tick = _tick_after(now)
-            watched = [folder for folder in self._tree.values() if folder not in polled]
-            if not self._round and self._next_tick > self._next_full:
+        is_poll = now >= self._next_poll and bool(polled)
+        doubted, self._doubted = self._doubted, []
+        if self._has_ticked:
+            self._has_ticked = False
+            doubted += await self._with_moved_stamps(watched := self._watched())
+            if not self._round and now + TICK > self._next_full:
                 self._round, self._round_seconds = watched, 0.0
-            if len(watched) > _FOLDERS_BETWEEN_HINTS or not self._round:
-                await self._walk(await self._with_moved_stamps(watched), is_sweep=True)
+            if not doubted:
+                self._note_scan()
+        if doubted:
+            await self._walk(doubted, is_sweep=True)
         if is_poll:
             await self._walk(list(polled))
             self._next_poll = time.monotonic() + self._poll_interval
         elif now >= self._next_root_look:
-            self._next_root_look = now + max(_LOOK_FOR_MISSING_ROOT, self._context.options.poll or 0)
-            self._asked |= {root: None for root in self._tree.roots if root.missing and not root.remote}
+            self._next_root_look = math.inf
+            self._asked |= {root: None for root in self._tree.roots if root.missing}
         if self._asked:
             asked, self._asked = self._asked, {}
             await self._walk(asked)
@@ -103,12 +106,17 @@ class Sweeper:
                 self._has_put_off = False
         if self._round:
             part, self._round = self._round[:_FOLDERS_BETWEEN_HINTS], self._round[_FOLDERS_BETWEEN_HINTS:]
-            self._round_seconds += await self._walk(part, is_sweep=True)
+            began = time.monotonic()
+            await self._walk(part, is_sweep=True)
+            self._round_seconds += time.monotonic() - began
             if not self._round:
                 self._rest_after(self._round_seconds)
         await self.arm()
-        if is_tick or is_poll:
+        if doubted or is_poll:
             self._note_scan()
+
+    def _watched(self) -> list[Folder]:
+        return [folder for folder in self._tree.values() if folder not in self.coverage.polled]
 
     def _rest_after(self, seconds: float) -> None:
         self._next_full = time.monotonic() + _REST * seconds
@@ -118,14 +126,12 @@ class Sweeper:
         if not self.unavailable:
             self.last_good_scan = time.time()
 
-    async def _walk(self, folders: Iterable[Folder], *, is_sweep: bool = False) -> float:
-        walk = Walk(self._context, self._comparer, self)
+    async def _walk(self, folders: Iterable[Folder], *, is_sweep: bool = False) -> None:
         self._distrusts_watch = is_sweep
         try:
-            await walk.run(folders)
+            await Walk(self._context, self._comparer, self).run(folders)
         finally:
             self._distrusts_watch = False
-        return walk.seconds
 
     async def _with_moved_stamps(self, folders: list[Folder]) -> list[Folder]:
         try:
@@ -141,6 +147,23 @@ class Sweeper:
     def saw_folder(self, parent: Folder, name: str, is_link: bool) -> None:
         if self._tree.has(parent) and (child := self._tree.place_child(parent, name, is_link=is_link)):
             self._ask(child)
+
+    # What the patrol asks and tells us:
+
+    def on_tick(self) -> list[scan.Expected]:
+        watched = self._watched()
+        if len(watched) <= _FOLDERS_BETWEEN_HINTS and sum(folder.files for folder in watched) <= _FILES_FOR_THE_PATROL:
+            return [scan.Expected(f.visit(), self._context.fence, f.stamp, f.clean_pages) for f in watched]
+        self._has_ticked = True
+        self._wake.fire()
+        return []
+
+    def on_patrolled(self, differing: list[str]) -> None:
+        self._doubted = [self._tree[path] for path in differing if path in self._tree]
+        if self._doubted:
+            self._wake.fire()
+        else:
+            self._note_scan()
 
     # What the event backend tells us:
 
@@ -180,6 +203,8 @@ class Sweeper:
 
     def on_visited(self, folder: Folder, *, is_another: bool) -> None:
         self.coverage.consider(folder, renew=is_another)
+        if folder.is_root and folder.missing and not (folder.remote or self._context.options.poll):
+            self._next_root_look = time.monotonic() + _LOOK_FOR_MISSING_ROOT
         if (folder in self.unavailable) != (folder.problem is not None):
             self.unavailable ^= {folder}
             self._ledger.progress.fire()
@@ -187,7 +212,3 @@ class Sweeper:
     def on_removed(self, folder: Folder) -> None:
         self.coverage.forget(folder)
         self.unavailable.discard(folder)
-
-
-def _tick_after(now: float) -> float:
-    return (now // TICK + 1) * TICK

@@ -97,7 +97,7 @@ class Walk:
         await self._absorb([finding for f in waiting.values() if (finding := self._known_already(f))], waiting)
         if not waiting:
             return
-        visits = [scan.Visit(f.path, f.scope.names, f.scope.descends, f.mount) for f in waiting.values()]
+        visits = [folder.visit() for folder in waiting.values()]
         stream = context.disk.stream(scan.survey, visits, context.fence, share=batch[0].share, helpers=helpers)
         try:
             while not stream.finished:
@@ -210,7 +210,7 @@ class Walk:
         tasks = [await comparer.task(folder, page) for folder, page in unsure if (folder, page.after) not in recorded]
         ended = [folder for folder, page in pages if page.upto is None]
         judged = {folder for folder in ended if folder.problem is None}
-        rows = {f: f.row()._replace(baselines=()) if f in judged else f.row() for f in (*touched, *ended)}
+        rows = {folder: folder.row(is_judged=folder in judged) for folder in dict.fromkeys((*touched, *ended))}
         rows = {folder: row for folder, row in rows.items() if row != folder.saved}
         outcomes = await context.db.write(self._write, list(rows.values()), tasks) if rows or tasks else []
         for folder, row in rows.items():

@@ -30,6 +30,10 @@ def scratch_stem(state: str, run: Run) -> str:
     return os.path.join(location.scratch(state), f"{run.id}.{len(run.cursor.passed)}.{run.cursor.attempt}")
 
 
+def first_record(run: Run) -> Attempt:
+    return Attempt(step=run.cursor.step or "", attempt=run.cursor.attempt, started=time.time())
+
+
 class Trial:
     def __init__(
         self, journal: Journal, config: Config, chain: Chain, step: Step, give_up_slot: Callable[[], None]
@@ -37,7 +41,7 @@ class Trial:
         self.journal, self.config, self.step, self.give_up_slot = journal, config, step, give_up_slot
         self.site, self.run = journal.site, journal.run
         self._defaults = chain.params | step.params
-        self.record = Attempt(step=step.name, attempt=self.run.cursor.attempt, started=time.time())
+        self.record = first_record(self.run)
         self.output = Output()
         self.process: Process | None = None
         self.result: Result | None = None  # The action's, for `after` hooks.
@@ -82,9 +86,10 @@ class Trial:
             duration=result and round(self.seconds, 3),
         )
 
-    async def begin(self) -> None:
-        self._note()
-        await self.journal.commit()
+    async def begin(self, *, is_recorded: bool) -> None:
+        if not is_recorded:
+            self._note()
+            await self.journal.commit()
         self._timer = asyncio.get_running_loop().call_later(0.1, self._save_progress)
 
     def end(self, result: Result) -> None:

@@ -8,6 +8,8 @@ from filecue.model.text import show
 
 log = logging.getLogger("filecue.audit")
 
+_PLAIN = re.compile(r"[\w/.+-]+")
+
 
 def log_run(run: Run, files: list[RunFile], attempt: Attempt | None) -> None:
     fields = {
@@ -30,5 +32,4 @@ def log_run(run: Run, files: list[RunFile], attempt: Attempt | None) -> None:
 
 def _quoted(value: str) -> str:
     """So that a file's name can pass for no further field."""
-    shown = show(value)
-    return '"' + shown.replace('"', '\\"') + '"' if re.search(r'[\s="]', shown) else shown
+    return value if _PLAIN.fullmatch(value) else '"' + show(value).replace('"', '\\"') + '"'

@@ -7,6 +7,8 @@ import os
 import re
 import sys
 
+import msgspec
+
 from filecue.config import placeholders
 from filecue.config.schema import Command
 from filecue.detect.delivery import describe_exit, run_process
@@ -39,15 +41,14 @@ async def run_command(trial: Trial, command: Command) -> Result:
 
     def run() -> int:
         try:
-            _prepare(stem, job)
-            code = process.run(argv, cwd=trial.config.base, env=env, timeout=timeout, output=trial.output)
-            with contextlib.suppress(FileNotFoundError), open(mark(stem), "rb", 0) as file:
-                written.extend(file.read(min(os.fstat(file.fileno()).st_size, outputs.LIMIT + 1)))
-            return code
+            _write_run_file(stem + ".json", job)
+            return process.run(argv, cwd=trial.config.base, env=env, timeout=timeout, output=trial.output)
         finally:
-            for path in (mark(stem), stem + ".json"):
-                with contextlib.suppress(OSError):
-                    os.unlink(path)
+            with contextlib.suppress(OSError):
+                os.unlink(stem + ".json")
+            with contextlib.suppress(OSError), open(mark(stem), "rb") as file:
+                written.extend(file.read(outputs.LIMIT + 1))
+                os.unlink(mark(stem))
 
     try:
         code = await run_process(trial.site.engine, process, run)
@@ -70,16 +71,20 @@ async def run_command(trial: Trial, command: Command) -> Result:
     return Result("skipped") if asks_skip and command is not trial.step else SUCCESS
 
 
-def _prepare(stem: str, job: Job) -> None:
-    fields = as_json(job)
-    fields |= {"params": job.params, "paths": [file["path"] for file in fields["files"]]}
+def _write_run_file(path: str, job: Job) -> None:
+    files = as_json(job.files)
+    data = json.dumps(
+        msgspec.structs.asdict(job) | {"files": files, "paths": [file["path"] for file in files]}
+    ).encode()
     try:
-        with open(stem + ".json", "wb", 0) as file, open(mark(stem), "wb", 0):
-            data = json.dumps(fields).encode()
-            if file.write(data) < len(data):
-                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+        try:
+            while data:
+                data = data[os.write(fd, data) :]
+        finally:
+            os.close(fd)
     except OSError as error:
-        raise Postponed(f"cannot write to {show(os.path.dirname(stem))}: {describe(error)}") from None
+        raise Postponed(f"cannot write to {show(os.path.dirname(path))}: {describe(error)}") from None
 
 
 def _not_started(error: OSError, program: str) -> Result:

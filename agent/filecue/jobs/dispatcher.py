@@ -188,5 +188,6 @@ def _read_heads(db: Db, lanes: list[_Lane], limits: list[int | None], taken: dic
             room = min(room, max_runs - len(runs.under_way(db, chain) | {s for s in taken if taken[s] == chain}))
         heads = runs.heads(db, source, chain, _READ_AHEAD + len(taken), only_begun=room <= 0)
         heads = [run for run in heads if run.seq not in taken][: room if room > 0 else _READ_AHEAD]
-        found.append([(run, runs.files(db, run.seq)) for run in heads])
+        files = runs.files_of(db, [run.seq for run in heads])
+        found.append([(run, files[run.seq]) for run in heads])
     return found

@@ -10,7 +10,7 @@ from filecue.jobs.progress import postponement
 from filecue.model.records import Mark
 from filecue.model.runs import Cause, Cursor, Run, RunFile, Status
 from filecue.model.text import show
-from filecue.store import controls, files, runs, snapshots
+from filecue.store import files, runs, snapshots
 from filecue.store.database import Db
 from filecue_backends.stats import Stat
 
@@ -97,15 +97,13 @@ class Admission(NamedTuple):
 
 
 def admit(db: Db, seq: int, seen: Mapping[str, Seen] | None, max_runs: int | None, now: float) -> Admission:
-    """Start a queued run. `seen` is None unless it stands before its first step."""
-    run = runs.get(db, seq)
-    if run is None or run.status != "queued":
+    """Start a queued run, which the caller then saves. `seen` is None unless it stands before its first step."""
+    if (run := runs.get_if_free(db, seq)) is None:
         return Admission(None)
     mine = runs.files(db, seq)
     if run.cancel and run.cursor.phase == "steps":
         return Admission(end(db, run, "cancelled", now), mine)
-    is_full = max_runs is not None and run.started is None and len(runs.under_way(db, run.chain)) >= max_runs
-    if is_full or runs.is_blocked(db, seq) or run.source in controls.paused(db):
+    if max_runs is not None and run.started is None and len(runs.under_way(db, run.chain)) >= max_runs:
         return Admission(None)
     waiting: dict[str, Seen] = {}
     if seen is not None and mine:
@@ -126,12 +124,12 @@ def admit(db: Db, seq: int, seen: Mapping[str, Seen] | None, max_runs: int | Non
             rest.seq = runs.insert(db, _postponed(rest, waiting, now))
             for path in waiting:
                 runs.hand_file_over(db, seq, path, to=rest.seq)
-        mine = runs.files(db, seq)
-        for file in mine:
+        going = ((file, verdicts[file.path]) for file in mine if verdicts[file.path].verdict == "go")
+        mine = [file._replace(stat=found.stat or file.stat) for file, found in going]
+        for file in mine if run.started or run.cursor.retried else ():
             _absorb_twin(db, run, file, now)
     run.status, run.started, run.room, run.due, run.waiting = "running", run.started or now, 0, 0, None
     runs.activate_files(db, seq)
-    runs.save(db, run)
     return Admission(run, mine, list(waiting))
 
 

@@ -9,7 +9,7 @@ import anyio
 from filecue.config.routes import Routes
 from filecue.config.schema import END, Chain, Step
 from filecue.jobs import archive, critical, handoff, progress, queue
-from filecue.jobs.attempt import Trial
+from filecue.jobs.attempt import Trial, first_record
 from filecue.jobs.commands import run_command
 from filecue.jobs.hooks import run_with_hooks
 from filecue.jobs.journal import Journal, ended, report_failure
@@ -18,7 +18,7 @@ from filecue.jobs.site import Site
 from filecue.jobs.waits import run_wait
 from filecue.model.runs import Run, RunFile
 from filecue.model.text import duration
-from filecue.store import controls, history
+from filecue.store import controls, history, runs
 from filecue.store.database import Db
 
 log = logging.getLogger("filecue")
@@ -50,6 +50,11 @@ ACTIONS: dict[str, Callable[[Trial], Awaitable[Result]]] = {
 }
 
 
+def _count_attempt(run: Run, step: str) -> None:
+    run.cursor.step, run.cursor.interrupted = step, False
+    run.cursor.attempt += 1
+
+
 class Runner:
     """It keeps the configuration that it began with, whatever is reloaded meanwhile."""
 
@@ -59,7 +64,7 @@ class Runner:
         self._chain = self._config.job(run.source, run.route, run.chain)
         self._feed = site.feeds.get(run.source)
         self._scope = anyio.CancelScope()
-        self._is_cancelled = False
+        self._is_cancelled = self._has_begun = False
         self.has_slot = True
         self.was_refused = False
         self.met_outage = False  # What stopped this run is likely to stop the next as well.
@@ -102,9 +107,16 @@ class Runner:
         self.met_outage = any(found.is_outage for found in (seen or {}).values())
         max_runs, on_problem = self._chain.max_runs if self._chain else None, site.config.settings.on_problem
 
+        sure_step = self._sure_first_step()
+
         def admit(db: Db) -> queue.Admission:
             admission = queue.admit(db, run.seq, seen, max_runs, time.time())
-            if admission.run:
+            if admission.run and admission.run.status == "running":
+                if sure_step:  # Its attempt begins in this commit, which saves a trip to the disk for each run.
+                    _count_attempt(admission.run, sure_step)
+                    history.save_attempt(db, run.seq, first_record(admission.run))
+                runs.save(db, admission.run)
+            elif admission.run:
                 report_failure(db, admission.run, admission.files, on_problem)
             return admission
 
@@ -115,11 +127,19 @@ class Runner:
         if admitted is None:
             self.was_refused = True
         elif admitted.status == "running":
-            self.run = admitted
+            self.run, self._has_begun = admitted, sure_step is not None
             return Journal(site, admitted, files)
         elif admitted.finished:
             ended(site, admitted, files)
         return None
+
+    def _sure_first_step(self) -> str | None:
+        """The step of a new run whose one action nothing can skip."""
+        is_new = self.run.cursor.phase == "steps" and self.run.cursor.step is None and not self.run.cursor.retried
+        return self.run.source if is_new and self._is_bare() else None
+
+    def _is_bare(self) -> bool:
+        return self._chain is not None and self._config.is_bare(self.run.source, self.run.route, self.run.chain)
 
     def _must_not_repeat(self) -> bool:
         cursor = self.run.cursor
@@ -143,14 +163,14 @@ class Runner:
         """Returns whether the steps are over, and the run has yet to be concluded."""
         run, cursor, chain = journal.run, journal.run.cursor, self._chain
         while cursor.step != END:
-            routes = Routes(chain, run.params) if chain else None
+            routes = self._config.routes(chain, run.params) if chain else None
             step = routes.steps.get(cursor.step or routes.first) if routes else None
             if not (chain and routes and step):
                 missing = f'the step "{cursor.step}"' if chain else f'the job "{run.chain}"'
                 cursor.error = cursor.error or f"{missing} is no longer configured; restore it, then retry"
                 await journal.end("failed")
                 return False
-            if self._site.is_stopping or not self.has_slot:
+            if (self._site.is_stopping or not self.has_slot) and not self._has_begun:
                 await journal.park()
                 return False
             cursor.step = step.name
@@ -163,7 +183,7 @@ class Runner:
                 log.warning("run %s: %s %s; trying again in %s", run.id, step.name, result.note, duration(delay))
                 await journal.park(delay, f"to try {step.name} again, which {result.note}")
                 return False
-            progress.advance(cursor, Routes(chain, run.params), step, result)
+            progress.advance(cursor, self._config.routes(chain, run.params), step, result)
         return True
 
     async def _attempt(self, journal: Journal, chain: Chain, routes: Routes, step: Step) -> Result | None:
@@ -172,17 +192,18 @@ class Runner:
         if self._must_not_repeat():
             cursor.interrupted = False
             return failure("was cut short, and on_interrupt forbids a repeat")._replace(is_final=True)
-        if self._scope.cancel_called:
+        has_begun, self._has_begun = self._has_begun, False
+        if self._scope.cancel_called and not has_begun:
             return None
         skip_reason = None if cursor.attempt else await self._why_skip(chain, routes, step)
-        if run.cursor.retried and not cursor.attempt:
+        if cursor.retried and not cursor.attempt:
             cursor.attempt = await self._site.db.read(history.last_attempt_number, run.seq, step.name)
-        cursor.attempt += 1
-        cursor.interrupted = False
+        if not has_begun:
+            _count_attempt(run, step.name)
         trial = Trial(journal, self._config, chain, step, self._give_up_slot)
         result = Result("skipped", skip_reason) if skip_reason else None
         if result is None:
-            await trial.begin()
+            await trial.begin(is_recorded=has_begun)
             try:
                 with self._scope:
                     result = await run_with_hooks(trial, ACTIONS[step.actions()[0]])
@@ -204,9 +225,8 @@ class Runner:
         return result
 
     async def _why_skip(self, chain: Chain, routes: Routes, step: Step) -> str | None:
-        name, table = self.run.chain, self._config.sources.get(self.run.source)
-        is_bare = table is not None and step.name == self.run.source and len(chain.steps) == 1 and not table.chain
-        if is_bare or not critical.may_give_way(step, routes):
+        name = self.run.chain
+        if self._is_bare() or not critical.may_give_way(step, routes):
             return None
         skips, durations = await self._site.db.read(lambda db: (controls.skips(db), history.durations(db, name)))
         now = time.time()
@@ -227,6 +247,7 @@ class Runner:
             await archive.intend(journal, feed, self._config.absolute(folder))
         if feed and cursor.phase == "moves" and (problem := await archive.carry_out(journal, feed)):
             cursor.error = f"{cursor.error}; {problem}" if cursor.error else problem
+        self._give_up_slot()  # The next run's start is committed after this end, or together with it.
         await journal.end("failed" if cursor.error else "succeeded")
         if cursor.phase == "moves":
             self._hint(file.path for file in journal.files)

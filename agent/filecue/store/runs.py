@@ -115,8 +115,10 @@ def heads(db: Db, source: str, chain: str, limit: int, *, only_begun: bool = Fal
     return select(db, lane if only_begun else f"WHERE {lane}", [source, chain, limit])
 
 
-def is_blocked(db: Db, seq: int) -> bool:
-    return bool(db.execute(f"SELECT {_IS_BLOCKED} FROM runs WHERE seq = ?", (seq,)).fetchone()[0])
+def get_if_free(db: Db, seq: int) -> Run | None:
+    """The run, if it is queued, its source is not paused, and none of its paths has another run under way."""
+    is_free = f"status = 'queued' AND source NOT IN (SELECT source FROM paused) AND NOT {_IS_BLOCKED}"
+    return next(iter(select(db, f"WHERE seq = ? AND {is_free}", [seq])), None)
 
 
 def wake(db: Db, now: float, *, batches_too: bool) -> set[tuple[str, str]]:
@@ -145,7 +147,19 @@ def open_batch(db: Db, source: str, chain: str, route: str | None) -> Run | None
 
 def files(db: Db, seq: int) -> list[RunFile]:
     rows = db.execute("SELECT path, event, size, mtime, ctime, inode FROM run_files WHERE run = ?", (seq,))
-    return [RunFile(fsdecode(row[0]), row[1], None if row[2] is None else Stat(*row[2:])) for row in rows]
+    return [_file(row) for row in rows]
+
+
+def files_of(db: Db, seqs: list[int]) -> dict[int, list[RunFile]]:
+    found: dict[int, list[RunFile]] = {seq: [] for seq in seqs}
+    query = "SELECT path, event, size, mtime, ctime, inode, run FROM run_files WHERE run IN (SELECT value FROM json_each(?))"
+    for row in db.execute(query, (json.dumps(seqs),)).fetchall():
+        found[row[6]].append(_file(row))
+    return found
+
+
+def _file(row: tuple[Any, ...]) -> RunFile:
+    return RunFile(fsdecode(row[0]), row[1], None if row[2] is None else Stat(*row[2:6]))
 
 
 def has_files(db: Db, seq: int) -> bool:
