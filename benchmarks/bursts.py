@@ -6,7 +6,7 @@ import time
 
 from harness import FILECUE, Agent, Figure, fill, fresh, medians, seconds, until
 
-_EACH = '[agent]\nconcurrency = 4\n[monitors.m]\npath = "in/*"\nrun = ["true", "{path}"]\n'
+_EACH = '[agent]\nconcurrency = 4\n[monitors.m]\npath = "in/*"\nsettle = 0\nrun = ["true", "{path}"]\n'
 _IN_BATCHES = """
 [monitors.m]
 path = "in/*"
@@ -17,7 +17,7 @@ _FINISHED = "SELECT count(*) FROM runs WHERE finished IS NOT NULL"
 
 
 def _job_each(folder, count, before=0):
-    """Seconds from the first file's creation to the last job's end, with the default settle."""
+    """Seconds from the first file's creation to the last job's end."""
     with Agent(folder, _EACH) as agent:
         began = time.time()
         fill(folder / "in", count)
@@ -77,7 +77,8 @@ def _with_history(work, count):
         for table, key in (("runs", "seq"), ("run_files", "run"), ("attempts", "run")):
             columns = [row[1] for row in db.execute(f"PRAGMA table_info({table})")]
             copies = {key: f"{key} + :shift", "id": "lower(hex(randomblob(8)))", "path": "CAST(path || :shift AS BLOB)"}
-            copy = f"INSERT INTO {table} SELECT {', '.join(copies.get(c, c) for c in columns)} FROM {table} WHERE {key} <= 1000"
+            copied = ", ".join(copies.get(column, column) for column in columns)
+            copy = f"INSERT INTO {table} SELECT {copied} FROM {table} WHERE {key} <= 1000"
             db.executemany(copy, [{"shift": shift} for shift in range(1000, count, 1000)])
     env = {"cwd": folder, "env": {"FILECUE_STATE": str(folder / "state.db")}}
     listing = seconds([FILECUE, "history", "--json"], **env)

@@ -26,5 +26,5 @@ def draw(figures, number):
                 f'<text x="{_LEFT + length + 6:.0f}" y="{y}">{number(value)} {chosen[0].unit}</text>',
             )
         y += 12
-    head = f'<svg xmlns="http://www.w3.org/2000/svg" width="{_WIDTH}" height="{y}" font-family="sans-serif" font-size="13">'
+    head = f'<svg xmlns="http://www.w3.org/2000/svg" width="{_WIDTH}" height="{y}" style="font: 13px sans-serif">'
     return "\n".join((head, '<rect width="100%" height="100%" fill="white"/>', *parts, "</svg>\n"))

@@ -16,7 +16,10 @@ from harness import QUIET, Agent, Figure, fresh, seconds, tree, watchman
 _FILES = 60
 _PEERS = {
     "inotifywait": 'inotifywait -qm -e close_write --format . "$1" | while read -r _; do "$2"; done',
-    "watchfiles": "import sys, subprocess, watchfiles\nfor _ in watchfiles.watch(sys.argv[1]): subprocess.run(sys.argv[2])",
+    "watchfiles": """
+import sys, subprocess, watchfiles
+for _ in watchfiles.watch(sys.argv[1]): subprocess.run(sys.argv[2])
+""",
     "watchdog": """
 import sys, subprocess, watchdog.events, watchdog.observers
 class Handler(watchdog.events.FileSystemEventHandler):

@@ -78,6 +78,7 @@ def cli() -> None:
 
 def main() -> None:
     gc.freeze()  # All that is imported stays, so no collection need walk it, at exit either.
+    gc.set_threshold(10_000)
     try:
         cli(prog_name="filecue")
     except Exception:  # Python's own exit code for this would be 1, which a script takes for a timeout.

@@ -60,6 +60,9 @@ class Feed(abc.ABC):
         if self.monitor:
             self.monitor.hint(path)
 
+    def on_run_begin(self, files: list[RunFile]) -> None:  # noqa: B027
+        pass
+
     def on_run_end(self, run: Run, files: list[RunFile]) -> None:  # noqa: B027
         pass
 

@@ -15,7 +15,7 @@ from filecue.detect import gates
 from filecue.detect.context import Spec
 from filecue.detect.entries import Entry
 from filecue.detect.monitor import Monitor, Report
-from filecue.detect.tasks import Pulse, task_group
+from filecue.detect.tasks import Pulse
 from filecue.jobs import queue
 from filecue.jobs.journal import ended
 from filecue.jobs.queue import Arrival, Seen
@@ -51,7 +51,7 @@ class MonitorFeed(Feed):
     def __init__(self, site: Site, name: str, changed: Pulse) -> None:
         super().__init__(site, name, changed)
         self._spec = spec_for(site.config, name)
-        self._latest = Monitor(site.engine, self._spec)  # Runs under way go on using it after it has stopped.
+        self._latest: Monitor  # Runs under way go on using it after it has stopped.
         self._loops = Loops()
         self._loop: tuple[str, float] | None = None
         self.allows_open = self._spec.options.allow_open
@@ -62,14 +62,16 @@ class MonitorFeed(Feed):
 
     async def serve(self) -> None:
         self.monitor = monitor = Monitor(self.site.engine, self._spec)
-        async with monitor.running(), task_group() as group:
+        monitor.on_armed = self._on_armed
+        async with monitor.running():
             self._latest, self.disk = monitor, monitor.disk
             self.opened()
-            group.start_soon(self._take_changes, monitor)
-            await monitor.armed()
-            if notice := monitor.baseline_notice("existing = true"):
-                log.info("%s: %s", self.name, notice)
-            self.became_ready()
+            await self._take_changes(monitor)
+
+    def _on_armed(self) -> None:
+        if notice := self._latest.baseline_notice("existing = true"):
+            log.info("%s: %s", self.name, notice)
+        self.became_ready()
 
     async def _take_changes(self, monitor: Monitor) -> None:
         ledger = monitor.ledger
@@ -134,14 +136,16 @@ class MonitorFeed(Feed):
         is_current = self._loop is not None and time.monotonic() < self._loop[1]
         return msgspec.structs.replace(super().report(), loop=self._loop[0] if self._loop and is_current else None)
 
+    def on_run_begin(self, files: list[RunFile]) -> None:
+        for file in files[-8:]:
+            self._loops.run_begins(file.path, time.time())
+
     def on_run_end(self, run: Run, files: list[RunFile]) -> None:
         for file in files[-8:]:
             self._loops.run_ends(file.path, time.time())
 
     async def look(self, files: list[RunFile]) -> dict[str, Seen]:
         sights = await self._latest.look([file.path for file in files])
-        for file in files[-8:]:
-            self._loops.run_begins(file.path, time.time())
         return {path: self._judge(sight) for path, sight in sights.items()}
 
     def _judge(self, sight: Sight) -> Seen:

@@ -55,6 +55,7 @@ class Monitor:
         self.disk = Disk(engine.traffic)
         self.ledger = Ledger(BACKLOG if bounded else math.inf)
         self.is_open = self.has_scanned = self.is_armed = False
+        self.on_armed: Callable[[], None] = lambda: None
         self._engine = engine
         options = spec.options
         as_user = "it looks as another user" if options.user else None
@@ -86,6 +87,7 @@ class Monitor:
         self.ledger.progress.fire()
         await self.sweeper.arm()
         self.is_armed = True
+        self.on_armed()
         self.ledger.progress.fire()
         self._engine.patrol.beats.add(self.sweeper)
         try:
@@ -139,11 +141,14 @@ class Monitor:
         """Sights of files that were reported earlier. Their folders may have been forgotten since."""
         folders: dict[str, Folder] = {}
         for path in {split(path)[0] for path in paths}:
-            scope = self.context.selection.scope(path) or Selection(Criteria((Pattern(path, ("*",)),))).scope(path)
-            assert scope
-            folders[path] = self.context.tree.get(path) or Folder(path, scope, None)
+            folders[path] = self.context.tree.get(path) or self._stand_in(path)
         wanted = ((folders[folder], name) for folder, name in map(split, paths))
         return await look_at(self.disk, self.context.fence, wanted, probe=True)
+
+    def _stand_in(self, folder: str) -> Folder:
+        scope = self.context.selection.scope(folder) or Selection(Criteria((Pattern(folder, ("*",)),))).scope(folder)
+        assert scope
+        return Folder(folder, scope, None)
 
     def hint(self, path: str) -> None:
         """Look at a file again, after changing it or its row."""

@@ -53,6 +53,7 @@ class Walk:
                 await self._in_processes()
             else:
                 await self._survey(self._batch(16 if hurry and self.folders < 32 else _BATCH), None)
+        self._queued.clear()
 
     def _enqueue(self, folders: Iterable[Folder]) -> None:
         for folder in folders:

@@ -32,20 +32,21 @@ def mark(stem: str) -> str:
 async def run_command(trial: Trial, command: Command) -> Result:
     """Run a step's own command or a hook's. A result of `skipped` means that it asked for the step to be skipped."""
     stem = scratch_stem(trial.site.db.path, trial.run)
+    # Making and deleting a file would be a large part of the cost of a short job, so these are used again.
+    spares = trial.site.spare_run_files
     job, argv = trial.job(), arguments(trial, command)
     env = environment(trial, command, job)
-    env |= {MARK_VARIABLE.encode(): os.fsencode(mark(stem)), b"FILECUE_RUN_FILE": os.fsencode(stem + ".json")}
+    run_file = spares.pop() if spares else stem + ".json"
+    env |= {MARK_VARIABLE.encode(): os.fsencode(mark(stem)), b"FILECUE_RUN_FILE": os.fsencode(run_file)}
     timeout = command.timeout or trial.step.timeout
     process = trial.process = Process()
     written = bytearray()
 
     def run() -> int:
         try:
-            _write_run_file(stem + ".json", job)
+            _write_run_file(run_file, job)
             return process.run(argv, cwd=trial.config.base, env=env, timeout=timeout, output=trial.output)
         finally:
-            with contextlib.suppress(OSError):
-                os.unlink(stem + ".json")
             with contextlib.suppress(OSError), open(mark(stem), "rb") as file:
                 written.extend(file.read(outputs.LIMIT + 1))
                 os.unlink(mark(stem))
@@ -55,6 +56,7 @@ async def run_command(trial: Trial, command: Command) -> Result:
     except OSError as error:
         return _not_started(error, argv[0])
     finally:
+        spares.append(run_file)
         if command is trial.step:
             trial.record.pid = process.pid
     if process.timed_out:
@@ -77,8 +79,9 @@ def _write_run_file(path: str, job: Job) -> None:
         msgspec.structs.asdict(job) | {"files": files, "paths": [file["path"] for file in files]}
     ).encode()
     try:
-        fd = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600)
+        fd = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
         try:
+            os.ftruncate(fd, len(data))  # Not to 0, which makes ext4 write it out when it is closed.
             while data:
                 data = data[os.write(fd, data) :]
         finally:
@@ -129,4 +132,4 @@ def environment(trial: Trial, command: Command, job: Job) -> dict[bytes, bytes]:
     ours |= {"PARAM_" + re.sub(r"\W", "_", name).upper(): value for name, value in job.params.items()}
     added = {f"FILECUE_{name}": str(value) for name, value in ours.items() if value is not None}
     added |= {name: placeholders.fill(value, trial.value_of) for name, value in command.env.items()}
-    return trial.site.environment | {os.fsencode(name): os.fsencode(value) for name, value in added.items()}
+    return trial.site.environment | {name.encode(): os.fsencode(value) for name, value in added.items()}

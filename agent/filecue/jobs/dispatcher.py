@@ -6,14 +6,18 @@ import math
 import time
 from collections import Counter, deque
 
+from anyio.abc import TaskGroup
+
 from filecue.detect.tasks import Pulse, task_group
+from filecue.jobs.lookout import Lookout
+from filecue.jobs.queue import Seen
 from filecue.jobs.runner import Runner
 from filecue.jobs.site import Site
 from filecue.model.runs import Run, RunFile
 from filecue.store import runs
 from filecue.store.database import Db
 
-_READ_AHEAD = 32
+_READ_AHEAD = 64
 # Runs in a `wait` step take no slot, but each has a monitor and a lock file.
 _MOST_WAITING = 500
 # Without a rest, a long queue would be tried run by run, at full speed, against a server or share that is down.
@@ -34,6 +38,7 @@ class Dispatcher:
         self._heads: dict[_Lane, deque[_Head]] = {}  # Read ahead; admission checks each again.
         self._unread: set[_Lane] = set()  # These may hold more that could start.
         self._lanes_of: dict[str, set[_Lane]] = {}
+        self._lookouts: dict[str, Lookout] = {}
         self._capped: set[_Lane] = set()
         self._resting: set[_Lane] = set()
         self._slots: Counter[str] = Counter()
@@ -41,6 +46,7 @@ class Dispatcher:
         self._last_turn: dict[str, int] = {}
         self._next_due = 0.0
         self._rereads_all = True
+        self._group: TaskGroup
 
     @property
     def is_idle(self) -> bool:
@@ -68,18 +74,21 @@ class Dispatcher:
         self._wake.fire()
 
     async def run(self) -> None:
-        async with task_group() as group:
+        async with task_group() as self._group:
             while True:
                 seen = self._wake.fired
                 await self._read()
-                while not self._site.is_stopping and (head := self._pick()):
-                    runner = self.runners[head[0].seq] = Runner(self._site, *head, self._free_slot)
-                    group.start_soon(self._attend, runner)
+                self._start_runs()
                 if self._wake.fired == seen and not self._lanes_to_read():
                     self._has_news = False
                     self.changed.fire()
                     # Bounded, since the wall clock can be set while we sleep.
                     await self._wake.wait(time.monotonic() + min(self._next_due - time.time(), 10))
+
+    def _start_runs(self) -> None:
+        while head := self._pick():
+            runner = self.runners[head[0].seq] = Runner(self._site, *head, self._on_slot_free)
+            self._group.start_soon(self._attend, runner)
 
     async def _read(self) -> None:
         db = self._site.db
@@ -140,8 +149,6 @@ class Dispatcher:
         head = self._heads[lane].popleft()
         if not self._heads[lane]:
             del self._heads[lane]
-            if len(lanes) > 1:  # Read it again before choosing again, or it would miss its turn.
-                self._nudge()
         self._slots[lane[0]] += 1
         self._last_turn[lane[0]] = next(self._turns)
         return head
@@ -159,12 +166,33 @@ class Dispatcher:
         self._slots[runner.run.source] -= 1
         if not self._slots[runner.run.source]:
             del self._slots[runner.run.source]
-        self._nudge()
+
+    def _on_slot_free(self, runner: Runner) -> None:
+        self._free_slot(runner)
+        if self._rereads_all or self._lanes_to_read():  # An older run, or another monitor's, may be waiting unseen.
+            self._nudge()
+        else:
+            self._start_runs()
+
+    async def _look(self, run: Run, files: list[RunFile]) -> dict[str, Seen]:
+        feed = self._site.feeds.get(run.source)
+        if feed is None:  # A reload has just taken it away.
+            return {}
+        if run.origin:
+            return await feed.look(files)
+        if run.source not in self._lookouts or self._lookouts[run.source].feed is not feed:
+            self._lookouts[run.source] = Lookout(feed)
+
+        def upcoming(limit: int) -> list[RunFile]:
+            heads = itertools.islice(self._heads.get((run.source, run.chain), ()), limit)
+            return [its_files[0] for _, its_files in heads if len(its_files) == 1]
+
+        return await self._lookouts[run.source].look(files, upcoming)
 
     async def _attend(self, runner: Runner) -> None:
         run = runner.run
         try:
-            await runner.go()
+            await runner.go(lambda files: self._look(run, files))
         finally:
             del self.runners[run.seq]
             if runner.has_slot:

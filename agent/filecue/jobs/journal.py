@@ -34,7 +34,8 @@ class Journal:
                 note(db)
             runs.save(db, run)
 
-        await self.site.db.write(write)
+        # Nothing waits for a run's end, and in a burst the next run's start is about to be committed.
+        await (self.site.db.write_soon(write) if run.finished else self.site.db.write(write))
 
     async def park(self, delay: float = 0, why: str | None = None) -> None:
         """Put the run back into the queue, where it takes no slot."""

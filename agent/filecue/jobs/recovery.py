@@ -21,11 +21,10 @@ async def recover(engine: Engine) -> None:
     """Call only while holding the agent's lock."""
     db = engine.db
     cut_short = await db.read(runs.running)
-    if not cut_short:
-        return
     leaders = {pid: began for run in cut_short for pid, began in (await db.read(history.leaders, run.seq)).items()}
     marks = {mark(scratch_stem(db.path, run)) for run in cut_short}
-    groups = await engine.threads.submit(lambda: processes.groups_left_by(MARK_VARIABLE, marks, leaders))
+    find_survivors = functools.partial(processes.groups_left_by, MARK_VARIABLE, marks, leaders)
+    groups = await engine.threads.submit(find_survivors) if cut_short else set()
     while groups:
         log.warning("ending what is left of interrupted steps: process groups %s", ", ".join(map(str, sorted(groups))))
         groups = await engine.threads.submit(functools.partial(_end, groups))

@@ -50,6 +50,9 @@ ACTIONS: dict[str, Callable[[Trial], Awaitable[Result]]] = {
 }
 
 
+Look = Callable[[list[RunFile]], Awaitable[dict[str, queue.Seen]]]
+
+
 def _count_attempt(run: Run, step: str) -> None:
     run.cursor.step, run.cursor.interrupted = step, False
     run.cursor.attempt += 1
@@ -84,8 +87,8 @@ class Runner:
         if self._site.is_stopping:
             self._scope.cancel()
 
-    async def go(self) -> None:
-        if (journal := await self._admit()) is None:
+    async def go(self, look: Look) -> None:
+        if (journal := await self._admit(look)) is None:
             return
         cursor = journal.run.cursor
         try:
@@ -99,11 +102,11 @@ class Runner:
             self.met_outage = True
             await journal.park(delay, str(reason))
 
-    async def _admit(self) -> Journal | None:
+    async def _admit(self, look: Look) -> Journal | None:
         site, run, feed = self._site, self.run, self._feed
         stands_at_start = run.cursor.phase == "steps" and not run.cursor.passed and not self._must_not_repeat()
         present = [file for file in self._files if file.event != "delete" or run.origin]
-        seen = await feed.look(present) if feed and stands_at_start else None
+        seen = await look(present) if feed and stands_at_start else None
         self.met_outage = any(found.is_outage for found in (seen or {}).values())
         max_runs, on_problem = self._chain.max_runs if self._chain else None, site.config.settings.on_problem
 
@@ -128,6 +131,8 @@ class Runner:
             self.was_refused = True
         elif admitted.status == "running":
             self.run, self._has_begun = admitted, sure_step is not None
+            if feed and stands_at_start:
+                feed.on_run_begin(files)
             return Journal(site, admitted, files)
         elif admitted.finished:
             ended(site, admitted, files)

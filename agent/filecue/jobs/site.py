@@ -40,6 +40,8 @@ class Feed(Protocol):
 
     def hint(self, path: str) -> None: ...
 
+    def on_run_begin(self, files: list[RunFile]) -> None: ...
+
     def on_run_end(self, run: Run, files: list[RunFile]) -> None: ...
 
 
@@ -50,6 +52,7 @@ class Site:
         self.publish: Callable[[str, str, bytes], Awaitable[None]] | None = None
         self.on_queued: Callable[[str, str, float], None] = lambda *_: None
         self.on_opened: Callable[[], None] = lambda: None
+        self.spare_run_files: list[str] = []
         self.tally = Tally()
         self.is_stopping = False
         self.use(config)

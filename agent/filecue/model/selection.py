@@ -86,9 +86,8 @@ class Selection:
             while index >= rule.depth and rule.steps[index] == ANY_DEPTH and index + 1 < len(rule.steps):
                 places.add((rule, index := index + 1))
         key = frozenset(places)
-        if key not in self._scopes:
-            self._scopes[key] = Scope(self, key)
-        return self._scopes[key]
+        scope = self._scopes.get(key) or Scope(self, key)
+        return self._scopes.setdefault(key, scope) if scope.listed else scope
 
     def scope(self, folder: str) -> "Scope | None":
         """What is wanted of a folder, if no link leads to it; None if it is never listed."""

@@ -19,6 +19,7 @@ T = TypeVar("T")
 P = ParamSpec("P")
 Db = sqlite3.Connection
 _Work = Callable[[Db], Any]
+_LINGER = 0.003
 
 
 class _Connection(aiosqlite.Connection):
@@ -43,6 +44,8 @@ class Database:
         self.trouble: StateError | None = None
         self._closing = False
         self._waiting: list[tuple[_Work, asyncio.Future[Any]]] = []
+        self._is_due = False
+        self._lingering: asyncio.TimerHandle | None = None
         self._writer: asyncio.Task[None] | None = None
         self._connection = _Connection(self._connect, iter_chunk_size=64)
 
@@ -51,6 +54,7 @@ class Database:
 
     async def close(self) -> None:
         self._closing = True
+        self._flush()
         if self._writer:
             await asyncio.wait([self._writer])
         await self._connection.close()
@@ -75,13 +79,28 @@ class Database:
         """Done once it is on disk. It happens even if nobody waits, and `function` may be called more than once."""
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self._waiting.append((lambda db: function(db, *args, **kwargs), future))
-        if self._writer is None or self._writer.done():
-            self._writer = asyncio.create_task(self._write_all())
+        self._flush()
         return future
 
+    def write_soon(self, function: Callable[[Db], T]) -> "asyncio.Future[T]":
+        """As `write`, but it waits a few milliseconds for another write whose commit it can share."""
+        loop = asyncio.get_running_loop()
+        future: asyncio.Future[T] = loop.create_future()
+        self._waiting.append((function, future))
+        self._lingering = self._lingering or loop.call_later(_LINGER, self._flush)
+        return future
+
+    def _flush(self) -> None:
+        self._is_due = bool(self._waiting)
+        if self._lingering:
+            self._lingering.cancel()
+            self._lingering = None
+        if self._is_due and (self._writer is None or self._writer.done()):
+            self._writer = asyncio.create_task(self._write_all())
+
     async def _write_all(self) -> None:
-        while self._waiting:
-            group, self._waiting = self._waiting, []
+        while self._is_due:
+            group, self._waiting, self._is_due = self._waiting, [], False
             try:
                 results = await self._commit([work for work, _ in group])
             except Exception as error:

@@ -18,6 +18,7 @@ COLUMNS = ", ".join(f"runs.{field}" for field in _FIELDS)
 _IS_BLOCKED = """EXISTS (
     SELECT 1 FROM run_files mine JOIN run_files other INDEXED BY run_files_slots USING (source, path)
     WHERE mine.run = runs.seq AND other.slot = 'active' AND other.run != runs.seq)"""
+_FILE = "path, event, size, mtime, ctime, inode"
 _NO_STAT = (None,) * 4
 
 
@@ -146,13 +147,13 @@ def open_batch(db: Db, source: str, chain: str, route: str | None) -> Run | None
 
 
 def files(db: Db, seq: int) -> list[RunFile]:
-    rows = db.execute("SELECT path, event, size, mtime, ctime, inode FROM run_files WHERE run = ?", (seq,))
+    rows = db.execute(f"SELECT {_FILE} FROM run_files WHERE run = ?", (seq,))
     return [_file(row) for row in rows]
 
 
 def files_of(db: Db, seqs: list[int]) -> dict[int, list[RunFile]]:
     found: dict[int, list[RunFile]] = {seq: [] for seq in seqs}
-    query = "SELECT path, event, size, mtime, ctime, inode, run FROM run_files WHERE run IN (SELECT value FROM json_each(?))"
+    query = f"SELECT {_FILE}, run FROM run_files WHERE run IN (SELECT value FROM json_each(?))"
     for row in db.execute(query, (json.dumps(seqs),)).fetchall():
         found[row[6]].append(_file(row))
     return found
@@ -192,8 +193,8 @@ def activate_files(db: Db, seq: int) -> None:
 
 def queued_for(db: Db, source: str, path: str) -> tuple[int, RunFile] | None:
     row = db.execute(
-        """SELECT run, event, size, mtime, ctime, inode FROM run_files INDEXED BY run_files_slots
+        f"""SELECT {_FILE}, run FROM run_files INDEXED BY run_files_slots
            WHERE source = ? AND path = ? AND slot = 'queued'""",
         (source, fsencode(path)),
     ).fetchone()
-    return (row[0], RunFile(path, row[1], None if row[2] is None else Stat(*row[2:]))) if row else None
+    return (row[6], _file(row)) if row else None
