@@ -1,0 +1,35 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/installed
+# Benchmarks measure what a user installs, not the editable checkout.
+MEASURED := .venv/measured/bin
+
+.PHONY: demo test lint bench soak measured
+
+demo: $(INSTALLED)
+	@PATH="$(CURDIR)/$(BIN):$$PATH" sh examples/demo.sh
+
+test: $(INSTALLED)
+	$(BIN)/pytest -q -n 5 $(ARGS)
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/mypy --platform darwin
+	$(BIN)/lint-imports
+
+bench: measured
+	$(MEASURED)/python benchmarks/bench.py $(ARGS)
+
+soak: $(INSTALLED)
+	PYTHONPATH=tests $(BIN)/python -m soaks $(ARGS)
+
+measured: $(INSTALLED)
+	$(PYTHON) -m venv .venv/measured
+	$(MEASURED)/pip install -q . watchdog
+
+$(INSTALLED): pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -e '.[dev,nats,metrics]'
+	@touch $@

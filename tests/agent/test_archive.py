@@ -1,0 +1,112 @@
+"""`archive` and `quarantine`."""
+
+import itertools
+import os
+
+import pytest
+
+from filecue_backends import linux, moves
+from filecue_backends.stats import Stat, status_of
+from namespaces import tmpfs
+
+MONITOR = """
+[monitors.m]
+path = "in/**/*"
+settle = 0.05
+events = ["create", "modify", "delete"]
+archive = "in/done"
+quarantine = "failed"
+"""
+
+
+def test_it_keeps_subfolders_never_overwrites_and_is_no_delete(site):
+    site.write("in/eu/a.csv", "monday")
+    site.agent(MONITOR + "run = ['true']")
+    site.ended(1)
+    site.write("in/eu/a.csv", "tuesday")
+    second = site.ended(2)[1]["id"]
+    site.write("in/last")
+    assert [run["files"][0]["event"] for run in site.ended(3)] == ["create"] * 3
+    assert (site.lines("in/done/eu/a.csv"), site.lines(f"in/done/eu/a.{second}.csv")) == (["monday"], ["tuesday"])
+
+
+def test_only_the_version_that_the_run_was_given_is_moved(site):
+    site.agent(MONITOR + """shell = 'cat in/a >> seen; grep -q new in/a || { echo new > b; mv b in/a; }'""")
+    site.write("in/a", "old\n")
+    site.ended(2)
+    assert site.lines("seen") == ["old", "new"]
+    assert (site.files("in"), site.lines("in/done/a")) == (["done/a"], ["new"])
+
+
+def test_retry_brings_a_quarantined_file_and_its_marker_back(site):
+    site.agent(MONITOR + "marker = '{name}.ok'\nshell = '[ -e mended ] && [ -e in/a ]'")
+    site.write("in/a"), site.write("in/a.ok")
+    (failed,) = site.ended(1)
+    assert (site.files("in"), site.files("failed")) == ([], ["a", "a.ok"])
+    site.write("mended")
+    site.cli("retry", "--failed")
+    site.write("in/z"), site.write("in/z.ok")
+    runs = site.ended(2)
+    assert (runs[0]["id"], runs[0]["status"], len(runs)) == (failed["id"], "succeeded", 2)
+    assert site.files("failed") == [] and {"done/a", "done/a.ok"} <= set(site.files("in"))
+
+
+def test_replay_runs_an_archived_file_again(site):
+    site.agent(MONITOR + "shell = 'cat in/a >> seen'")
+    site.write("in/a", "data\n")
+    site.ended(1)
+    site.cli("replay", "in/done/a")
+    assert [run["cause"] for run in site.ended(2)] == ["change", "replay"]
+    assert (site.lines("seen"), site.files("in")) == (["data", "data"], ["done/a"])
+
+
+@pytest.mark.private
+def test_a_full_archive_on_another_disk_leaves_the_file_and_retry_only_moves_it(site):
+    filler = tmpfs(site / "in/done", "1m") / "filler"
+    filler.write_bytes(bytes(900_000))
+    site.agent(MONITOR + "shell = 'echo >> ran'")
+    os.utime(site.write("a", data := os.urandom(500_000)), (1000, 1000))
+    (site / "a").rename(site / "in/a")
+    (run,) = site.ended(1)
+    assert "no space left" in run["error"] and site.files("in") == ["a", "done/filler"]
+    filler.unlink()
+    site.cli("retry", run["id"])
+    assert [run["status"] for run in site.ended(1)] == ["succeeded"] and len(site.lines("ran")) == 1
+    assert (site / "in/done/a").read_bytes() == data and (site / "in/done/a").stat().st_mtime == 1000
+
+
+class Crash(BaseException):
+    pass
+
+
+@pytest.mark.private
+@pytest.mark.parametrize("on_linux", [True, False])
+def test_a_move_cut_short_at_any_call_is_finished_by_a_repeat(site, monkeypatch, on_linux):
+    monkeypatch.setattr(linux, "AVAILABLE", on_linux)
+    tmpfs(site / "far")
+    for archive in ("near", "far"):
+        for fatal in itertools.count():
+            source, target = site.write("in/a", "data"), site.write(f"{archive}/{fatal}/a", "older")
+            move = moves.Move(str(source), str(target), Stat.of(status_of(source.stat())), "tag")
+            calls = itertools.count()
+
+            def crashing(real, calls=calls, fatal=fatal):
+                def call(*args, **kwargs):
+                    if next(calls) == fatal:
+                        raise Crash
+                    return real(*args, **kwargs)
+
+                return call
+
+            with monkeypatch.context() as patch:
+                for name in ("rename", "link", "unlink", "fsync", "utime", "makedirs"):
+                    patch.setattr(os, name, crashing(getattr(os, name)))
+                try:
+                    list(moves.move([move]))
+                    break
+                except Crash:
+                    pass
+            assert list(moves.move([move]))[-1] == [moves.Moved(str(target.with_name("a.tag")))]
+            assert site.files("in") == []
+            assert {path.name: path.read_text() for path in target.parent.iterdir()} == {"a": "older", "a.tag": "data"}
+        assert fatal >= 3

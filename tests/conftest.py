@@ -1,0 +1,62 @@
+import contextlib
+import os
+import shutil
+import subprocess
+import sys
+
+import hypothesis
+import pytest
+
+from harness import Site
+from namespaces import INSIDE
+
+os.environ["PATH"] += ":/usr/sbin:/sbin"
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(hypothesis.HealthCheck)
+)
+hypothesis.settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "needs(*programs): skipped without them, except in CI")
+    config.addinivalue_line("markers", "private: runs as root, in a mount namespace of its own")
+
+
+def pytest_runtest_setup(item):
+    missing = [name for mark in item.iter_markers("needs") for name in mark.args if not shutil.which(name)]
+    if item.get_closest_marker("private") and not _can_unshare():
+        missing.append("root, with mount namespaces")
+    if missing:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{item.name} needs {', '.join(missing)}")
+
+
+def _can_unshare():
+    return shutil.which("unshare") and not subprocess.run(["unshare", "-m", "true"], capture_output=True).returncode
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    if not pyfuncitem.get_closest_marker("private") or os.environ.get(INSIDE):
+        return None
+    inner = pyfuncitem.funcargs["tmp_path"] / "inner"
+    argv = ["unshare", "-m", sys.executable, "-m", "pytest", "-q", f"--basetemp={inner}", pyfuncitem.nodeid]
+    argv += (f"-pno:{plugin}" for plugin in ("cacheprovider", "xdist"))
+    env = os.environ | {INSIDE: "1"}
+    done = subprocess.run(argv, cwd=pyfuncitem.config.rootpath, env=env, capture_output=True, text=True)
+    if done.returncode:
+        pytest.fail(done.stdout + done.stderr, pytrace=False)
+    return True
+
+
+@pytest.fixture
+def site(tmp_path):
+    with contextlib.closing(Site(tmp_path)) as made:
+        yield made
+        print(*(ascii(log[-4000:]).replace("\\n", "\n") for log in made.logs()[-6:]), sep="\n")
+
+
+@pytest.fixture
+def other_site(tmp_path):
+    """Another host, with a state of its own."""
+    with contextlib.closing(Site(tmp_path / "other")) as made:
+        yield made

@@ -1,0 +1,78 @@
+"""A share changes with no events, hangs, dies, is unmounted, and comes back."""
+
+import pytest
+
+from faulty import Watched
+from harness import names
+from namespaces import Share
+
+pytestmark = [pytest.mark.private, pytest.mark.needs("bindfs")]
+
+WAIT = ("wait", "share/in/*", "--settle", "0.1", "--event", "create", "--event", "delete", "--batch")
+
+
+def test_a_share_that_hangs_is_named_after_30_seconds_and_recovers(site):
+    share = Share(site)
+    site.write("server/in/old")
+    watched = Watched(site, "share/in")
+    share.hang()
+    site.write("server/in/meanwhile")
+    watched.hears()
+    watched.agent.logged("is unavailable")
+    assert watched.misses("share/in") == "it does not answer"
+    assert site.explain("share/in/old")["state"] == "unavailable"
+    share.recover()
+    watched.hears("create meanwhile")
+    watched.is_well("polling")
+
+
+def test_a_share_is_polled_unasked_and_its_loss_is_no_delete(site):
+    share = Share(site)
+    site.write("server/in/deep/old"), site.write("server/in/goes")
+    watched = Watched(site, "share/in")
+    assert "FUSE" in site.monitor("m")["why"]
+    site.write("server/in/a")
+    watched.hears("create a")
+    share.die()
+    assert watched.misses("share/in") == "transport endpoint is not connected"
+    share.unmount()
+    watched.restart()
+    assert "is gone" in watched.misses("share/in")
+    (site / "server/in/goes").unlink()
+    site.write("server/in/meanwhile")
+    watched.hears()
+    share.mount()
+    watched.hears("create meanwhile", "delete goes")
+    watched.is_well("polling")
+    assert site.lines("paged") == ["unavailable"]
+
+
+def test_while_it_hangs_sigterm_stops_the_agent_and_wait_keeps_its_timeout(site):
+    share = Share(site)
+    watched = Watched(site, "share/in")
+    site.cli(*WAIT, "--timeout", "0", code=1)
+    waiting = site.waiting(*WAIT[1:], "--poll", "0.2", "--timeout", "3")
+    share.hang()
+    assert site.json(*WAIT, "--timeout", "1", "--name", "fresh", code=4)["unavailable"]
+    assert waiting.end() == 4 and "does not answer" in waiting.log
+    watched.agent.stop()
+
+
+def test_an_empty_mount_point_is_not_a_quiet_night(site):
+    share = Share(site)
+    site.write("server/in/old")
+    site.cli(*WAIT, "--timeout", "0", code=1)
+    share.unmount()
+    (site / "share/in").mkdir()
+    assert "is gone" in site.cli(*WAIT, "--timeout", "0", code=4).stderr
+    (site / "share/in").rmdir()
+    site.write("server/in/new")
+    share.mount()
+    assert names(site.cli(*WAIT, "--timeout", "0").stdout.splitlines()) == ["new"]
+
+
+def test_where_writers_cannot_be_seen_settle_is_ten_seconds(site):
+    Share(site)
+    site.agent("[monitors.m]\npath = 'share/in/*'\nrun = ['true']")
+    site.write("server/in/a")
+    assert "stayed the same for 10s" in site.explain("share/in/a")["reason"]

@@ -1,0 +1,201 @@
+"""A folder in which tests run the real command, and ways to wait for what it does."""
+
+import asyncio
+import contextlib
+import json
+import os
+import signal
+import socket
+import sqlite3
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import psutil
+
+PROJECT = Path(__file__).parent.parent
+FILECUE = os.environ.get("FILECUE_BIN") or str(Path(sys.executable).with_name("filecue"))
+PATIENCE = 45
+
+
+def until(condition, seconds=PATIENCE):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"not true within {seconds} s"
+        time.sleep(0.03)
+    return value
+
+
+async def eventually(condition):
+    async with asyncio.timeout(PATIENCE):
+        while not (value := condition()):
+            await asyncio.sleep(0.01)
+    return value
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def is_alive(pid):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return psutil.Process(int(pid)).status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+def names(paths):
+    return sorted(Path(path).name for path in paths)
+
+
+def steps(run):
+    return [(step["name"], step["status"]) for step in run["steps"]]
+
+
+class Started:
+    """A process in the background, with its output in files."""
+
+    def __init__(self, argv, stem, **options):
+        self._out, self._err = stem.with_suffix(".out"), stem.with_suffix(".err")
+        with self._out.open("wb") as out, self._err.open("wb") as err:
+            self.process = subprocess.Popen(argv, **{"stdout": out, "stderr": err} | options)
+        self.pid = self.process.pid
+
+    @property
+    def out(self):
+        return self._out.read_text(errors="surrogateescape")
+
+    @property
+    def log(self):
+        return self._err.read_text(errors="surrogateescape")
+
+    def logged(self, text, times=1):
+        until(lambda: self.process.poll() is not None or self.log.count(text) >= times)
+        assert self.log.count(text) >= times, self.log
+        return self
+
+    def signal(self, number):
+        self.process.send_signal(number)
+
+    def end(self, number=None):
+        if number:
+            self.signal(number)
+        return self.process.wait(PATIENCE)
+
+    def stop(self):
+        assert self.end(signal.SIGTERM) == 0, self.log
+
+    def kill(self):
+        """As a crash would: its jobs live on."""
+        self.end(signal.SIGKILL)
+
+
+class Site:
+    def __init__(self, folder):
+        self.root, self._logs = folder / "site", folder / "logs"
+        self.state = folder / "state" / "state.db"
+        (self.root / "in").mkdir(parents=True)
+        self._logs.mkdir()
+        self.env = {key: value for key, value in os.environ.items() if not key.startswith("FILECUE_")}
+        self.env |= {"FILECUE_STATE": str(self.state), "PATH": f"{Path(FILECUE).parent}:{os.environ['PATH']}"}
+        self.wrapper = []
+        self._started = []
+
+    def __truediv__(self, name):
+        return self.root / name
+
+    def write(self, name, data="x"):
+        path = self.root / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(os.fsencode(data))
+        return path
+
+    def lines(self, name):
+        path = self.root / name
+        return os.fsdecode(path.read_bytes()).splitlines() if path.exists() else []
+
+    def has_lines(self, name, count):
+        until(lambda: len(self.lines(name)) >= count)
+        return self.lines(name)
+
+    def files(self, folder):
+        top = self.root / folder
+        return sorted(str(path.relative_to(top)) for path in top.rglob("*") if not path.is_dir())
+
+    def configure(self, toml):
+        self.write("agent.toml", textwrap.dedent(toml))
+
+    def cli(self, *args, code=0, **options):
+        options = {"cwd": self.root, "env": self.env, "capture_output": True, "errors": "surrogateescape"} | options
+        done = subprocess.run([*self.wrapper, FILECUE, *map(str, args)], timeout=2 * PATIENCE, **options)
+        assert code in (None, done.returncode), f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
+        assert "Traceback" not in (done.stderr or ""), done.stderr
+        return done
+
+    def json(self, *args, code=0):
+        return json.loads(self.cli(*args, "--json", code=code).stdout)
+
+    def spawn(self, *argv, **options):
+        options = {"cwd": self.root, "env": self.env} | options
+        self._started.append(Started(list(map(str, argv)), self._logs / str(len(self._started)), **options))
+        return self._started[-1]
+
+    def start(self, *args, **options):
+        return self.spawn(*self.wrapper, FILECUE, *args, **options)
+
+    def agent(self, toml=None, *args):
+        if toml is not None:
+            self.configure(toml)
+        return self.start("run", *args).logged("ready: ")
+
+    def waiting(self, *args):
+        """Start `filecue wait`, and return once a file that lands is news to it."""
+        began = time.time()
+        started = self.start("wait", *args)
+        is_past_baseline = (
+            f"SELECT count(*) FROM snapshots WHERE used > {began} AND id IN "
+            "(SELECT snapshot FROM folders GROUP BY snapshot HAVING count(baselines) = 0)"
+        )
+        until(lambda: started.process.poll() is not None or self.query(is_past_baseline))
+        return started
+
+    def query(self, sql):
+        """For polling, where starting a command each time would take the machine from what is being tested."""
+        uri = f"file:{self.state}?mode=ro"
+        with contextlib.suppress(sqlite3.OperationalError), contextlib.closing(sqlite3.connect(uri, uri=True)) as db:
+            return db.execute(sql).fetchone()[0]
+        return 0
+
+    def execute(self, script):
+        with contextlib.closing(sqlite3.connect(self.state)) as db:
+            db.executescript(script)
+
+    def ended(self, count):
+        """The whole history, once that many runs have ended."""
+        until(lambda: self.query("SELECT count(finished) FROM runs") >= count)
+        return self.json("history")
+
+    def monitor(self, name, condition=bool):
+        """A monitor's part of `status`, once it meets the condition."""
+        return until(
+            lambda: next((m for m in self.json("status")["monitors"] if m["name"] == name and condition(m)), 0)
+        )
+
+    def explain(self, path):
+        return self.json("explain", path)["monitors"][0]
+
+    def close(self):
+        for started in self._started:
+            with contextlib.suppress(psutil.Error):
+                if started.process.poll() is None:
+                    for process in (*psutil.Process(started.pid).children(recursive=True), started.process):
+                        with contextlib.suppress(psutil.Error):
+                            process.kill()
+            started.process.wait()
+        for log in self.logs():
+            assert "Traceback" not in log, log
+
+    def logs(self):
+        return [started.log for started in self._started]

@@ -1,0 +1,138 @@
+"""Handing files on through a real nats-server."""
+
+import signal
+import subprocess
+
+import pytest
+
+import soaks
+from harness import until
+from servers import NatsServer
+
+pytestmark = pytest.mark.needs("nats-server")
+
+SENDER = "[monitors.m]\npath = 'in/*'\nsettle = 0.05\npublish = 'files.in'\n"
+RECORD = "echo $FILECUE_RUN_ID >> {ran}"
+UNTIL_GO = RECORD + "; until [ -e {go} ]; do sleep 0.02; done"
+
+
+def nats(server, keys=""):
+    return f"[nats]\nurl = '{server.url}'\nack_wait = 1\n{keys}\n"
+
+
+def inbox(site, script=RECORD):
+    script = script.format(ran=site / "ran", go=site / "go")
+    return f"[inboxes.w]\nsubject = 'files.in'\nroots = ['{site / 'in'}']\nshell = '{script}'\n"
+
+
+def started(site, *flags):
+    server = NatsServer(site, *flags)
+    server.process = server.start()
+    return server
+
+
+def dead_letter(server):
+    until(lambda: server.stored("filecue-failed.files.in") and not server.stored("files.in"))
+    return server.ask(lambda js: js.get_last_msg("filecue-failed", "filecue-failed.files.in")).headers["Filecue-Reason"]
+
+
+def test_random_kills_of_workers_sender_and_server(site):
+    assert soaks.crash_the_cluster(site, files=150, kills=5, seed=1)["handled"] == 150
+
+
+def test_while_the_server_is_down_runs_wait_and_then_go_out(site, other_site):
+    server = NatsServer(site)
+    site.agent(nats(server) + SENDER)
+    other_site.agent(nats(server) + inbox(site))
+    site.write("in/a"), site.write("in/b")
+    site.monitor("m", lambda m: m["queued"] == 2 and "NATS" in (m["waiting"] or ""))
+    assert "NATS" in other_site.monitor("w")["failure"]
+    server.start()
+    assert {run["sender"]["run_id"] for run in other_site.ended(2)} == {run["id"] for run in site.ended(2)}
+    assert other_site.monitor("w", lambda m: not m["failure"])["mode"] == "nats"
+
+
+def test_a_long_job_keeps_its_message_and_a_dead_workers_goes_to_another(site, other_site):
+    server = started(site)
+    first = other_site.agent(nats(server) + inbox(site, UNTIL_GO))
+    sender = site.agent(nats(server) + SENDER)
+    site.write("in/a")
+    site.has_lines("ran", 1)
+    site.configure(nats(server) + SENDER + inbox(site))
+    sender.signal(signal.SIGHUP)
+    site.monitor("w", lambda m: m["last_good_scan"])
+    site.cli("steady", "ran", "--interval", "3", "--timeout", "0")  # Three times ack_wait.
+    first.kill()
+    assert len(set(site.has_lines("ran", 2))) == 1
+    until(lambda: not server.stored("files.in"))
+    other_site.agent()
+    assert [run["status"] for run in other_site.ended(1)] == ["cancelled"] and len(site.lines("ran")) == 2
+
+
+def test_a_worker_that_is_stopped_finishes_and_acknowledges(site):
+    server = started(site)
+    agent = site.agent(nats(server) + SENDER + inbox(site, UNTIL_GO))
+    site.write("in/a")
+    site.has_lines("ran", 1)
+    agent.signal(signal.SIGTERM)
+    agent.logged("stopping: waiting")
+    site.write("go")
+    assert agent.end() == 0 and server.stored("files.in") == 0
+
+
+def test_a_message_that_fails_or_is_malformed_ends_in_the_failed_stream(site):
+    server = started(site)
+    agent = site.agent(nats(server) + SENDER + inbox(site, "exit 7"))
+    site.write("in/a")
+    assert "exited with 7" in dead_letter(server)
+    server.ask(lambda js: js.publish("files.in", b"rm -rf /"))
+    agent.logged("moved a message", 2)
+    assert "not a filecue message" in dead_letter(server)
+
+
+def test_a_message_that_kills_every_worker_is_given_up(site, other_site):
+    server = started(site)
+    site.agent(nats(server) + SENDER)
+    site.write("in/a")
+    other_site.configure(nats(server, "max_deliveries = 2") + inbox(site, "kill -9 $PPID"))
+    assert [other_site.start("run").end() for _ in range(2)] == [-9, -9]
+    other_site.agent()
+    assert "delivered 2 times" in dead_letter(server)
+
+
+def test_once_takes_what_waits_on_the_subject(site, other_site):
+    server = started(site)
+    site.configure(nats(server) + SENDER + "existing = true"), other_site.configure(nats(server) + inbox(site))
+    for number in range(10):
+        site.write(f"in/{number}")
+    site.cli("run", "--once"), other_site.cli("run", "--once")
+    assert len(site.lines("ran")) == 10 and server.stored("files.in") == 0
+
+
+@pytest.mark.needs("openssl")
+def test_tls_and_a_password_which_reaches_no_log_or_job(site):
+    request = (
+        "req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1 -keyout key -out cert"
+    )
+    subprocess.run(["openssl", *request.split()], cwd=site.root, check=True, capture_output=True)
+    tls = "tls { cert_file: cert, key_file: key, ca_file: cert, verify: true }"
+    site.write("nats.conf", tls + "\nauthorization { user: u, password: s3cret }")
+    server = started(site, "-c", "nats.conf")
+    keys = "user = 'u'\npassword_env = 'SECRET'\ntls_ca = 'cert'\ntls_cert = 'cert'\ntls_key = 'key'"
+    site.env["SECRET"] = "s3cret-but-wrong"
+    refused = site.agent(nats(server, keys) + SENDER + inbox(site, "env > {ran}")).logged("Authorization Violation")
+    site.write("in/a")
+    site.monitor("m", lambda m: m["queued"])
+    refused.stop()
+    site.env["SECRET"] = "s3cret"
+    agent = site.agent()
+    assert [run["status"] for run in site.ended(2)] == ["succeeded"] * 2
+    assert "s3cret" not in refused.log + agent.log + (site / "ran").read_text()
+
+
+def test_a_tls_address_never_falls_back_to_plain_text(site):
+    server = started(site, "-DV")
+    site.env["SECRET"] = "s3cret"
+    agent = site.agent(nats(server, "token_env = 'SECRET'").replace("nats://", "tls://") + SENDER)
+    until(lambda: "NATS" in agent.log)
+    assert "connected to NATS" not in agent.log and "CONNECT" not in server.process.log

@@ -1,0 +1,69 @@
+import hashlib
+import os
+import subprocess
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from filecue.detect import checksums
+from filecue.jobs import outputs
+from filecue.model import text, values
+
+DURATIONS = {"30": 30, 0.5: 0.5, "500ms": 0.5, "10m": 600, "1h30m": 5400, "400d": 400 * 86400, " 2 S ": 2}
+SIZES = {"0": 0, 12: 12, "10KB": 10_000, "1.5 MiB": 1_572_864, "1kb": 1000}
+DIGEST = hashlib.sha256(b"data").hexdigest()
+
+
+def test_durations_and_sizes():
+    assert {typed: values.duration(typed) for typed in DURATIONS} == DURATIONS
+    assert {typed: values.size(typed) for typed in SIZES} == SIZES
+
+
+@pytest.mark.parametrize("read", [values.duration, values.size])
+@pytest.mark.parametrize("typed", ["", "-1", "nan", float("inf"), True, "1,5", "1e400", "10 parsecs", [1], "9" * 5000])
+def test_nonsense_is_refused(read, typed):
+    with pytest.raises(ValueError):
+        read(typed)
+
+
+def test_a_thousands_separator_is_not_misread_as_a_size():
+    with pytest.raises(ValueError, match="separators"):
+        values.size("1.000")
+
+
+@given(st.binary(min_size=1).filter(lambda name: b"\0" not in name))
+def test_a_shown_name_is_one_line_and_printf_restores_it(name):
+    shown = text.show(os.fsdecode(name))
+    assert shown.splitlines() == [shown] and "\x1b" not in shown
+    assert subprocess.check_output(["bash", "-c", 'printf %b "$1"', "-", shown]) == name
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        DIGEST,
+        f"\ufeff{DIGEST.upper()}\r\n",
+        f"{DIGEST}  a.csv\n",
+        f"{DIGEST} *a.csv.part\r\n",
+        f"SHA256 (a.csv) = {DIGEST}\n",
+        f"{'0' * 64}  b.csv\n{DIGEST}  ./out/a.csv\n",
+    ],
+)
+def test_checksum_files_as_tools_write_them(content):
+    assert checksums.expected(content.encode(), "a.csv") == ("sha256", bytes.fromhex(DIGEST))
+
+
+@pytest.mark.parametrize("content", [b"", DIGEST[:-1].encode(), DIGEST.encode("utf-16"), f"{DIGEST}  b\n".encode() * 2])
+def test_a_useless_checksum_file_says_why(content):
+    with pytest.raises(ValueError, match=r"no MD5|does not list"):
+        checksums.expected(content, "a.csv")
+
+
+def test_step_output():
+    written = '\ufeffa=1=2\r\n\n{"b": "x\\ny", "c": 3}\n'.encode()
+    assert outputs.parse(written) == {"a": "1=2", "b": "x\ny", "c": "3"}
+    for wrong in (b"hunter2", b'{"a": {}}', b"a b=1", b'{"a":' * 100_000, b"a=" + b"x" * outputs.LIMIT):
+        with pytest.raises(ValueError, match="FILECUE_OUTPUT") as error:
+            outputs.parse(wrong)
+        assert "hunter2" not in str(error.value)
