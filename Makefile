@@ -4,6 +4,9 @@ INSTALLED := .venv/installed
 # Benchmarks measure what a user installs, not the editable checkout.
 MEASURED := .venv/measured/bin
 
+# The tests start the command about a thousand times, and should not compile it each time.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint bench soak measured
 
 demo: $(INSTALLED)

@@ -39,7 +39,17 @@ def pytest_pyfunc_call(pyfuncitem):
     if not pyfuncitem.get_closest_marker("private") or os.environ.get(INSIDE):
         return None
     inner = pyfuncitem.funcargs["tmp_path"] / "inner"
-    argv = ["unshare", "-m", sys.executable, "-m", "pytest", "-q", f"--basetemp={inner}", pyfuncitem.nodeid]
+    argv = [
+        "unshare",
+        "-m",
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "--timeout=100",
+        f"--basetemp={inner}",
+        pyfuncitem.nodeid,
+    ]
     argv += (f"-pno:{plugin}" for plugin in ("cacheprovider", "xdist"))
     env = os.environ | {INSIDE: "1"}
     done = subprocess.run(argv, cwd=pyfuncitem.config.rootpath, env=env, capture_output=True, text=True)

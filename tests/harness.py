@@ -20,11 +20,11 @@ FILECUE = os.environ.get("FILECUE_BIN") or str(Path(sys.executable).with_name("f
 PATIENCE = 45
 
 
-def until(condition, seconds=PATIENCE):
+def until(condition, seconds=PATIENCE, pause=0.03):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, f"not true within {seconds} s"
-        time.sleep(0.03)
+        time.sleep(pause)
     return value
 
 
@@ -179,9 +179,11 @@ class Site:
 
     def monitor(self, name, condition=bool):
         """A monitor's part of `status`, once it meets the condition."""
-        return until(
-            lambda: next((m for m in self.json("status")["monitors"] if m["name"] == name and condition(m)), 0)
-        )
+
+        def met():
+            return next((m for m in self.json("status")["monitors"] if m["name"] == name and condition(m)), None)
+
+        return until(met, pause=0.6)  # The agent reports twice a second.
 
     def explain(self, path):
         return self.json("explain", path)["monitors"][0]

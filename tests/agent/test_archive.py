@@ -39,7 +39,7 @@ def test_only_the_version_that_the_run_was_given_is_moved(site):
 
 
 def test_retry_brings_a_quarantined_file_and_its_marker_back(site):
-    site.agent(MONITOR + "marker = '{name}.ok'\nshell = '[ -e mended ] && [ -e in/a ]'")
+    site.agent(MONITOR + "marker = '{name}.ok'\nshell = '[ -e mended ] && [ -e $FILECUE_PATH ]'")
     site.write("in/a"), site.write("in/a.ok")
     (failed,) = site.ended(1)
     assert (site.files("in"), site.files("failed")) == ([], ["a", "a.ok"])

@@ -87,7 +87,7 @@ def test_reload_takes_up_edits_and_a_bad_file_changes_nothing(site):
     agent.signal(signal.SIGHUP)
     agent.logged("not reloaded")
     site.write("in/a")
-    site.ended(1)
+    site.has_lines("ran", 1)
     site.configure(
         MONITOR + "shell = 'echo new >> ran'\n[monitors.added]\npath = 'more/*'\nshell = 'echo added >> ran'"
     )

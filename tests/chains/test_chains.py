@@ -121,14 +121,14 @@ def test_a_long_hold_is_one_problem_also_across_a_restart(site):
     )
     for number, name in enumerate("ab", 1):
         site.write(f"in/{name}")
-        agent = site.spawn("python", "-c", impatient, "run")
+        agent = site.spawn("python", "-c", impatient, "run").logged("ready: ")
         site.ended(number)
         agent.stop()
     assert site.lines("paged") == [f"held waiting for the marker {name}.ok" for name in "ab"]
 
 
 def test_expect_starts_its_chain_when_the_deadline_passes(site):
-    expect = "expect = { by = '* * * * * */2', within = '1h', chain = 'c', match = 'PAY*' }"
+    expect = "expect = { by = '*/2 * * * * *', within = '1h', chain = 'c', match = 'PAY*' }"
     site.agent(f"[monitors.m]\npath = 'in/*'\nsettle = 0\n{expect}\n" + step("page"))
     assert site.ended(1)[0]["params"]["expected"] == "PAY*"
     site.write("in/PAY.csv")

@@ -139,7 +139,8 @@ async def test_nothing_blocks_the_loop(site, options):
     site.write("in/deep/a"), site.write("jobs/a", ""), site.write("jobs/a.md5", "d41d8cd98f00b204e9800998ecf8427e")
     options |= {"existing": True, "compare": "content"}
     agent = filecue.Agent.from_file(site / "agent.toml")
-    with blockbuster_ctx(["filecue", "filecue_backends"]):
+    with blockbuster_ctx(["filecue", "filecue_backends"]) as blocker:
+        blocker.functions["os.getcwd"].deactivate()  # The kernel answers it from memory, even on a hung mount.
         result = await filecue.wait(site / "in/**", exec=["true"], output_file=site / "out", **options)
         async with filecue.watch(site / "in/**", **options) as changes:
             site.write("in/new/b")

@@ -97,7 +97,7 @@ def test_a_message_that_kills_every_worker_is_given_up(site, other_site):
     other_site.configure(nats(server, "max_deliveries = 2") + inbox(site, "kill -9 $PPID"))
     assert [other_site.start("run").end() for _ in range(2)] == [-9, -9]
     other_site.agent()
-    assert "delivered 2 times" in dead_letter(server)
+    assert "no worker finished it" in dead_letter(server)
 
 
 def test_once_takes_what_waits_on_the_subject(site, other_site):

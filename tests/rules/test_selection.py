@@ -27,6 +27,7 @@ def selection(pattern, **options):
         ("*", {"default_ignores": False}, "a.part a~", ".a"),
         ("x/**/*.csv", {"ignore_case": True}, "x/Y/A.CSV", "x/a.CSV.TMP"),
         ("**", {"ignore": ["*.log", "cache", "x/y"]}, "a x/a y/a", "a.log x/a.log z/cache/a x/y/a"),
+        (["**", "cache/wanted/*"], {"ignore": "cache"}, "cache/wanted/a", "cache/a"),
         ("*", {"regex": r"_\d{8}\."}, "PAY_20261231.csv", "PAY_1.csv"),
         ("*", {"marker": "{name}.done", "checksum": "{stem}.md5"}, "a.csv", "a.csv.done a.md5"),
     ],

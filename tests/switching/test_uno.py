@@ -177,7 +177,7 @@ LAUGHS = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" fo
 ENTITIES = '<!DOCTYPE a [<!ENTITY a "aaaa"><!ENTITY b "&a;&a;&a;">]><job_chain title="&b;"/>'
 HOSTILE = {
     "large.yaml": ("#" * (2 << 20), "limit of 1 MiB"),
-    "deep.yaml": ("[" * 200_000, "nested deeper"),
+    "deep.yaml": ("a:\n" + " - " * 100_000, "nested deeper"),
     "deep.json": ("[" * 200_000, "nested deeper"),
     "aliases.yaml": (LAUGHS, "aliases expanded"),
     "cycle.yaml": ("&a [*a]", "nested deeper"),

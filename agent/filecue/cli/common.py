@@ -23,12 +23,21 @@ from filecue_backends import linux
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 
+
+class _Path(click.Path):
+    """It completes like a path. Click's own would also stat it, which can hang on a dead mount."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        return value
+
+
+PATH = _Path()
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
 config_option = click.option(
     "--config",
     "-c",
     "config_path",
-    type=click.Path(),
+    type=PATH,
     default="agent.toml",
     envvar="FILECUE_CONFIG",
     help="The configuration. Default: FILECUE_CONFIG, else agent.toml.",

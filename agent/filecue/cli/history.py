@@ -24,7 +24,7 @@ _FOR_PEOPLE = 50
 @click.option("--monitor", help="Only this monitor's or inbox's runs.")
 @click.option("--chain", help="Only this chain's runs.")
 @click.option("--status", type=click.Choice(STATUSES, case_sensitive=False), help="Only runs with this status.")
-@click.option("--path", type=click.Path(readable=False), help="Only the runs of this file.")
+@click.option("--path", type=common.PATH, help="Only the runs of this file.")
 @click.option("--since", type=common.DURATION, help="Only runs of the last 12h, 7d and so on.")
 @click.option("--limit", "-n", type=click.IntRange(1, 10**9), help="Only the latest N. Default: 50; all with --json.")
 @common.config_option

@@ -6,7 +6,7 @@ from filecue.cli import common
 
 
 @click.command("import")
-@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=click.Path())
+@click.argument("files", metavar="FILE...", nargs=-1, required=True, type=common.PATH)
 def import_(files: tuple[str, ...]) -> None:
     """Print UnO or JobScheduler definitions as agent.toml tables.
 

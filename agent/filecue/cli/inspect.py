@@ -68,7 +68,7 @@ def _notes(monitor: dict[str, Any]) -> Iterator[str]:
 
 
 @click.command()
-@click.argument("path", type=click.Path(readable=False))
+@click.argument("path", type=common.PATH)
 @common.config_option
 @common.json_option
 def explain(path: str, config_path: str, as_json: bool) -> None:
@@ -92,8 +92,7 @@ def explain(path: str, config_path: str, as_json: bool) -> None:
         print_runs(found["runs"])
         click.echo()
     for run in found["runs"]:
-        moved = [
-            f"moved to {text.show(f['moved_to'])}" for f in run["files"] if f["moved_to"] and f["path"] == found["path"]
-        ]
+        its_own = (file for file in run["files"] if found["path"] in (file["path"], file["moved_to"]))
+        moved = [f"moved to {text.show(file['moved_to'])}" for file in its_own if file["moved_to"]]
         for note in filter(None, (run["waiting"] and f"waits: {run['waiting']}", run["error"], *moved)):
             click.echo(text.one_line(f"{run['id']}: {note}"))

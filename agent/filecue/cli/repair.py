@@ -49,7 +49,7 @@ def retry(run_ids: tuple[str, ...], failed: bool, monitor: str | None, config_pa
 
 
 @click.command()
-@click.argument("path", type=click.Path(readable=False))
+@click.argument("path", type=common.PATH)
 @click.option("--monitor", help="Only for this monitor.")
 @common.config_option
 @common.json_option
@@ -115,7 +115,7 @@ def resume(name: str, config_path: str, as_json: bool) -> None:
 
 @click.command()
 @click.argument("name")
-@click.option("--state", type=click.Path(), help="The state file of a `wait --name`; needs no configuration.")
+@click.option("--state", type=common.PATH, help="The state file of a `wait --name`; needs no configuration.")
 @common.config_option
 @common.json_option
 def reset(name: str, state: str | None, config_path: str, as_json: bool) -> None:

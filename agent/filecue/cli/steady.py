@@ -14,7 +14,7 @@ from filecue_backends.threads import Threads
 
 
 @click.command()
-@click.argument("file", type=click.Path(readable=False))
+@click.argument("file", type=common.PATH)
 @click.option("--timeout", type=common.DURATION, required=True, help="Give up after this: 30, 500ms, 10m.")
 @click.option("--interval", type=common.INTERVAL, default="1s", show_default=True, help="The time between two looks.")
 @click.option("--exit-code", type=click.IntRange(0, 255), default=1, show_default=True, help="If it keeps changing.")

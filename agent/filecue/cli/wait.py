@@ -37,7 +37,7 @@ def _option_flags(command: Any) -> Any:
             flag = f"{flags[0]}/--no-{flags[0][2:]}" if name in _NEGATABLE else flags[0]
             command = click.option(flag, name, is_flag=True, default=None, help=key.help)(command)
         elif name != "path":
-            kind = click.Path() if key.metavar == "FILE" else None
+            kind = common.PATH if key.metavar == "FILE" else None
             command = click.option(
                 *flags,
                 name,
@@ -55,14 +55,12 @@ def _completer(choices: str) -> Any:
 
 
 @click.command()
-@click.argument("patterns", nargs=-1, metavar="PATTERN...", type=click.Path(readable=False))
+@click.argument("patterns", nargs=-1, metavar="PATTERN...", type=common.PATH)
 @_option_flags
 @common.json_option
-@click.option("--state", type=click.Path(), help="The state file. Default: FILECUE_STATE, else in your state folder.")
-@click.option(
-    "--config", "config_path", type=click.Path(), envvar="FILECUE_CONFIG", help="Take [agent] from this file."
-)
-@click.option("--task", type=click.Path(), help="Run this UnO file monitor definition, in YAML or JSON.")
+@click.option("--state", type=common.PATH, help="The state file. Default: FILECUE_STATE, else in your state folder.")
+@click.option("--config", "config_path", type=common.PATH, envvar="FILECUE_CONFIG", help="Take [agent] from this file.")
+@click.option("--task", type=common.PATH, help="Run this UnO file monitor definition, in YAML or JSON.")
 @common.uno_options
 def wait(
     patterns: tuple[str, ...], as_json: bool, state: str | None, config_path: str | None, task: str | None, **flags: Any

@@ -91,7 +91,7 @@ class Feed(abc.ABC):
     def activity(self) -> Hashable:
         """Something that differs whenever the report may."""
         monitor = self.monitor
-        return self.failure, self.is_ready, monitor and (id(monitor), monitor.ledger.progress.fired)
+        return self.failure, self.is_ready, monitor and (id(monitor), monitor.activity())
 
     def last_good_scan(self) -> float | None:
         return self.monitor.sweeper.last_good_scan if self.monitor and self.monitor.is_open else None

@@ -62,7 +62,7 @@ class Reporter:
         problems: dict[_Problem, str] = {("unavailable", str(held.path)): held.reason for held in report.unavailable}
         if report.failure:
             problems["unavailable", ""] = report.failure
-        alarmed = self._alarmed.setdefault(name, set())
+        alarmed = self._alarmed.get(name, set())
         long_ago = time.monotonic() - LONG_HOLD
         for entry in feed.monitor.ledger.entries.values() if feed.monitor and report.held_count else ():
             is_old = entry.first_seen <= long_ago and (
@@ -75,8 +75,7 @@ class Reporter:
         if new or over:
             chain = site.config.settings.on_problem
             await site.db.write(_record, name, new, over, chain)
-            alarmed |= new.keys()
-            alarmed -= over
+            self._alarmed[name] = (alarmed | new.keys()) - over
             for (kind, path), detail in new.items():
                 if kind == "held":
                     log.warning("%s: %s has been held for an hour: %s", name, show(path), detail)

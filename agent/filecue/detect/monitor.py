@@ -163,6 +163,11 @@ class Monitor:
         topmost = sorted((f.path, f.problem or "") for f in folders if f.parent not in folders)
         return [Held(Path(path), problem) for path, problem in topmost]
 
+    def activity(self) -> tuple[int, ...]:
+        """Numbers that differ whenever the report may."""
+        folders = (len(self.context.tree), len(self.sweeper.coverage.polled)) if self.is_open else ()
+        return self.ledger.progress.fired, *folders
+
     def report(self, limit: int) -> Report:
         if not self.has_scanned:
             return Report(files=self.sweeper.first_walk.files if self.is_open else 0, unavailable=self.unavailable())

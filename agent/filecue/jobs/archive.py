@@ -25,7 +25,7 @@ async def intend(journal: Journal, feed: Feed, folder: str) -> None:
     versions = {file.path: file.stat for file in journal.files if file.stat}
     planned = []
     for index, (path, version) in enumerate((versions | await feed.companions(versions)).items()):
-        target = os.path.join(folder, os.path.relpath(path, feed.base_of(path)))
+        target = os.path.join(folder, path.removeprefix(feed.base_of(path)).lstrip("/"))
         planned.append(Moving(Move(path, target, version, f"{run.id}-{index}" if index else run.id), None))
     journal.note(lambda db: history.set_moves(db, run.seq, planned))
     journal.note(lambda db: _mark_leaving(db, run.source, versions))

@@ -138,12 +138,13 @@ class Scope:
 
     def step(self, name: str, *, is_link: bool) -> "Scope":
         places: set[_Place] = set()
+        named: set[_Place] = set()  # Of patterns that start here or further down, which no `ignore` can stop.
         ignored = False
         for rule, index in self._places:
             step, is_last = rule.steps[index], index + 1 == len(rule.steps)
             if index < rule.depth:
                 if step == name:
-                    places.add((rule, index + 1))
+                    named.add((rule, index + 1))
             elif step == ANY_DEPTH:
                 if rule.ignores or not (is_link or name.startswith(".")):
                     places.add((rule, index))
@@ -152,9 +153,7 @@ class Scope:
             elif _folder_regex(step, rule.ignores, self._selection.criteria.ignore_case).match(name):
                 ignored |= is_last
                 places |= set() if is_last else {(rule, index + 1)}
-        if ignored:  # A pattern that starts further down was asked for by name, and stays.
-            places = {(rule, index) for rule, index in places if rule.ignores or index <= rule.depth}
-        return self._selection.scope_of(places)
+        return self._selection.scope_of(named | {place for place in places if place[0].ignores or not ignored})
 
 
 @functools.lru_cache(maxsize=1024)

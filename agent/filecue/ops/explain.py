@@ -34,6 +34,9 @@ class Finding(NamedTuple):
     reason: str
 
 
+_OWN = Finding("ignored", "it is the monitor's own: in its archive, quarantine or triggers, or its state or log")
+
+
 class _Stored(NamedTuple):
     has_snapshot: bool = False
     folder: snapshots.FolderRow | None = None
@@ -67,6 +70,8 @@ class _Inquiry:
         self._disk.patience = _PATIENCE
 
     async def about(self, given: str) -> Finding:
+        if any(within(given, folder) for folder in self._spec.own_folders):
+            return _OWN
         path = await self._as_the_monitor_spells_it(given)
         patterns = ", ".join(text.show(str(pattern)) for pattern in self._spec.criteria().patterns)
         if path is None:
@@ -76,7 +81,7 @@ class _Inquiry:
         if any(within(real, folder) for folder in seen.denied):
             return Finding("denied", "it is in a denied folder, which is never read")
         if seen.fence.excludes(real):
-            return Finding("ignored", "it is the monitor's own: its archive, quarantine, state or log")
+            return _OWN
         folder = Tree(seen.selection).reach(split(path)[0])
         if folder is None or not folder.scope.wants(split(path)[1]):
             miss = Misses(seen.selection.criteria).why(path)
