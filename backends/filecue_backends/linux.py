@@ -25,6 +25,7 @@ _STATX_BASIC_STATS = 0x7FF
 _STATX_BTIME = 0x800
 # mask, uid, mode, inode, size, then seconds and nanoseconds of btime, ctime and mtime
 _STATX = struct.Struct("=I16xI4xH2xQQ32xqI4xqI4xqI")
+_StatxBuffer = ctypes.c_char * 256
 _RENAME_NOREPLACE = 1
 _F_SETSIG = 10
 _F_SETLEASE = 1024
@@ -47,7 +48,7 @@ def statx(folder_fd: int, name: bytes, *, follow: bool, fresh: bool) -> Status |
     if not AVAILABLE or not hasattr(_libc, "statx"):
         return None
     flags = (0 if follow else _AT_SYMLINK_NOFOLLOW) | (_AT_STATX_FORCE_SYNC if fresh else 0)
-    buffer = ctypes.create_string_buffer(256)
+    buffer = _StatxBuffer()
     if _libc.statx(folder_fd, name, flags, _STATX_BASIC_STATS | _STATX_BTIME, buffer):
         code = ctypes.get_errno()
         if code in (errno.ENOSYS, errno.EPERM):  # Old container runtimes filter the call with EPERM.

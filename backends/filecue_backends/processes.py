@@ -1,8 +1,10 @@
 """Running a command in its own process group, and ending all of that group."""
 
 import contextlib
+import functools
 import os
 import select
+import shutil
 import signal
 import subprocess
 import time
@@ -42,6 +44,7 @@ class Process:
     def __init__(self) -> None:
         self.pid: int | None = None
         self.began: float | None = None
+        self.seconds = 0.0
         self.timed_out = False
         self._stopping = False
 
@@ -59,29 +62,38 @@ class Process:
         stdout: int | None = None,
     ) -> int:
         """The exit code, negative for a signal. Without `output`, the command keeps our standard streams."""
-        stdin, stderr = (subprocess.DEVNULL, subprocess.STDOUT) if output else (None, None)
-        stdout = subprocess.PIPE if output else stdout
-        child = subprocess.Popen(argv, 0, None, stdin, stdout, stderr, cwd=cwd, env=env, start_new_session=True)
+        if self._stopping:
+            return -signal.SIGTERM
+        began = time.monotonic()
+        program = _locate(argv[0], env.get(b"PATH"), int(time.monotonic())) if env else None
+        pipe, its_end = os.pipe() if output else (None, None)
+        stdin, stdout, stderr = (_no_input(), its_end, its_end) if output else (None, stdout, None)
+        try:
+            child = subprocess.Popen(argv, 0, program, stdin, stdout, stderr, cwd=cwd, env=env, start_new_session=True)
+        except BaseException:
+            _close(pipe)
+            raise
+        finally:
+            _close(its_end)
         self.pid, self.began = child.pid, time.time()
         give_up = time.monotonic() + timeout if timeout else None
-        pipe = child.stdout.fileno() if child.stdout else None
         exit_fd = linux.exit_fd(child.pid)
-        poll = select.poll()
-        for fd in (pipe, exit_fd):
-            if fd is not None:
-                poll.register(fd, select.POLLIN)
+        poll, watched = select.poll(), {fd for fd in (pipe, exit_fd) if fd is not None}
+        for fd in watched:
+            poll.register(fd, select.POLLIN)
 
         def pause(milliseconds: int) -> bool:
             """Wait for output or for the exit, and say whether there was output."""
-            for fd, _ in poll.poll(milliseconds):
-                if output and fd == pipe and (data := os.read(fd, 1 << 16)):
+            for fd, news in poll.poll(milliseconds):
+                if output and fd == pipe and news & select.POLLIN and (data := os.read(fd, 1 << 16)):
                     output.add(data)
                     return True
                 poll.unregister(fd)
+                watched.remove(fd)
             return False
 
         try:
-            while child.poll() is None:
+            while child.returncode is None and (exit_fd in watched or child.poll() is None):
                 self.timed_out = give_up is not None and time.monotonic() >= give_up
                 if self._stopping or self.timed_out:
                     end_groups([child.pid], lambda: (pause(10), child.poll()))
@@ -89,15 +101,32 @@ class Process:
                 else:
                     pause(10 if exit_fd is None else 100)
             # Not until the pipe closes: something that the command left running may keep it open.
-            for _ in range(32):
+            for _ in range(32 if pipe in watched else 0):
                 if not pause(0):
                     break
         finally:
-            if exit_fd is not None:
-                os.close(exit_fd)
-            if child.stdout:
-                child.stdout.close()
+            self.seconds = time.monotonic() - began
+            _close(exit_fd)
+            _close(pipe)
         return child.returncode
+
+
+@functools.lru_cache(maxsize=64)
+def _locate(program: str, search_path: bytes | None, _second: int) -> str | None:
+    """Remembered for a second, so that a burst does not search for each job. None leaves the search to Popen."""
+    if "/" in program or not search_path or not all(map(os.path.isabs, search_path.split(b":"))):
+        return None
+    return shutil.which(program, path=os.fsdecode(search_path))
+
+
+def _close(fd: int | None) -> None:
+    if fd is not None:
+        os.close(fd)
+
+
+@functools.cache
+def _no_input() -> int:
+    return os.open(os.devnull, os.O_RDONLY)
 
 
 def end_groups(groups: Collection[int], pause: Callable[[], object] = lambda: time.sleep(0.01)) -> None:

@@ -31,4 +31,5 @@ def set_up(log_format: str) -> None:
     logging.basicConfig(handlers=[handler], level=logging.WARNING)
     logging.getLogger("filecue").setLevel(logging.INFO)
     logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
+    logging._srcfile = None  # The documented way not to look up the caller of every line.
     logging.raiseExceptions = False  # A full disk or a closed pipe under the log must not fill it with tracebacks.

@@ -35,6 +35,8 @@ class Config:
         self.nats = document.nats
         self.sources: dict[str, Source] = {**self.monitors, **self.inboxes}
         self._routes: dict[int, Routes] = {}
+        self._hooks: dict[tuple[str, str, tuple[str, ...]], list[tuple[str, Hook]]] = {}
+        self._bare: set[int] = set()
         self.warnings: list[str] = []
         self._jobs: dict[tuple[str, str | None, str], Chain | None] = {}
 
@@ -59,13 +61,14 @@ class Config:
                 is_named = work.chain is None or work.chain in self.chains
                 if (_match(work), work.chain or source) == (route, chain) and work.actions() and is_named:
                     self._jobs[key] = _build_job(source, self.sources[source], work, self.chains.get(work.chain or ""))
+                    self._bare |= set() if work.chain else {id(self._jobs[key])}
                     break
         return self._jobs[key]
 
     def is_bare(self, source: str, route: str | None, chain: str) -> bool:
         """Whether the job is a monitor's or a route's own action, and not a named chain."""
-        works = _works(self.sources[source]) if source == chain and source in self.sources else ()
-        return any(_match(work) == route and work.actions() and not work.chain for work in works)
+        job = self.job(source, route, chain)
+        return job is not None and id(job) in self._bare
 
     def routes(self, chain: Chain, params: Mapping[str, str]) -> Routes:
         if ERROR_STATE in params:
@@ -92,10 +95,12 @@ class Config:
             subjects = (f"{chain}/{step.name}", chain)
             return any(fnmatch.fnmatchcase(subject, glob) for glob in globs for subject in subjects)
 
-        chosen = [
-            (n, h) for n, h in self.hooks.items() if n in step.hooks or (names(h.enforce) and not names(h.except_))
-        ]
-        return sorted(chosen, key=lambda named: named[1].order)
+        if (key := (chain, step.name, step.hooks)) not in self._hooks:
+            chosen = (
+                (n, h) for n, h in self.hooks.items() if n in step.hooks or (names(h.enforce) and not names(h.except_))
+            )
+            self._hooks[key] = sorted(chosen, key=lambda named: named[1].order)
+        return self._hooks[key]
 
     def chains_named(self, names: Iterable[str], exclude: Iterable[str]) -> list[str]:
         return [name for name in (self.chains if ALL_CHAINS in names else names) if name not in exclude]

@@ -29,6 +29,7 @@ log = logging.getLogger("filecue")
 
 _LISTEN_EVERY = 0.25
 _REPORT_EVERY = 0.5
+_FEEDS_FOR_THAT = 200  # With more, reports come less often, and cost an idle agent no more.
 _POSTPONEMENTS_ONCE_WAITS_OUT = 3
 
 
@@ -180,7 +181,7 @@ class Daemon:
 
     async def _report(self) -> None:
         while True:
-            await anyio.sleep(_REPORT_EVERY)
+            await anyio.sleep(_REPORT_EVERY * max(1, len(self.roster.feeds) / _FEEDS_FOR_THAT))
             async with self._changing:
                 await self.reporter.publish()
                 await self._expectations.check()

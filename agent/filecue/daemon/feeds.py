@@ -37,7 +37,7 @@ class Feed(abc.ABC):
         self.is_paused = False
         self.takes_more = True
         self._scope = anyio.CancelScope()
-        self._ended = anyio.Event()
+        self._ended = Pulse()
 
     @classmethod
     @abc.abstractmethod
@@ -123,7 +123,7 @@ class Feed(abc.ABC):
                         self._failed(error, pause)
                     await anyio.sleep(pause)
         finally:
-            self._ended.set()
+            self._ended.fire()
 
     def _failed(self, error: Exception, pause: float) -> None:
         if str(error) != str(self.failure):
@@ -140,4 +140,4 @@ class Feed(abc.ABC):
         self._scope.cancel()
 
     async def ended(self) -> None:
-        await self._ended.wait()
+        await self._ended.wait_for(lambda: self._ended.fired)

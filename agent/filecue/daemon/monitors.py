@@ -50,7 +50,8 @@ def spec_for(config: Config, name: str) -> Spec:
 class MonitorFeed(Feed):
     def __init__(self, site: Site, name: str, changed: Pulse) -> None:
         super().__init__(site, name, changed)
-        self._spec = spec_for(site.config, name)
+        assert isinstance(self.identity, Spec)
+        self._spec = self.identity
         self._latest: Monitor  # Runs under way go on using it after it has stopped.
         self._loops = Loops()
         self._loop: tuple[str, float] | None = None

@@ -1,6 +1,7 @@
 """The feeds that the configuration asks for: starting them, and replacing those that an edit has changed."""
 
 import importlib
+import time
 from collections.abc import Collection
 from typing import TYPE_CHECKING
 
@@ -15,6 +16,10 @@ from filecue.jobs.site import Site
 
 if TYPE_CHECKING:
     from filecue.daemon.broker import Broker
+
+# A monitor needs far more memory while it starts than afterwards, and the process would keep what all needed at once.
+_WAVE = 100
+_PATIENCE_WITH_A_WAVE = 0.5
 
 
 class Roster:
@@ -46,10 +51,15 @@ class Roster:
             if broker:
                 self._group.start_soon(broker.run)
             self.broker, self._site.publish = broker, broker.publish if broker else None
-        for name in self._site.config.sources:
-            if name not in self.feeds:
-                self.feeds[name] = feed = self._make(name)
-                self._group.start_soon(feed.run)
+        wave: list[Feed] = []
+        for name in [name for name in self._site.config.sources if name not in self.feeds]:
+            if len(wave) == _WAVE:
+                give_up = time.monotonic() + _PATIENCE_WITH_A_WAVE
+                await self.changed.wait_for(lambda: all(feed.is_ready or feed.failure for feed in wave), give_up)
+                wave.clear()
+            self.feeds[name] = feed = self._make(name)
+            self._group.start_soon(feed.run)
+            wave.append(feed)
 
     async def stop_all(self) -> None:
         await self._stop(list(self.feeds.values()))

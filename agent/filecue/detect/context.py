@@ -106,7 +106,7 @@ async def view(engine: Engine, disk: Disk, spec: Spec) -> View:
             folders.add(pattern.fixed)
     fence = Fence(
         (*denied, *own, location.scratch(engine.db.path)),
-        (*location.own_files(engine.db.path), *engine.logs, *await _real_paths(disk, spec.own_files)),
+        (*engine.own_files, *engine.logs, *await _real_paths(disk, spec.own_files)),
     )
     if options.existing is None:
         names_files = all(not pattern.segments and pattern.fixed not in folders for pattern in criteria.patterns)

@@ -18,9 +18,8 @@ from filecue_backends.processes import Process
 from filecue_backends.stats import describe
 
 
-async def run_process(engine: Engine, process: Process, run: Callable[[], int]) -> int:
-    """Call `run`, which runs `process`, in a thread. Cancelling ends the process group, and waits for that."""
-    future = engine.threads.submit(run, lasting=True)
+async def exit_code_of(process: Process, future: "asyncio.Future[int]") -> int:
+    """`future` is that of the thread which runs `process`. Cancelling ends the process group, and waits for that."""
     try:
         return await asyncio.shield(future)
     except asyncio.CancelledError:
@@ -41,7 +40,8 @@ async def deliver(engine: Engine, wait: Wait, options: WaitOptions, run: Callabl
     if options.exec:
         process = Process()
         try:
-            code = await run_process(engine, process, lambda: run(process, [*options.exec, *paths]))
+            running = engine.threads.submit(lambda: run(process, [*options.exec, *paths]), lasting=True)
+            code = await exit_code_of(process, running)
             failure = code and describe_exit(code)
         except OSError as error:
             failure = f"could not be started: {describe(error)}"

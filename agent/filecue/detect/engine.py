@@ -31,6 +31,7 @@ class Engine:
     def __init__(self, settings: Settings, threads: Threads, traffic: Traffic, db: Database) -> None:
         self.settings, self.threads, self.traffic, self.db = settings, threads, traffic, db
         self.logs: tuple[str, ...] = ()  # The real paths of files that our own output goes to.
+        self.own_files = location.own_files(db.path)
         self.patrol = Patrol(Disk(traffic))
         self._patrolling = Apart(self.patrol.run)
         self._events: dict[int, Events] = {}

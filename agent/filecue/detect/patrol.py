@@ -15,6 +15,7 @@ from filecue_backends.disk import Disk, Stalled
 
 # Each tick finds any name that was made or removed unannounced.
 TICK = 8.0
+_WOKEN_AT_ONCE = 50  # A thousand walks at once would take more memory than their monitors do.
 
 
 class Beat(Protocol):
@@ -40,5 +41,8 @@ class Patrol:
         with contextlib.suppress(Stalled):  # Then each monitor finds out for itself which folder hangs.
             same = await self._disk.call(scan.are_unchanged, [one for _, its in asked for one in its]) if asked else []
         answers = iter(same)
+        woken = 0
         for beat, expected in asked:
-            beat.on_patrolled([one.visit.folder for one in expected if not next(answers, False)])
+            beat.on_patrolled(differing := [one.visit.folder for one in expected if not next(answers, False)])
+            if differing and (woken := woken + 1) % _WOKEN_AT_ONCE == 0:
+                await anyio.sleep(0.05)

@@ -13,7 +13,7 @@ from filecue.detect.ledger import Ledger
 from filecue.detect.pages import Comparer
 from filecue.detect.patrol import TICK
 from filecue.detect.tasks import Pulse
-from filecue.detect.walk import Walk
+from filecue.detect.walk import Done, Walk
 from filecue_backends import scan
 from filecue_backends.disk import Stalled
 from filecue_backends.paths import join
@@ -31,7 +31,7 @@ class Sweeper:
         self._context, self._ledger, self._tree = context, ledger, context.tree
         self._comparer = Comparer(context)
         self.coverage = Coverage(context, self, polling_because)
-        self.first_walk = Walk(context, self._comparer, self)
+        self.first_walk = Done()
         self.unavailable: set[Folder] = set()
         self.last_good_scan: float | None = None
         self._wake = Pulse()
@@ -47,7 +47,7 @@ class Sweeper:
 
     async def first_scan(self) -> None:
         async with self._turn:
-            await self.first_walk.run(self._tree.roots, hurry=True)
+            await Walk(self._context, self._comparer, self, self.first_walk).run(self._tree.roots, hurry=True)
         self._rest_after(self.first_walk.seconds)
         self._next_poll = time.monotonic() + self._poll_interval
 

@@ -1,7 +1,7 @@
 """From a hint to a ready change: look, diff, settle, and look again."""
 
 import time
-from collections import deque
+from collections import OrderedDict
 from collections.abc import Callable, Mapping
 
 from anyio.abc import TaskGroup
@@ -28,7 +28,7 @@ class Tracker:
         self._context, self._options, self._ledger = context, context.options, ledger
         self._saw_folder = saw_folder
         self._gates = gates.Gates(context.options)
-        self._to_read: deque[Entry] = deque()
+        self._to_read: OrderedDict[Entry, None] = OrderedDict()
         self._readers = 0
 
     async def run(self, group: TaskGroup) -> None:
@@ -166,7 +166,7 @@ class Tracker:
             reason, entry.evidence.problem = entry.evidence.problem, ""
             if not reason and self._gates.must_read(entry):
                 ledger.move(entry, Stage.READING, "being hashed", still_owed=True)
-                self._to_read.append(entry)
+                self._to_read[entry] = None
                 return False
             reason = reason or self._gates.mismatch(entry)
         if reason:
@@ -188,7 +188,7 @@ class Tracker:
     async def _read(self) -> None:
         """Reading has tasks of its own, so that a big file holds up no other."""
         while self._to_read:
-            entry = self._to_read.popleft()
+            entry, _ = self._to_read.popitem(last=False)
             if entry.stage is Stage.READING:
                 await self._gates.read(entry, self._context.disk)
             if entry.stage is Stage.READING:

@@ -7,6 +7,8 @@ from collections import deque
 from collections.abc import Iterable
 from typing import Protocol
 
+import msgspec
+
 from filecue.detect.context import Context
 from filecue.detect.folders import HUNG, Folder
 from filecue.detect.pages import Comparer, Outcome, Task
@@ -31,28 +33,32 @@ class Observer(Protocol):
     def on_removed(self, folder: Folder) -> None: ...
 
 
+class Done(msgspec.Struct):
+    folders: int = 0
+    files: int = 0
+    baselined: int = 0
+    seconds: float = 0  # Spent on the disk, which leaves out waiting for other monitors.
+
+
 class Walk:
-    def __init__(self, context: Context, comparer: Comparer, observer: Observer) -> None:
+    def __init__(self, context: Context, comparer: Comparer, observer: Observer, done: Done | None = None) -> None:
         self._context, self._comparer, self._observer = context, comparer, observer
         self._queue: deque[Folder] = deque()
         self._queued: set[Folder] = set()
         # Folders whose pages are still coming: their count of writes when listed, and their clean pages so far.
         self._open: dict[Folder, tuple[int, list[bytes]]] = {}
         self._helpers_work = True
-        self.folders = 0
-        self.files = 0
-        self.baselined = 0
-        self.seconds = 0.0  # Spent on the disk, which leaves out waiting for other monitors.
+        self._done = done or Done()
 
     async def run(self, folders: Iterable[Folder], *, hurry: bool = False) -> None:
         """`hurry` allows several processes. Threads would not help: a scan is bound by the GIL."""
         self._enqueue(folders)
         while self._queue:
-            ahead = self.files * len(self._queue) // max(self.folders, 1)
+            ahead = self._done.files * len(self._queue) // max(self._done.folders, 1)
             if hurry and self._helpers_work and ahead >= _FILES_WORTH_PROCESSES and len(self._queue) > 1:
                 await self._in_processes()
             else:
-                await self._survey(self._batch(16 if hurry and self.folders < 32 else _BATCH), None)
+                await self._survey(self._batch(16 if hurry and self._done.folders < 32 else _BATCH), None)
         self._queued.clear()
 
     def _enqueue(self, folders: Iterable[Folder]) -> None:
@@ -109,7 +115,7 @@ class Walk:
                 blamed = stall.folder if stall.folder in waiting else next(iter(waiting))
                 await self._absorb([scan.Unavailable(blamed, HUNG)], waiting)
             self._queue.extend(waiting.values())
-        self.seconds += stream.busy
+        self._done.seconds += stream.busy
 
     def _known_already(self, folder: Folder) -> scan.Finding | None:
         if folder.severed:
@@ -152,8 +158,8 @@ class Walk:
         folder.identity, folder.files, folder.all_utf8 = identity, listed.files, listed.all_utf8
         folder.stamp = listed.stamp if time.time_ns() - listed.stamp.ctime > _STAMP_GRAIN_NS else None
         folder.missing, folder.problem, folder.visited = False, None, True
-        self.folders += 1
-        self.files += listed.files
+        self._done.folders += 1
+        self._done.files += listed.files
         self._open[folder] = (folder.writes, [])
         for name, is_link in listed.subfolders.items():
             self._context.tree.place_child(folder, name, is_link=is_link)
@@ -218,7 +224,7 @@ class Walk:
             folder.saved, folder.baselines = row, row.baselines
         dirty = set()
         for task, outcome in zip(tasks, outcomes, strict=True):
-            self.baselined += outcome.baselined
+            self._done.baselined += outcome.baselined
             if outcome.suspects:
                 dirty.add((task.folder, task.page.after))
         for folder, page in pages:

@@ -8,11 +8,11 @@ from collections.abc import Callable
 
 from filecue.config.config import Config
 from filecue.config.schema import Chain, Step
+from filecue.jobs.convoy import Convoy
 from filecue.jobs.journal import Journal
 from filecue.jobs.progress import Result
 from filecue.model.errors import FilecueError
 from filecue.model.job import Job
-from filecue.model.records import Change
 from filecue.model.runs import Attempt, Run
 from filecue.store import history, location
 from filecue_backends.paths import split
@@ -36,10 +36,16 @@ def first_record(run: Run) -> Attempt:
 
 class Trial:
     def __init__(
-        self, journal: Journal, config: Config, chain: Chain, step: Step, give_up_slot: Callable[[], None]
+        self,
+        journal: Journal,
+        config: Config,
+        chain: Chain,
+        step: Step,
+        give_up_slot: Callable[[], None],
+        convoy: Convoy | None,
     ) -> None:
         self.journal, self.config, self.step, self.give_up_slot = journal, config, step, give_up_slot
-        self.site, self.run = journal.site, journal.run
+        self.site, self.run, self.convoy = journal.site, journal.run, convoy
         self._defaults = chain.params | step.params
         self.record = first_record(self.run)
         self.output = Output()
@@ -72,6 +78,7 @@ class Trial:
         return known.get(placeholder, event)
 
     def job(self) -> Job:
+        """Without its files, which only the run file has."""
         run, result = self.run, self.result
         return Job(
             id=run.id,
@@ -80,7 +87,7 @@ class Trial:
             step=self.step.name,
             attempt=self.record.attempt,
             params=self.params,
-            files=[Change.of(event, path, stat) for path, event, stat in self.journal.files],
+            files=[],
             step_status=result and result.status,
             exit_code=result and result.exit_code,
             duration=result and round(self.seconds, 3),
@@ -97,6 +104,8 @@ class Trial:
         record = self.record
         record.status, record.note, record.exit_code = result.status, result.note, result.exit_code
         record.finished = time.time()
+        if self.convoy and self.process and self.process.began:  # It has waited for the others, before and after.
+            record.started, record.finished = self.process.began, self.process.began + self.process.seconds
         self.journal.last_attempt = record if record.pid or not self.journal.last_attempt else self.journal.last_attempt
         self._note()
 

@@ -26,10 +26,10 @@ def log_run(run: Run, files: list[RunFile], attempt: Attempt | None) -> None:
         "error": run.cursor.error if run.status != "succeeded" else None,
     }
     given = {key: value for key, value in fields.items() if value is not None}
-    line = " ".join(f"{key}={_quoted(str(value))}" for key, value in given.items())
+    line = " ".join([f"{k}={v if _PLAIN.fullmatch(str(v)) else _quoted(str(v))}" for k, v in given.items()])
     log.log(logging.ERROR if run.status == "failed" else logging.INFO, "%s", line, extra={"fields": given})
 
 
 def _quoted(value: str) -> str:
     """So that a file's name can pass for no further field."""
-    return value if _PLAIN.fullmatch(value) else '"' + show(value).replace('"', '\\"') + '"'
+    return '"' + show(value).replace('"', '\\"') + '"'

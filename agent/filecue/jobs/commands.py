@@ -11,12 +11,13 @@ import msgspec
 
 from filecue.config import placeholders
 from filecue.config.schema import Command
-from filecue.detect.delivery import describe_exit, run_process
+from filecue.detect.delivery import describe_exit, exit_code_of
 from filecue.jobs import outputs
 from filecue.jobs.attempt import StepError, Trial, scratch_stem
 from filecue.jobs.progress import SUCCESS, Postponed, Result, failure
 from filecue.model.job import Job
-from filecue.model.records import as_json
+from filecue.model.records import change_json
+from filecue.model.runs import RunFile
 from filecue.model.text import duration, show
 from filecue_backends.processes import Process
 from filecue_backends.stats import describe
@@ -44,15 +45,14 @@ async def run_command(trial: Trial, command: Command) -> Result:
 
     def run() -> int:
         try:
-            _write_run_file(run_file, job)
+            _write_run_file(run_file, job, trial.journal.files)
             return process.run(argv, cwd=trial.config.base, env=env, timeout=timeout, output=trial.output)
         finally:
-            with contextlib.suppress(OSError), open(mark(stem), "rb") as file:
-                written.extend(file.read(outputs.LIMIT + 1))
-                os.unlink(mark(stem))
+            written.extend(_take_output(mark(stem)))
 
     try:
-        code = await run_process(trial.site.engine, process, run)
+        threads, convoy = trial.site.engine.threads, trial.convoy
+        code = await exit_code_of(process, convoy.submit(stem, run) if convoy else threads.submit(run, lasting=True))
     except OSError as error:
         return _not_started(error, argv[0])
     finally:
@@ -62,7 +62,7 @@ async def run_command(trial: Trial, command: Command) -> Result:
     if process.timed_out:
         return failure(f"timed out after {duration(timeout or 0)}", code)
     try:
-        params = outputs.parse(bytes(written))
+        params = outputs.parse(bytes(written)) if written else {}
         asks_skip = params.pop(outputs.SKIP, "").strip().lower() == "true"
         outputs.check_size(trial.params | params)
     except ValueError as error:
@@ -73,15 +73,25 @@ async def run_command(trial: Trial, command: Command) -> Result:
     return Result("skipped") if asks_skip and command is not trial.step else SUCCESS
 
 
-def _write_run_file(path: str, job: Job) -> None:
-    files = as_json(job.files)
+def _take_output(path: str) -> bytes:
+    if os.access(path, os.F_OK):  # Most jobs write none.
+        with contextlib.suppress(OSError), open(path, "rb") as file:
+            os.unlink(path)
+            return file.read(outputs.LIMIT + 1)
+    return b""
+
+
+def _write_run_file(path: str, job: Job, run_files: list[RunFile]) -> None:
+    files = [change_json(event, path, stat) for path, event, stat in run_files]
     data = json.dumps(
         msgspec.structs.asdict(job) | {"files": files, "paths": [file["path"] for file in files]}
     ).encode()
+    data += b" " * (-len(data) % 1024)  # A file that keeps its length is much cheaper to write again.
     try:
         fd = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
         try:
-            os.ftruncate(fd, len(data))  # Not to 0, which makes ext4 write it out when it is closed.
+            if os.fstat(fd).st_size > len(data):
+                os.ftruncate(fd, len(data))
             while data:
                 data = data[os.write(fd, data) :]
         finally:

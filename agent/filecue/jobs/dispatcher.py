@@ -4,20 +4,22 @@ import asyncio
 import itertools
 import math
 import time
-from collections import Counter, deque
+from collections import Counter, OrderedDict, deque
 
 from anyio.abc import TaskGroup
 
 from filecue.detect.tasks import Pulse, task_group
-from filecue.jobs.lookout import Lookout
-from filecue.jobs.queue import Seen
+from filecue.jobs import convoy
+from filecue.jobs.receipts import Receipts
 from filecue.jobs.runner import Runner
 from filecue.jobs.site import Site
 from filecue.model.runs import Run, RunFile
 from filecue.store import runs
 from filecue.store.database import Db
 
-_READ_AHEAD = 64
+_READ_AHEAD = 256  # Runs, shared among the lanes.
+_MOST_LANES = 32  # Further ones wait in line, so that choosing costs the same with any number of monitors.
+_FILES_AHEAD = 10_000
 # Runs in a `wait` step take no slot, but each has a monitor and a lock file.
 _MOST_WAITING = 500
 # Without a rest, a long queue would be tried run by run, at full speed, against a server or share that is down.
@@ -36,9 +38,10 @@ class Dispatcher:
         self._wake = Pulse()
         self._has_news = True
         self._heads: dict[_Lane, deque[_Head]] = {}  # Read ahead; admission checks each again.
-        self._unread: set[_Lane] = set()  # These may hold more that could start.
+        self._unread: OrderedDict[_Lane, None] = OrderedDict()  # These may hold more that could start.
         self._lanes_of: dict[str, set[_Lane]] = {}
-        self._lookouts: dict[str, Lookout] = {}
+        self._paces: dict[tuple[str, str | None], float] = {}  # Seconds for a command, by source and route.
+        self._receipts = Receipts(site.db.path)
         self._capped: set[_Lane] = set()
         self._resting: set[_Lane] = set()
         self._slots: Counter[str] = Counter()
@@ -55,7 +58,7 @@ class Dispatcher:
     def queued(self, source: str, chain: str, due: float) -> None:
         """A run has been queued, or may now be able to start. `due` is not later than its time."""
         self._lanes_of.setdefault(source, set()).add((source, chain))
-        self._unread.add((source, chain))
+        self._unread[source, chain] = None
         if due:
             self._next_due = min(self._next_due, 0 if self._closes_batches else due)
         self._nudge()
@@ -87,8 +90,26 @@ class Dispatcher:
 
     def _start_runs(self) -> None:
         while head := self._pick():
-            runner = self.runners[head[0].seq] = Runner(self._site, *head, self._on_slot_free)
-            self._group.start_soon(self._attend, runner)
+            for runner in self._with_followers(head):
+                self.runners[runner.run.seq] = runner
+                self._group.start_soon(self._attend, runner)
+
+    def _with_followers(self, head: _Head) -> list[Runner]:
+        """The runners for one slot: a convoy if its jobs are short and many wait, and otherwise one."""
+        site, run = self._site, head[0]
+        runners, waiting = [Runner(site, *head, self._on_slot_free)], self._heads.get((run.source, run.chain), deque())
+        size = min(convoy.size_for(self._paces.get((run.source, run.route), math.inf)), len(waiting) // 2)
+        files = head[1][:]
+        while len(runners) < size and waiting[0][0].route == run.route and runners[0].can_join_convoy():
+            if not (follower := Runner(site, *waiting[0], self._on_slot_free)).can_join_convoy():
+                break
+            runners.append(follower)
+            files += waiting.popleft()[1]
+        if runners[1:]:
+            shared = convoy.Convoy(site.engine.threads, self._receipts, site.feeds[run.source], files)
+            for runner in runners:
+                runner.convoy = shared
+        return runners
 
     async def _read(self) -> None:
         db = self._site.db
@@ -97,24 +118,26 @@ class Dispatcher:
             self._heads.clear()
             for source, chain in await db.read(runs.lanes):
                 self._lanes_of.setdefault(source, set()).add((source, chain))
-                self._unread.add((source, chain))
+                self._unread[source, chain] = None
         if self._next_due <= time.time():
             self._next_due = math.inf
             due = await db.read(runs.next_due)
             if due and (due <= time.time() or self._closes_batches):
                 for lane in await db.write(runs.wake, time.time(), batches_too=self._closes_batches):
                     self._heads.pop(lane, None)
-                    self._unread.add(lane)
+                    self._unread[lane] = None
                 due = await db.read(runs.next_due)
             self._next_due = min(self._next_due, due or math.inf)
         if lanes := self._lanes_to_read():
-            self._unread.difference_update(lanes)
+            ahead = max(_READ_AHEAD // len(self._unread), 1)
+            for lane in lanes:
+                del self._unread[lane]
             taken = {seq: runner.run.chain for seq, runner in self.runners.items()}
             limits = [self._max_runs(lane[1]) for lane in lanes]
-            for lane, heads in zip(lanes, await db.read(_read_heads, lanes, limits, taken), strict=True):
+            for lane, heads in zip(lanes, await db.read(_read_heads, lanes, limits, taken, ahead), strict=True):
                 if heads:
                     self._heads[lane] = deque(heads)
-                    self._unread.add(lane)
+                    self._unread[lane] = None
                 if self._max_runs(lane[1]):
                     self._capped.add(lane)
 
@@ -125,7 +148,11 @@ class Dispatcher:
     def _lanes_to_read(self) -> list[_Lane]:
         if not self._has_free_slot():
             return []
-        return [lane for lane in self._unread if lane not in self._heads and self._may_start(lane[0])]
+        unread = (lane for lane in self._unread if lane not in self._heads and self._may_start(lane[0]))
+        return list(itertools.islice(unread, max(_MOST_LANES - len(self._startable()), 0)))
+
+    def _startable(self) -> list[_Lane]:
+        return [lane for lane in self._heads if self._may_start(lane[0]) and not self._is_held_up(lane)]
 
     def _has_free_slot(self) -> bool:
         slots, limit = self._slots.total(), self._site.config.settings.concurrency
@@ -142,8 +169,7 @@ class Dispatcher:
     def _pick(self) -> _Head | None:
         if not self._has_free_slot():
             return None
-        lanes = [lane for lane in self._heads if self._may_start(lane[0]) and not self._is_held_up(lane)]
-        if not lanes:
+        if not (lanes := self._startable()):
             return None
         lane = min(lanes, key=lambda at: (self._slots[at[0]], self._last_turn.get(at[0], 0), self._heads[at][0][0].seq))
         head = self._heads[lane].popleft()
@@ -163,6 +189,13 @@ class Dispatcher:
         return any(runner.run.chain == lane[1] and not runner.has_slot for runner in self.runners.values())
 
     def _free_slot(self, runner: Runner) -> None:
+        if runner.seconds is not None:
+            key, seconds = (runner.run.source, runner.run.route), min(runner.seconds, 1)
+            self._paces[key] = 0.9 * self._paces.get(key, seconds) + 0.1 * seconds
+        if runner.convoy:
+            runner.convoy.members -= 1
+            if runner.convoy.members:
+                return
         self._slots[runner.run.source] -= 1
         if not self._slots[runner.run.source]:
             del self._slots[runner.run.source]
@@ -174,25 +207,10 @@ class Dispatcher:
         else:
             self._start_runs()
 
-    async def _look(self, run: Run, files: list[RunFile]) -> dict[str, Seen]:
-        feed = self._site.feeds.get(run.source)
-        if feed is None:  # A reload has just taken it away.
-            return {}
-        if run.origin:
-            return await feed.look(files)
-        if run.source not in self._lookouts or self._lookouts[run.source].feed is not feed:
-            self._lookouts[run.source] = Lookout(feed)
-
-        def upcoming(limit: int) -> list[RunFile]:
-            heads = itertools.islice(self._heads.get((run.source, run.chain), ()), limit)
-            return [its_files[0] for _, its_files in heads if len(its_files) == 1]
-
-        return await self._lookouts[run.source].look(files, upcoming)
-
     async def _attend(self, runner: Runner) -> None:
         run = runner.run
         try:
-            await runner.go(lambda files: self._look(run, files))
+            await runner.go()
         finally:
             del self.runners[run.seq]
             if runner.has_slot:
@@ -202,20 +220,28 @@ class Dispatcher:
                 asyncio.get_running_loop().call_later(_REST_AFTER_OUTAGE, self._end_rest, (run.source, run.chain))
             if runner.was_refused or (runner.run.started and runner.run.status == "queued" and not runner.run.due):
                 self._heads.pop((run.source, run.chain), None)  # What was read ahead is stale, or out of order.
-            self._unread |= self._lanes_of.get(run.source, set()) | self._capped
+            self._unread |= dict.fromkeys((*self._lanes_of.get(run.source, ()), *self._capped))
             self._capped.clear()
             self._nudge()
             self.changed.fire()
 
 
-def _read_heads(db: Db, lanes: list[_Lane], limits: list[int | None], taken: dict[int, str]) -> list[list[_Head]]:
+def _read_heads(
+    db: Db, lanes: list[_Lane], limits: list[int | None], taken: dict[int, str], ahead: int
+) -> list[list[_Head]]:
     found = []
     for (source, chain), max_runs in zip(lanes, limits, strict=True):
-        room = _READ_AHEAD
+        room = ahead
         if max_runs is not None:
             room = min(room, max_runs - len(runs.under_way(db, chain) | {s for s in taken if taken[s] == chain}))
-        heads = runs.heads(db, source, chain, _READ_AHEAD + len(taken), only_begun=room <= 0)
-        heads = [run for run in heads if run.seq not in taken][: room if room > 0 else _READ_AHEAD]
-        files = runs.files_of(db, [run.seq for run in heads])
-        found.append([(run, files[run.seq]) for run in heads])
+        heads = runs.heads(db, source, chain, ahead + len(taken), only_begun=room <= 0)
+        heads = [run for run in heads if run.seq not in taken][: room if room > 0 else ahead]
+        found.append(_with_files(db, heads))
     return found
+
+
+def _with_files(db: Db, heads: list[Run]) -> list[_Head]:
+    """Of batches, only as many as keep the memory small."""
+    heads = heads[: _FILES_AHEAD // max(len(runs.files(db, heads[0].seq)), 1) + 1] if heads else []
+    files = runs.files_of(db, [run.seq for run in heads])
+    return [(run, files[run.seq]) for run in heads]

@@ -6,10 +6,12 @@ import logging
 import os
 import time
 
+from filecue.config.schema import END
 from filecue.detect.engine import Engine
 from filecue.jobs.attempt import scratch_stem
 from filecue.jobs.commands import MARK_VARIABLE, mark
-from filecue.model.runs import Run
+from filecue.jobs.receipts import Receipts
+from filecue.model.runs import Cursor, Run
 from filecue.store import history, location, runs
 from filecue.store.database import Db
 from filecue_backends import processes
@@ -20,6 +22,8 @@ log = logging.getLogger("filecue")
 async def recover(engine: Engine) -> None:
     """Call only while holding the agent's lock."""
     db = engine.db
+    if await db.read(runs.running):
+        await db.write(_honour_receipts, db.path, await engine.threads.submit(Receipts(db.path).read), time.time())
     cut_short = await db.read(runs.running)
     leaders = {pid: began for run in cut_short for pid, began in (await db.read(history.leaders, run.seq)).items()}
     marks = {mark(scratch_stem(db.path, run)) for run in cut_short}
@@ -32,6 +36,17 @@ async def recover(engine: Engine) -> None:
     await db.write(_requeue, time.time())
     for run in cut_short:
         log.warning("run %s was cut short, and goes on at %s", run.id, run.cursor.step or "its first step")
+
+
+def _honour_receipts(db: Db, state: str, receipts: set[str], now: float) -> None:
+    for run in runs.running(db):
+        if scratch_stem(state, run) in receipts:
+            attempt = history.attempts(db, run.seq)[-1]
+            attempt.status, attempt.exit_code, attempt.finished = "succeeded", 0, now
+            attempt.note = "its output was lost when the agent stopped"
+            history.save_attempt(db, run.seq, attempt)
+            run.status, run.cursor = "queued", Cursor(step=END, passed=[attempt.step])
+            runs.save(db, run)
 
 
 def _end(groups: set[int]) -> set[int]:

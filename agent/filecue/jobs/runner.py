@@ -1,6 +1,7 @@
 """Taking one run from the queue as far as it can go: to its end, or back into the queue."""
 
 import logging
+import math
 import time
 from collections.abc import Awaitable, Callable, Iterable
 
@@ -11,13 +12,15 @@ from filecue.config.schema import END, Chain, Step
 from filecue.jobs import archive, critical, handoff, progress, queue
 from filecue.jobs.attempt import Trial, first_record
 from filecue.jobs.commands import run_command
+from filecue.jobs.convoy import Convoy, LeftBehind
 from filecue.jobs.hooks import run_with_hooks
 from filecue.jobs.journal import Journal, ended, report_failure
 from filecue.jobs.progress import SUCCESS, Postponed, Result, failure
 from filecue.jobs.site import Site
 from filecue.jobs.waits import run_wait
+from filecue.model.errors import StateError
 from filecue.model.runs import Run, RunFile
-from filecue.model.text import duration
+from filecue.model.text import duration, one_line
 from filecue.store import controls, history, runs
 from filecue.store.database import Db
 
@@ -50,9 +53,6 @@ ACTIONS: dict[str, Callable[[Trial], Awaitable[Result]]] = {
 }
 
 
-Look = Callable[[list[RunFile]], Awaitable[dict[str, queue.Seen]]]
-
-
 def _count_attempt(run: Run, step: str) -> None:
     run.cursor.step, run.cursor.interrupted = step, False
     run.cursor.attempt += 1
@@ -68,9 +68,19 @@ class Runner:
         self._feed = site.feeds.get(run.source)
         self._scope = anyio.CancelScope()
         self._is_cancelled = self._has_begun = False
+        self.convoy: Convoy | None = None
+        self.seconds: float | None = None  # What its latest command took; infinite if that failed.
         self.has_slot = True
         self.was_refused = False
         self.met_outage = False  # What stopped this run is likely to stop the next as well.
+
+    def can_join_convoy(self) -> bool:
+        """Whether the run is one command on one of a monitor's files, which a crash may cut short without harm."""
+        if not (self._chain and self._sure_first_step()) or self.run.origin or len(self._files) != 1:
+            return False
+        step = self._chain.steps[0]
+        is_plain = step.on_interrupt != "fail" and not self._config.hooks_for(self.run.chain, step)
+        return is_plain and bool(step.run or step.shell)
 
     def cancel(self) -> None:
         self._is_cancelled = True
@@ -87,8 +97,8 @@ class Runner:
         if self._site.is_stopping:
             self._scope.cancel()
 
-    async def go(self, look: Look) -> None:
-        if (journal := await self._admit(look)) is None:
+    async def go(self) -> None:
+        if (journal := await self._admit()) is None:
             return
         cursor = journal.run.cursor
         try:
@@ -96,17 +106,25 @@ class Runner:
                 await self._restore(journal)
             elif cursor.phase == "moves" or await self._take_steps(journal):
                 await self._conclude(journal)
+        except LeftBehind:
+            await journal.park()
         except Postponed as reason:
             delay = progress.postponement(cursor)
             cursor.postponed += 1
             self.met_outage = True
             await journal.park(delay, str(reason))
+        except StateError:
+            raise
+        except Exception as error:  # Or one odd run would stop the agent, and again at every start.
+            log.exception("run %s has met a fault in filecue", journal.run.id)
+            cursor.error = one_line(f"a fault in filecue: {error!r}")
+            await journal.end("failed")
 
-    async def _admit(self, look: Look) -> Journal | None:
+    async def _admit(self) -> Journal | None:
         site, run, feed = self._site, self.run, self._feed
         stands_at_start = run.cursor.phase == "steps" and not run.cursor.passed and not self._must_not_repeat()
         present = [file for file in self._files if file.event != "delete" or run.origin]
-        seen = await look(present) if feed and stands_at_start else None
+        seen = await (self.convoy or feed).look(present) if feed and stands_at_start else None
         self.met_outage = any(found.is_outage for found in (seen or {}).values())
         max_runs, on_problem = self._chain.max_runs if self._chain else None, site.config.settings.on_problem
 
@@ -144,7 +162,7 @@ class Runner:
         return self.run.source if is_new and self._is_bare() else None
 
     def _is_bare(self) -> bool:
-        return self._chain is not None and self._config.is_bare(self.run.source, self.run.route, self.run.chain)
+        return self._config.is_bare(self.run.source, self.run.route, self.run.chain)
 
     def _must_not_repeat(self) -> bool:
         cursor = self.run.cursor
@@ -205,7 +223,7 @@ class Runner:
             cursor.attempt = await self._site.db.read(history.last_attempt_number, run.seq, step.name)
         if not has_begun:
             _count_attempt(run, step.name)
-        trial = Trial(journal, self._config, chain, step, self._give_up_slot)
+        trial = Trial(journal, self._config, chain, step, self._give_up_slot, self.convoy)
         result = Result("skipped", skip_reason) if skip_reason else None
         if result is None:
             await trial.begin(is_recorded=has_begun)
@@ -224,6 +242,8 @@ class Runner:
         if self._is_cancelled:
             self._scope.cancel()
         trial.end(result or failure("was cancelled"))
+        if trial.process:
+            self.seconds = trial.process.seconds if result == SUCCESS else math.inf
         if result and result.status == "succeeded" and run.chain in self._config.chains:
             seconds = time.time() - trial.record.started
             journal.note(lambda db: history.add_duration(db, run.chain, step.name, seconds))

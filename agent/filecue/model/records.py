@@ -30,7 +30,16 @@ class Change(msgspec.Struct, frozen=True):
     def of(cls, event: Event, path: str, stat: Stat | None) -> "Change":
         if stat is None:
             return cls(event, Path(path), None, None)
-        return cls(event, Path(path), stat.size, _EPOCH + timedelta(microseconds=stat.mtime // 1000))
+        return cls(event, Path(path), stat.size, _mtime(stat))
+
+
+def _mtime(stat: Stat) -> datetime:
+    return _EPOCH + timedelta(microseconds=stat.mtime // 1000)
+
+
+def change_json(event: Event, path: str, stat: Stat | None) -> dict[str, Any]:
+    """What `as_json` gives for that `Change`, without the cost of making one."""
+    return {"event": event, **path_json(path), "size": stat and stat.size, "mtime": stat and instant(_mtime(stat))}
 
 
 class Held(msgspec.Struct, frozen=True):

@@ -4,7 +4,7 @@ import re
 from collections.abc import AsyncIterator
 from typing import Any
 
-from filecue.model.records import Change, as_json
+from filecue.model.records import as_json, change_json
 from filecue.model.runs import Attempt, Run
 from filecue.model.text import instant
 from filecue.ops.desk import Desk
@@ -18,7 +18,7 @@ _SECRET = re.compile(r"passw|secret|token|credential|api.?key", re.IGNORECASE)
 def describe(db: Db, run: Run) -> dict[str, Any]:
     moved = {move.source: to for move, to in history.moves(db, run.seq)} if run.cursor.phase == "moves" else {}
     files = [
-        as_json(Change.of(event, path, stat)) | {"moved_to": as_json(moved.get(path))}
+        change_json(event, path, stat) | {"moved_to": as_json(moved.get(path))}
         for path, event, stat in runs.files(db, run.seq)
     ]
     steps: dict[str, list[Attempt]] = {}

@@ -1,9 +1,10 @@
 """Runs and their files: the queue."""
 
+import itertools
 import json
 from collections.abc import Collection, Iterable
 from os import fsdecode, fsencode
-from typing import Any, Literal
+from typing import Literal
 
 import msgspec
 
@@ -14,18 +15,20 @@ from filecue_backends.stats import Stat
 Slot = Literal["queued", "active"] | None
 
 _FIELDS = Run.__struct_fields__
-COLUMNS = ", ".join(f"runs.{field}" for field in _FIELDS)
+# The sqlite3 module lets go of the GIL for every column of every row, which costs far more than packing them does.
+COLUMNS = f"json_array({', '.join(f'runs.{field}' for field in _FIELDS)})"
 _IS_BLOCKED = """EXISTS (
     SELECT 1 FROM run_files mine JOIN run_files other INDEXED BY run_files_slots USING (source, path)
     WHERE mine.run = runs.seq AND other.slot = 'active' AND other.run != runs.seq)"""
-_FILE = "path, event, size, mtime, ctime, inode"
+_FILE = "path, json_array(run, event, size, mtime, ctime, inode)"
 _NO_STAT = (None,) * 4
 
 
-def decode(row: tuple[Any, ...]) -> Run:
-    fields = dict(zip(_FIELDS, row, strict=True))
+def decode(packed: str) -> Run:
+    fields = dict(zip(_FIELDS, msgspec.json.decode(packed), strict=True))
     fields["cursor"] = msgspec.json.decode(fields["cursor"], type=Cursor)
-    fields["params"] = json.loads(fields["params"])  # Not msgspec: a value can be a name that is not UTF-8.
+    # Not msgspec: a value can be a name that is not UTF-8.
+    fields["params"] = {} if fields["params"] == "{}" else json.loads(fields["params"])
     fields["origin"] = fields["origin"] and msgspec.json.decode(fields["origin"], type=Origin)
     return Run(**fields)
 
@@ -34,9 +37,13 @@ def _cursor(run: Run) -> str:
     return msgspec.json.encode(run.cursor).decode()
 
 
+def _params(run: Run) -> str:
+    return json.dumps(run.params) if run.params else "{}"
+
+
 def insert(db: Db, run: Run) -> int:
     origin = run.origin and msgspec.json.encode(run.origin).decode()
-    row = (*msgspec.structs.astuple(run)[1:-3], _cursor(run), json.dumps(run.params), origin)
+    row = (*msgspec.structs.astuple(run)[1:-3], _cursor(run), _params(run), origin)
     seq = db.execute(f"INSERT INTO runs VALUES (NULL{', ?' * len(row)})", row).lastrowid
     assert seq is not None
     return seq
@@ -55,7 +62,7 @@ def save(db: Db, run: Run) -> None:
             run.room,
             run.waiting,
             _cursor(run),
-            json.dumps(run.params),
+            _params(run),
             run.seq,
         ),
     )
@@ -72,7 +79,7 @@ def delete(db: Db, seq: int) -> None:
 
 
 def select(db: Db, rest: str, parameters: Iterable[object] = ()) -> list[Run]:
-    return [decode(row) for row in db.execute(f"SELECT {COLUMNS} FROM runs {rest}", tuple(parameters))]
+    return [decode(packed) for (packed,) in db.execute(f"SELECT {COLUMNS} FROM runs {rest}", tuple(parameters))]
 
 
 def get(db: Db, seq: int) -> Run | None:
@@ -148,19 +155,20 @@ def open_batch(db: Db, source: str, chain: str, route: str | None) -> Run | None
 
 def files(db: Db, seq: int) -> list[RunFile]:
     rows = db.execute(f"SELECT {_FILE} FROM run_files WHERE run = ?", (seq,))
-    return [_file(row) for row in rows]
+    return [_file(*row)[1] for row in rows]
 
 
 def files_of(db: Db, seqs: list[int]) -> dict[int, list[RunFile]]:
     found: dict[int, list[RunFile]] = {seq: [] for seq in seqs}
-    query = f"SELECT {_FILE}, run FROM run_files WHERE run IN (SELECT value FROM json_each(?))"
-    for row in db.execute(query, (json.dumps(seqs),)).fetchall():
-        found[row[6]].append(_file(row))
+    query = f"SELECT {_FILE} FROM run_files WHERE run IN (SELECT value FROM json_each(?))"
+    for seq, file in itertools.starmap(_file, db.execute(query, (json.dumps(seqs),))):
+        found[seq].append(file)
     return found
 
 
-def _file(row: tuple[Any, ...]) -> RunFile:
-    return RunFile(fsdecode(row[0]), row[1], None if row[2] is None else Stat(*row[2:6]))
+def _file(path: bytes, packed: str) -> tuple[int, RunFile]:
+    seq, event, *stat = msgspec.json.decode(packed)
+    return seq, RunFile(fsdecode(path), event, None if stat[0] is None else Stat(*stat))
 
 
 def has_files(db: Db, seq: int) -> bool:
@@ -193,8 +201,8 @@ def activate_files(db: Db, seq: int) -> None:
 
 def queued_for(db: Db, source: str, path: str) -> tuple[int, RunFile] | None:
     row = db.execute(
-        f"""SELECT {_FILE}, run FROM run_files INDEXED BY run_files_slots
+        f"""SELECT {_FILE} FROM run_files INDEXED BY run_files_slots
            WHERE source = ? AND path = ? AND slot = 'queued'""",
         (source, fsencode(path)),
     ).fetchone()
-    return (row[6], _file(row)) if row else None
+    return _file(*row) if row else None

@@ -39,4 +39,4 @@ def spent(db: Db, inbox: str) -> list[Spent]:
             WHERE source = ? AND finished IS NOT NULL AND (NOT is_aside OR status = 'succeeded') LIMIT 500""",
         (inbox,),
     )
-    return [Spent(runs.decode(row[6:]), fsdecode(row[0]), Stat(*row[1:5]), bool(row[5])) for row in rows]
+    return [Spent(runs.decode(row[6]), fsdecode(row[0]), Stat(*row[1:5]), bool(row[5])) for row in rows]
