@@ -193,8 +193,8 @@ def test_short_jobs_keep_their_order_and_limit_past_a_slow_one_and_a_failure(sit
 
 
 def test_a_crash_among_short_jobs_repeats_only_the_one_that_was_running(site):
-    script = "n=${FILECUE_PATH##*/}; echo $n >> ran; case $n in ?77|?78) [ -e $n ] || { : > $n; kill -9 $PPID; sleep 9; };; esac"
-    expected = backlog(site, 300, script)
+    crash_once = "[ -e $n ] || { : > $n; kill -9 $PPID; sleep 9; }"
+    expected = backlog(site, 300, f"n=${{FILECUE_PATH##*/}}; echo $n >> ran; case $n in ?77|?78) {crash_once};; esac")
     while site.cli("run", "--once", code=None).returncode:
         pass
     assert sorted(site.lines("ran")) == sorted(expected + [name for name in expected if name[1:] in ("77", "78")])
