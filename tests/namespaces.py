@@ -33,8 +33,9 @@ class Share:
         self.mount()
 
     def mount(self):
+        beneath = self.point.stat().st_dev
         self._daemon = self._site.spawn("bindfs", "-f", self.server, self.point)
-        until(self.point.is_mount)
+        until(lambda: self.point.stat().st_dev != beneath)
 
     def hang(self):
         self._daemon.signal(signal.SIGSTOP)

@@ -94,9 +94,8 @@ def crash_the_cluster(site, files, kills, seed):
         running[name].kill()
         running[name] = start(name)
     sender.finish()
-    until(
-        lambda: len({line.split()[-1] for line in site.lines("handled")}) == files and not server.stored("files"), 600
-    )
+    until(lambda: len({line.split()[-1] for line in site.lines("handled")}) == files, 600)
+    until(lambda: not server.outstanding("files"))
     return {"handled": files, "kills": kills, "repeats": _audit(site.lines("handled"), sender.digests)}
 
 

@@ -42,7 +42,9 @@ class Disk:
         self.patience = PATIENCE
 
     def is_stuck(self, share_or_folder: str) -> bool:
-        return share_or_folder in self.traffic.stuck
+        """A name that is stuck stands for all below it too if it ends with a slash."""
+        stuck, below = self.traffic.stuck, share_or_folder + "/"
+        return share_or_folder in stuck or any(name.endswith("/") and below.startswith(name) for name in stuck)
 
     def stream(
         self,

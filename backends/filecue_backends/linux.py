@@ -100,12 +100,12 @@ def lease_finds_writer(folder_fd: int, name: bytes) -> bool | None:
     return False
 
 
-def paths_open_for_writing() -> frozenset[str] | None:
+def paths_open_for_writing(only_ours: bool = False) -> frozenset[str] | None:
     """What the processes that we may inspect have open for writing."""
     if not AVAILABLE or not os.path.isdir("/proc/self/fd"):
         return None
     paths = set()
-    for pid in filter(str.isdigit, os.listdir("/proc")):
+    for pid in ["self"] if only_ours else filter(str.isdigit, os.listdir("/proc")):
         with contextlib.suppress(OSError), os.scandir(f"/proc/{pid}/fd") as links:
             for link in links:
                 # The link's own mode is the open mode. Following it could hang on a dead mount.

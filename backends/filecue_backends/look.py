@@ -18,7 +18,7 @@ WriterCheck = Literal["lease", "/proc", "quiet time"]
 class Target(NamedTuple):
     folder: str
     names: list[str]
-    recorded_mount: str | None
+    recorded_mount: mounts.Recorded | None
     bases: tuple[str, ...]  # A file that resolves to a place below none of these is `outside`.
 
 
@@ -62,8 +62,9 @@ def open_paths() -> Iterator[frozenset[str]]:
 
 
 def resolve(path: str, folder: str) -> Iterator[tuple[str, bool] | str]:
-    """Yield the real path, and whether it is a folder. A hang is blamed on `folder`."""
-    yield folder
+    """Yield the real path, and whether it is a folder. A hang is blamed on its share, or else on `folder`."""
+    mount = mounts.table().holding(path)
+    yield mount.point + "/" if mount.remote else folder
     yield os.path.realpath(path), os.path.isdir(path)
 
 
@@ -77,7 +78,12 @@ def _failed(error: OSError) -> Sight:
 
 class _OpenFolder:
     def __init__(
-        self, fd: int, real: str, target: Target, fence: Fence, open_paths: Callable[[], frozenset[str] | None] | None
+        self,
+        fd: int,
+        real: str,
+        target: Target,
+        fence: Fence,
+        open_paths: Callable[[bool], frozenset[str] | None] | None,
     ) -> None:
         self._fd, self._real, self._fence, self._open_paths = fd, real, fence, open_paths
         self._remote = mounts.table().holding(real).remote
@@ -112,7 +118,11 @@ class _OpenFolder:
         return Sight("file", Stat.of(found), found.birth, visible, outside, writing, check)
 
     def _probe(self, raw: bytes, real: str, *, lease: bool) -> tuple[bool, WriterCheck]:
+        assert self._open_paths
+        # Closing the lease's descriptor would drop the POSIX locks that a host application holds on the file.
+        if lease and real in (self._open_paths(True) or ()):
+            return True, "lease"
         if lease and (writing := linux.lease_finds_writer(self._fd, raw)) is not None:
             return writing, "lease"
-        paths = self._open_paths() if self._open_paths else None
+        paths = self._open_paths(False)
         return (False, "quiet time") if paths is None else (real in paths, "/proc")

@@ -32,12 +32,22 @@ class Table(dict[str, Mount]):
         return self.get(real) or Mount("/", "")
 
 
-def is_lost(recorded: str | None, real: str | None) -> bool:
+class Recorded(NamedTuple):
+    """The mount that a folder was last seen on."""
+
+    point: str
+    remote: bool
+
+
+def is_lost(recorded: Recorded | None, real: str | None) -> bool:
     """Whether the mount that a folder was recorded on has gone from under it. `real` is None for a missing folder.
 
     A folder that now resolves to another place, through a link that was pointed elsewhere, has not been lost.
     """
-    return recorded is not None and recorded != "/" and recorded not in table() and within(real or recorded, recorded)
+    if recorded is None or recorded.point == "/" or not within(real or recorded.point, recorded.point):
+        return False
+    now = table().get(recorded.point)
+    return now is None or (recorded.remote and not now.remote)  # A share can have lain on top of a local mount.
 
 
 def table() -> Table:

@@ -18,6 +18,7 @@ class Move(NamedTuple):
     version: Stat
     tag: str  # Unique to this move and the same when it is repeated: it names the steps between.
     allow_open: bool = False
+    needs_its_name: bool = False  # Otherwise it takes a second name if `target` is taken.
 
 
 class Moved(NamedTuple):
@@ -73,6 +74,9 @@ def _move(one: Move) -> Iterator[Moved | None]:
         if not os.path.lexists(aside):
             if not _is_version(one.source, one.version) or (not one.allow_open and _has_writer(one.source)):
                 yield Moved(_earlier_target(one))
+                return
+            if one.needs_its_name and os.path.lexists(one.target):
+                yield Moved(None, "another file has its name")
                 return
             os.makedirs(destination, exist_ok=True)
             os.rename(one.source, aside)

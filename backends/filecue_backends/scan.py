@@ -47,7 +47,7 @@ class Visit(NamedTuple):
     folder: str
     names: Names
     descend: bool
-    recorded_mount: str | None
+    recorded_mount: mounts.Recorded | None
 
 
 class Stamp(NamedTuple):
@@ -155,8 +155,8 @@ def are_unchanged(folders: list[Expected]) -> Iterator[list[bool] | str]:
     yield answers
 
 
-def lost_mount(point: str | None) -> str:
-    return f"its mount, {point}, is gone"
+def lost_mount(recorded: mounts.Recorded | None) -> str:
+    return f"its mount, {recorded and recorded.point}, is gone (if for good, see `filecue reset`)"
 
 
 def stamps(folders: list[str]) -> Iterator[list[Stamp | None] | str]:

@@ -7,6 +7,7 @@ import pytest
 
 from filecue_backends import linux, moves
 from filecue_backends.stats import Stat, status_of
+
 from namespaces import tmpfs
 
 MONITOR = """
@@ -110,3 +111,26 @@ def test_a_move_cut_short_at_any_call_is_finished_by_a_repeat(site, monkeypatch,
             assert site.files("in") == []
             assert {path.name: path.read_text() for path in target.parent.iterdir()} == {"a": "older", "a.tag": "data"}
         assert fatal >= 3
+
+
+def test_a_waiting_replay_does_not_swallow_a_new_file_of_that_name(site):
+    site.agent(MONITOR + "shell = 'cat in/a >> seen'")
+    site.write("in/a", "monday\n")
+    site.ended(1)
+    site.cli("pause", "m"), site.cli("replay", "in/done/a")
+    site.write("in/a", "tuesday\n")
+    site.monitor("m", lambda m: m["queued"] == 2)
+    site.cli("resume", "m")
+    assert "another file has its name" in site.ended(3)[1]["error"]
+    assert site.lines("seen") == ["monday", "tuesday"] and site.lines("in/done/a") == ["monday"]
+
+
+def test_two_quarantined_versions_of_one_name_each_get_their_retry(site):
+    site.agent(MONITOR + "shell = '[ -e mended ] && cat in/a >> seen'")
+    for count, day in enumerate(("monday\n", "tuesday\n"), 1):
+        site.write("in/a", day)
+        site.ended(count)
+    site.write("mended")
+    site.cli("pause", "m"), site.cli("retry", "--failed"), site.cli("resume", "m")
+    assert [run["status"] for run in site.ended(2)] == ["succeeded"] * 2
+    assert site.lines("seen") == ["monday", "tuesday"] and site.files("failed") == []

@@ -8,6 +8,7 @@ import socket
 import pytest
 
 import filecue
+
 import soaks
 from harness import PATIENCE, eventually, is_alive, names, steps, until
 from namespaces import tmpfs

@@ -141,3 +141,11 @@ def test_init_writes_a_valid_file_and_overwrites_none(site):
     site.cli("init")
     assert site.json("check") == {"ok": True, "errors": [], "warnings": []}
     site.cli("init", code=2)
+
+
+def test_retry_failed_leaves_a_run_whose_file_a_later_one_has_had(site):
+    site.configure(MONITOR + "run = ['grep', 'good', '{path}']\nexisting = true")
+    for content, code in (("bad", 1), ("good", 0)):
+        site.write("in/a.csv", content)
+        site.cli("run", "--once", code=code)
+    assert site.json("retry", "--failed") == {"queued": []}

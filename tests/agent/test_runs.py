@@ -199,3 +199,19 @@ def test_a_crash_among_short_jobs_repeats_only_the_one_that_was_running(site):
         pass
     assert sorted(site.lines("ran")) == sorted(expected + [name for name in expected if name[1:] in ("77", "78")])
     assert {run["status"] for run in site.json("history")} == {"succeeded"}
+
+
+def test_a_job_that_fails_and_takes_its_file_away_has_failed(site):
+    site.configure(f"{MONITOR}existing = true\nshell = 'mv in/a .; false'\nretries = 1\nretry_delay = 0")
+    site.write("in/a")
+    assert "status=failed" in site.cli("run", "--once", code=1).stderr
+
+
+def test_one_file_does_not_hold_up_the_retry_of_its_batch(site):
+    script = "[ $FILECUE_ATTEMPT = 2 ] || { : > in/a; false; }"
+    site.write("in/a"), site.write("in/b")
+    site.agent(
+        f"{MONITOR}existing = true\nmin_size = 1\nbatch = {{ max_files = 2 }}\n"
+        f"shell = '{script}'\nretries = 1\nretry_delay = 0"
+    )
+    assert [(run["status"], names(run["paths"])) for run in site.ended(1)] == [("succeeded", ["b"]), ("queued", ["a"])]

@@ -79,7 +79,7 @@ def test_a_run_whose_step_was_removed_fails_and_can_be_retried(site):
     agent.kill()
     site.configure(step("two"))
     site.cli("run", "--once", code=1)
-    assert 'the step "one" is no longer configured' in site.json("history")[0]["error"]
+    assert 'the step "one" is not in the agent' in site.json("history")[0]["error"]
     site.configure(toml), site.write("go")
     site.cli("retry", "--failed")
     site.cli("run", "--once")
@@ -155,3 +155,27 @@ def test_show_draws_steps_routes_marks_and_hooks(site):
         *("error route", "├─ alert", "│    shell: ./page", "└─ end, as failed"),
     ]
     assert "    s0 -. error .-> s1" in site.cli("show", "c", "--mermaid").stdout.splitlines()
+
+
+def test_a_run_that_goes_on_past_its_first_step_waits_for_a_writer(site):
+    toml = "[monitors.m]\npath = 'in/*'\nsettle = 0.05\nchain = 'c'\n"
+    site.agent(toml + step("one") + step("two", shell="[ -e mended ] && cat in/a >> loaded"))
+    site.write("in/a")
+    (run,) = site.ended(1)
+    site.write("mended")
+    with (site / "in/a").open("wb", buffering=0) as writer:
+        writer.write(b"half, ")
+        site.cli("retry", run["id"])
+        site.monitor("m", lambda m: "being written" in (m["waiting"] or ""))
+        writer.write(b"whole\n")
+    assert site.has_lines("loaded", 1)[0] == "half, whole"
+
+
+def test_a_stop_gives_the_command_of_a_wait_step_its_grace(site):
+    site.write("in/a")
+    agent = site.agent(step("wait", f"wait = {{ path = 'in/a', settle = 0, exec = ['sh', '-c', '{HELD}'] }}", None))
+    site.cli("submit", "c")
+    site.has_lines("held", 1)
+    agent.signal(signal.SIGTERM)
+    site.json("status"), site.write("go")
+    assert agent.end() == 0 and site.json("history")[0]["status"] == "succeeded"

@@ -77,3 +77,20 @@ def test_finish_by_skips_only_what_past_durations_leave_no_time_for(site):
     site.execute("UPDATE durations SET seconds = '[3600]' WHERE step = 'slow'")
     run = submit(site)
     assert ran(run) == ["quick"] and "no time for it" in run["steps"][0]["note"]
+
+
+def test_skipping_everything_unmarked_silences_no_alarm(site):
+    site.agent("[agent]\non_problem = 'page'\n" + step("must", "critical = true", "false") + step("page", of="page"))
+    site.cli("skip", "--only-critical")
+    submit(site, code=1)
+    assert ran(site.ended(2)[1]) == ["page"]
+
+
+def test_skip_reaches_an_optional_step_that_waits_for_its_retry(site):
+    site.agent(
+        step("optional", "critical = false\nretries = 1000\nretry_delay = 0.2", "echo >> tried; false") + step("last")
+    )
+    site.cli("submit", "c")
+    site.has_lines("tried", 1)
+    site.cli("skip")
+    assert steps(site.ended(1)[0]) == [("optional", "skipped"), ("last", "succeeded")]

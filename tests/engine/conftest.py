@@ -6,6 +6,7 @@ import pytest
 
 import filecue
 from filecue_backends import linux
+
 from harness import PATIENCE, eventually
 
 SETTLE = 0.1

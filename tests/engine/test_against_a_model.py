@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
 import filecue
+
 from harness import PATIENCE
 
 NAMES = st.sampled_from(["a", "b", "x/a", "x/b", "x/y/a", "z/a"])

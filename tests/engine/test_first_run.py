@@ -52,3 +52,15 @@ async def test_each_name_has_its_own_snapshot(site, probe, names):
         await probe.look(name=name)
     site.write("in/a")
     assert [await probe.look(name=name) for name in names * 2] == [["create a"], ["create a"], [], []]
+
+
+async def test_a_plain_folder_that_is_away_at_the_start_is_not_taken_for_an_expected_file(site, probe):
+    probe.use("in", events=["create"])
+    site.write("in/old")
+    await probe.baseline()
+    (site / "in").rename(site / "away")
+    probe.use("in", events=["create"], settle=1)
+    async with probe.watching():
+        (site / "away").rename(site / "in")
+        site.write("in/z")
+        assert await probe.take() == ["create z"]

@@ -1,6 +1,7 @@
 """Acknowledgement, and being a good guest in another application's event loop."""
 
 import asyncio
+import fcntl
 import logging
 import signal
 import subprocess
@@ -14,6 +15,7 @@ from blockbuster import blockbuster_ctx
 import filecue
 from filecue.detect import ledger, library, monitor
 from filecue.model.options import MonitorOptions, WaitOptions, keys
+
 from harness import eventually
 
 
@@ -165,3 +167,12 @@ def test_the_public_names():
     errors = {"ConfigError", "FilecueError", "PathMissingError", "StateError"}
     assert set(filecue.__all__) == {"Agent", "Change", "Held", "Job", "WaitResult", "Watch", "wait", "watch", *errors}
     assert all(getattr(filecue, name) for name in filecue.__all__)
+
+
+async def test_the_applications_own_file_locks_survive(site, options):
+    try_lock = [sys.executable, "-c", "import fcntl; fcntl.lockf(open('in/a', 'a'), fcntl.LOCK_EX | fcntl.LOCK_NB)"]
+    async with filecue.watch(site / "in", **options) as changes:
+        with (site / "in/a").open("w") as ours:
+            fcntl.lockf(ours, fcntl.LOCK_EX)
+            await eventually(lambda: [held for held in changes.pending if held.reason == "open for writing"])
+            assert b"BlockingIOError" in subprocess.run(try_lock, cwd=site.root, capture_output=True).stderr

@@ -9,6 +9,8 @@ import pytest
 
 from filecue_backends import content
 
+from harness import eventually
+
 
 async def keep_writing(path, times=10**6):
     for _ in range(times):
@@ -115,7 +117,7 @@ async def test_yesterdays_marker_does_not_release_todays_file(site, probe):
     assert await probe.look() == ["create a"]
     async with probe.watching():
         site.write("in/a", "tuesday")
-        await probe.held("a", "has released an earlier version")
+        await probe.held("a", "of an earlier version")
         (site / "in/a.done").touch()
         assert await probe.take() == ["modify a"]
 
@@ -132,3 +134,34 @@ async def test_a_wrong_checksum_holds_the_file_and_it_is_hashed_once(site, probe
         site.write("in/a.md5", hashlib.md5(b"data").hexdigest().upper() + "\r\n")
         assert await probe.take() == ["create a"]
     assert len(hashed) == 1
+
+
+async def test_a_baseline_files_marker_does_not_release_its_next_version(site, probe):
+    probe.use("in/*", marker="{name}.done", existing=False)
+    site.write("in/a", "monday"), site.write("in/a.done", "")
+    await probe.baseline()
+    site.write("in/a", "tuesday, half")
+    assert await probe.look() == []
+    (site / "in/a.done").touch()
+    assert await probe.look() == ["modify a"]
+
+
+async def test_a_gate_closes_again_while_its_file_waits_for_the_consumer(site, probe):
+    probe.use("in/*.csv", requires="{stem}.hdr")
+    async with probe.watching() as changes:
+        site.write("in/a.csv")
+        await probe.held("a.csv", "a.hdr")
+        site.write("in/a.hdr")
+        await eventually(lambda: not changes.pending)
+        (site / "in/a.hdr").unlink()
+        site.write("in/b.csv"), site.write("in/b.hdr")
+        await asyncio.sleep(0.2)  # A change that has only just become ready is not looked at again.
+        assert await probe.take() == ["create b.csv"]
+
+
+async def test_a_huge_file_that_is_being_hashed_holds_up_no_other(site, probe):
+    probe.use("in/*", checksum="{name}.md5")
+    os.truncate(site.write("in/huge"), 10**12), site.write("in/huge.md5", "0" * 32)
+    site.write("in/a", "data"), site.write("in/a.md5", hashlib.md5(b"data").hexdigest())
+    assert await probe.look() == ["create a"]
+    assert [held.reason for held in probe.result.pending] == ["being hashed"]

@@ -1,10 +1,12 @@
 """A share changes with no events, hangs, dies, is unmounted, and comes back."""
 
+import time
+
 import pytest
 
 from faulty import Watched
-from harness import names
-from namespaces import Share
+from harness import names, until
+from namespaces import Share, tmpfs
 
 pytestmark = [pytest.mark.private, pytest.mark.needs("bindfs")]
 
@@ -76,3 +78,36 @@ def test_where_writers_cannot_be_seen_settle_is_ten_seconds(site):
     site.agent("[monitors.m]\npath = 'share/in/*'\nrun = ['true']")
     site.write("server/in/a")
     assert "stayed the same for 10s" in site.explain("share/in/a")["reason"]
+
+
+def test_a_share_on_top_of_a_local_mount_is_missed_too(site):
+    tmpfs(site / "share")
+    share = Share(site)
+    site.write("server/in/old")
+    site.cli(*WAIT, "--timeout", "0", code=None)
+    share.unmount()
+    assert "is gone" in site.cli(*WAIT, "--timeout", "0", code=4).stderr
+
+
+def test_a_local_file_that_lands_while_a_share_holds_up_the_first_run_is_new(site):
+    Share(site).hang()
+    waiting = site.start(
+        "wait", *(f"share/{number}/*" for number in range(40)), "in/*", "--settle", "0", "--timeout", "5"
+    )
+    until(lambda: site.query("PRAGMA user_version"))
+    time.sleep(1)
+    site.write("in/a")
+    assert (waiting.end(), names(waiting.out.splitlines())) == (0, ["a"])
+
+
+def test_triggers_wait_for_their_share(site):
+    share = Share(site)
+    site.agent("[monitors.m]\npath = 'in/*'\nsettle = 0.05\ntrigger = 'share/in/triggers'")
+    site.write("in/a")
+    site.ended(1)
+    share.unmount()
+    site.write("in/b")
+    site.monitor("m", lambda m: "is gone" in (m["waiting"] or ""))
+    share.mount()
+    site.ended(2)
+    assert len(site.files("server/in/triggers")) == 2

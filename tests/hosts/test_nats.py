@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 import soaks
+from chain_tables import step
 from harness import until
 from servers import NatsServer
 
@@ -136,3 +137,43 @@ def test_a_tls_address_never_falls_back_to_plain_text(site):
     agent = site.agent(nats(server, "token_env = 'SECRET'").replace("nats://", "tls://") + SENDER)
     until(lambda: "NATS" in agent.log)
     assert "connected to NATS" not in agent.log and "CONNECT" not in server.process.log
+
+
+def test_a_reload_and_a_stop_give_no_begun_chain_to_another_worker(site, other_site):
+    server = started(site)
+    chain = step("first", shell=UNTIL_GO.format(ran=site / "ran", go=site / "go")) + step(
+        "second", shell=f"echo >> {site / 'ran'}"
+    )
+    worker = nats(server) + f"[inboxes.w]\nsubject = 'files.in'\nroots = ['{site / 'in'}']\nchain = 'c'\n{chain}"
+    first = site.agent(worker + SENDER)
+    site.write("in/a")
+    site.has_lines("ran", 1)
+    other_site.agent(worker)
+    site.configure("[agent]\ndeny = ['/etc']\n" + worker + SENDER)
+    first.signal(signal.SIGHUP)
+    first.logged("reloaded")
+    site.cli("steady", "ran", "--interval", "2", "--timeout", "0")  # Twice ack_wait.
+    first.signal(signal.SIGTERM)
+    first.logged("stopping: waiting")
+    site.write("go")
+    assert first.end() == 0 and server.stored("files.in") == 0
+    assert len(site.lines("ran")) == 2 and other_site.json("history") == []
+
+
+def test_on_interrupt_fail_holds_across_workers(site, other_site):
+    server = started(site)
+    worker = nats(server) + inbox(site, RECORD + "; kill -9 $PPID") + "on_interrupt = 'fail'\n"
+    first = site.agent(worker + SENDER)
+    site.write("in/a")
+    first.end()
+    other_site.agent(worker)
+    assert "forbids a repeat" in dead_letter(server) and len(site.lines("ran")) == 1
+
+
+def test_a_reload_takes_up_a_renewed_secret(site):
+    server = started(site, "--auth", "new")
+    site.write("token", "old")
+    agent = site.agent(nats(server, "token_file = 'token'") + SENDER).logged("Authorization Violation")
+    site.write("token", "new\n")
+    agent.signal(signal.SIGHUP)
+    assert agent.logged("connected to NATS").log.count("Authorization Violation") == 1

@@ -17,6 +17,7 @@ from filecue.config.load import from_tables
 from filecue.config.schema import Document
 from filecue.config.tables import Nested, key_names
 from filecue.model.options import MonitorOptions, keys
+
 from harness import PROJECT
 
 PAGES = [PROJECT / "README.md", *sorted((PROJECT / "docs").glob("*.md"))]

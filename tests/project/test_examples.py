@@ -71,7 +71,9 @@ def test_billing_with_no_file_while_the_agent_was_down(site):
     site.execute("UPDATE deadlines SET judged = judged - 3 * 86400")
     site.cli("run", "--once"), site.cli("run", "--once")
     due = now - timedelta(max(now.weekday() - 4, 0))
-    assert site.lines("alerts.txt") == [f"no file PAY_{due:%Y%m%d}.csv came by {due:%F}T05:00:00{now.isoformat()[-6:]}"]
+    assert site.lines("alerts.txt") == [
+        f"no file PAY_{due:%Y%m%d}.csv was ready by {due:%F}T05:00:00{now.isoformat()[-6:]}, when the agent was down"
+    ]
 
 
 def test_init_writes_the_projects_agent_toml(site):

@@ -50,7 +50,14 @@ def test_a_leading_tilde_is_the_home_folder(monkeypatch):
 
 @pytest.mark.parametrize(
     ("pattern", "cause"),
-    [("{a,b}" * 40, "limit of 1,000"), ("*/../a", '".."'), ("D:\\Trial\\*", "Windows"), ("{a/b,c}/*", "span folders")],
+    [
+        ("{a,b}" * 40, "limit of 1,000"),
+        ("*/../a", '".."'),
+        ("{,sub}/*", "no name"),
+        ("[[:digit:]]", "range"),
+        ("D:\\Trial\\*", "Windows"),
+        ("{a/b,c}/*", "span folders"),
+    ],
 )
 def test_refused_patterns(pattern, cause):
     with pytest.raises(ConfigError, match=cause):

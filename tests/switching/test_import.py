@@ -158,3 +158,35 @@ def test_a_uno_task_becomes_a_chain_that_waits(site):
     until(lambda: site.query("SELECT count(*) FROM snapshots"))
     path = site.write("in/a")
     assert site.ended(1)[0]["paths"] == [str(path)]
+
+
+def test_secrets_in_scripts_and_under_other_names_stay_out_and_apart(site):
+    def params(**given):
+        return "<params>" + "".join(f'<param name="{k}" value="{v}"/>' for k, v in given.items()) + "</params>"
+
+    job(site, "a", "export PGPASSWORD=hunter0; echo $PGPASSWORD $SCHEDULER_PARAM_DB_PW >> ran", params(db_pw="hunter1"))
+    job(site, "b", "echo $SCHEDULER_PARAM_DB_PW >> ran", params(db_pw="hunter2"))
+    job(site, "unused", inside=params(dbpass="hunter3", dsn="UID=a;PWD=hunter4", login="scott/hunter5@orcl"))
+    job_chain(site, "one a two", "two b ok", "ok")
+    done = imported(site)
+    assert "hunter" not in done.stdout + done.stderr
+    site.env |= {"IMPORTED_PGPASSWORD": "0", "SCHEDULER_PARAM_DB_PW": "1", "SCHEDULER_PARAM_DB_PW_2": "2"}
+    site.agent()
+    submit(site)
+    assert site.lines("ran") == ["0 1", "2"]
+
+
+@pytest.mark.parametrize(
+    ("xml", "note"),
+    [
+        ('<job_chain process_class="remote">{node}/></job_chain>', "process class"),
+        ('<job_chain max_orders="²">{node}/></job_chain>', "max_orders"),
+        ('\n  <?xml version="1.0"?><job_chain>{node} error_state="typo"/></job_chain>', "typo, is not in the chain"),
+        ('<job_chain><file_order_source directory="C:\\in"/>{node}/></job_chain>', "step that fails"),
+        ('<job_chain><job_chain_node state="s" job="/prod/task"/></job_chain>', "check that"),
+    ],
+)
+def test_no_doubt_about_a_chain_goes_unsaid(site, xml, note):
+    job(site, "task")
+    site.write("live/c.job_chain.xml", xml.format(node='<job_chain_node state="s" job="task"'))
+    assert note in imported(site).stderr

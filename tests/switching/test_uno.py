@@ -8,6 +8,7 @@ import yaml
 
 from filecue.config import uno
 from filecue.model.errors import ConfigError
+
 from harness import names
 
 DEFINITION = """\
@@ -35,6 +36,7 @@ def:
 """
 KEYS = {"events": "create", "path": "/données/fol*/abc.txt", "min_size": 2, "timeout": 60, "settle": 5, "batch": True}
 KEYS |= {"require_path": True, "output_file": "/data/out.txt", "existing": False}
+KEYS |= {"settle_past_timeout": True, "batch_only_backlog": True}
 ATTRIBUTES = yaml.safe_load(DEFINITION)["def"]["task"]["filemonitor"]["Action"]["queryInfo"]
 POLLING = {"eventDriven": {"eventDriven": None}, "periodic": {"periodic": {"polling": "0.2"}}}
 
@@ -164,6 +166,8 @@ def test_every_ordinary_spelling_reads_the_same(site, name, text):
             "indentation",
         ),
         ("eventdriven: {}", "periodic: {password: hunter2}", "needs a username"),
+        ("eventdriven: {}", "periodic: {username: u, password:hunter2}", "unknown attribute"),
+        ("eventdriven: {}", "periodic: {username: u, password: a,hunter2}", "unknown attribute"),
         ("eventdriven: {}", "periodic: {password: 'hunter2}", "not valid YAML"),
     ],
 )

@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from filecue.store import opening
+
 from harness import names, until
 from namespaces import Share, tmpfs
 

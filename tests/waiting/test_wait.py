@@ -204,3 +204,31 @@ def test_steady(site):
     site.spawn("sh", "-c", "while :; do echo >> a; sleep 0.01; done")
     assert "still changing" in site.cli("steady", "a", *steady, "--exit-code", "9", code=9).stderr
     assert not site.state.exists()
+
+
+def test_steady_takes_no_look_past_its_timeout(site):
+    site.write("a")
+    site.spawn("sh", "-c", "for n in $(seq 300); do echo >> a; sleep 0.01; done")
+    site.cli("steady", "a", "--timeout", "7", "--interval", "4", code=1)
+
+
+def test_a_file_that_lands_between_two_polls_settles_before_the_timeout(site):
+    waiting = site.waiting("in/*", "--periodic", "--timeout", "4")
+    site.write("in/a")
+    assert waiting.end() == 0
+
+
+def test_many_ready_files_that_have_gone_again(site):
+    waiting = site.waiting("in/*", "--periodic", "--poll", "3", "--settle", "0", "--timeout", "5")
+    paths = [site.write(f"in/{number:04}") for number in range(1500)]
+    time.sleep(3.2)  # Past the poll.
+    for path in paths[:-1]:
+        path.unlink()
+    assert (waiting.end(), names(waiting.out.splitlines())) == (0, ["1499"])
+
+
+def test_an_output_file_of_stdout_keeps_the_log_that_stdout_goes_to(site):
+    site.write("in/a")
+    with site.write("log", "precious\n").open("a") as log:
+        site.start(*ONCE, "--output-file", "/dev/stdout", stdout=log).end()
+    assert names(site.lines("log")) == ["a", "a", "precious"]

@@ -33,17 +33,21 @@ def retry(run_ids: tuple[str, ...], failed: bool, monitor: str | None, config_pa
             desk.require_source(monitor)
         chosen = [await desk.run(given) for given in run_ids]
         chosen = chosen or await desk.db.read(history.find, history.Filter(monitor, status="failed"), -1)
-        queued = []
+        queued, refused = [], 0
         for run in chosen:
+            if failed and (later := await desk.db.read(repair.taken_over_by, run)):
+                common.say(f"run {run.id} is left as it is: run {later.id} has its file since")
+                continue
             try:
                 await repair.retry(desk, run)
                 queued.append(run.id)
             except FilecueError as error:
                 common.say(str(error))
+                refused += 1
         confirm(as_json, {"queued": queued}, f"Queued {text.count(len(queued), 'run')} again.")
         if queued:
             mention_if_down(desk)
-        return len(queued) == len(chosen)
+        return not refused
 
     sys.exit(0 if at_desk(config_path, work) else FilecueError.exit_code)
 

@@ -66,6 +66,7 @@ class _Service:
                     await self._work(daemon)
                 systemd.notify("STOPPING=1")
                 await daemon.drain()
+                self._exit_code = 1 if self._once and daemon.site.tally.failures else self._exit_code
         log.info("stopped")
         return self._exit_code
 
@@ -108,4 +109,4 @@ async def _name_what_is_left(daemon: Daemon) -> int:
     for name, depth in (await daemon.site.db.read(history.depths)).items():
         why = "it is paused" if name in daemon.dispatcher.paused else depth.waiting or "see `filecue status`"
         log.warning("%s: left %s in the queue: %s", name or "submitted", text.count(depth.queued, "run"), why)
-    return 1 if daemon.site.tally.failures else FilecueError.exit_code if is_blind else 0
+    return FilecueError.exit_code if is_blind else 0

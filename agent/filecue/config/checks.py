@@ -34,6 +34,7 @@ class Checks:
                     self._command(place.inside(part), command)
         for name, chain in config.chains.items():
             self._chain(name, chain)
+        self._enforcement()
         for name, source in config.sources.items():
             self._source(top.inside("monitors" if name in config.monitors else "inboxes", name), name, source)
 
@@ -56,6 +57,13 @@ class Checks:
                     self._place.inside(kind, name).complain("a name must be 1 to 200 printable characters")
                 if kind == "inboxes" and name in self._declared("monitors"):
                     self._place.inside(kind, name).complain("a monitor has the same name")
+
+    def _enforcement(self) -> None:
+        config = self._config
+        jobs = [*config.chains.items(), *(job for source in config.sources for job in config.jobs_of(source))]
+        reached = {hook for name, job in jobs for step in job.steps for hook, _ in config.hooks_for(name, step)}
+        for name in (name for name, hook in config.hooks.items() if hook.enforce and name not in reached):
+            self._warn(self._place.inside("hooks", name), "enforce matches no step")
 
     def _command(self, place: Place, command: Command) -> None:
         scripts = set(placeholders.scripts_in(command.run))
@@ -108,6 +116,12 @@ class Checks:
         for key in ("skip", "unskip", "exclude"):
             for other in set(getattr(step, key)) - {ALL_CHAINS}:
                 self._refer(place, key, other, "chain", self._declared("chains"))
+        if (
+            step.wait
+            and step.wait.periodic
+            and not (step.wait.timeout or step.timeout or self._config.settings.timeout)
+        ):
+            self._warn(place, "periodic needs a timeout, here or in [agent]")
         if step.wait:
             self._command(place.inside("wait"), Command(run=step.wait.exec))
             for text in _wait_texts(step):
@@ -125,6 +139,12 @@ class Checks:
             place.complain(
                 f"this would move a file that has only been handed on, so {advice}", "archive", source.archive
             )
+        if folder := getattr(source, "triggers", None):
+            taking = (
+                n for n, i in config.inboxes.items() if config.absolute(i.triggers or "/") == config.absolute(folder)
+            )
+            if (first := next(taking)) != name:
+                place.complain(f"the inbox {first} takes these already; use routes in one inbox", "triggers", folder)
         if isinstance(source, MonitorTable):
             self._monitor(place, name, source, jobs)
         elif config.inboxes[name].subject and "nats" not in self._raw:

@@ -36,7 +36,7 @@ class Config:
         self.sources: dict[str, Source] = {**self.monitors, **self.inboxes}
         self._routes: dict[int, Routes] = {}
         self._hooks: dict[tuple[str, str, tuple[str, ...]], list[tuple[str, Hook]]] = {}
-        self._bare: set[int] = set()
+        self._works: dict[tuple[str, str | None, str], Work | None] = {}
         self.warnings: list[str] = []
         self._jobs: dict[tuple[str, str | None, str], Chain | None] = {}
 
@@ -54,21 +54,28 @@ class Config:
 
     def job(self, source: str, route: str | None, chain: str) -> Chain | None:
         """The steps of a run, with what they take from the monitor and the route. None if they are not configured."""
-        key = (source, route, chain)
-        if key not in self._jobs:
-            self._jobs[key] = self.chains.get(chain)  # It stands even if the monitor now leads elsewhere.
-            for work in _works(self.sources[source]) if source in self.sources else ():
-                is_named = work.chain is None or work.chain in self.chains
-                if (_match(work), work.chain or source) == (route, chain) and work.actions() and is_named:
-                    self._jobs[key] = _build_job(source, self.sources[source], work, self.chains.get(work.chain or ""))
-                    self._bare |= set() if work.chain else {id(self._jobs[key])}
-                    break
+        if (key := (source, route, chain)) not in self._jobs:
+            table, work, named = self.sources.get(source), self._work_for(*key), self.chains.get(chain)
+            if table and work:
+                self._jobs[key] = _build_job(source, table, work, named if work.chain else None)
+            else:  # A chain stands even if the monitor now leads elsewhere.
+                self._jobs[key] = _build_job(source, table, table, named) if table and named else named
         return self._jobs[key]
+
+    def _work_for(self, source: str, route: str | None, chain: str) -> Work | None:
+        if (key := (source, route, chain)) not in self._works:
+            works = _works(self.sources[source]) if source in self.sources else ()
+            known = (work for work in works if work.actions() and (not work.chain or work.chain in self.chains))
+            self._works[key] = next((w for w in known if (_match(w), w.chain or source) == (route, chain)), None)
+        return self._works[key]
+
+    def leads_to(self, source: str, route: str | None, chain: str) -> bool:
+        return self._work_for(source, route, chain) is not None
 
     def is_bare(self, source: str, route: str | None, chain: str) -> bool:
         """Whether the job is a monitor's or a route's own action, and not a named chain."""
-        job = self.job(source, route, chain)
-        return job is not None and id(job) in self._bare
+        work = self._work_for(source, route, chain)
+        return work is not None and not work.chain
 
     def routes(self, chain: Chain, params: Mapping[str, str]) -> Routes:
         if ERROR_STATE in params:

@@ -104,7 +104,7 @@ def read_xml(path: str) -> Element:
     """The parser is given bytes, so that it goes by the encoding that the file declares."""
     depth, root = 0, None
     try:
-        events = ElementTree.iterparse(io.BytesIO(read_bytes(path, SIZE_LIMIT)), ("start", "end"))
+        events = ElementTree.iterparse(io.BytesIO(read_bytes(path, SIZE_LIMIT).lstrip()), ("start", "end"))
         for number, (event, element) in enumerate(events):
             depth += 1 if event == "start" else -1
             if depth > DEPTH_LIMIT or number > 2 * NODE_LIMIT:

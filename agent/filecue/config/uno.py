@@ -87,7 +87,8 @@ class Definition(msgspec.Struct):
             place.complain("needs a username", "password")
         place.raise_problems()
         self.password = keys.pop("password", None)
-        return keys | {"existing": False}
+        batches_backlog = keys.get("batch") and not keys.get("periodic")
+        return keys | {"existing": False, "settle_past_timeout": True, "batch_only_backlog": batches_backlog or None}
 
     def options(self, flags_place: Place, flags: dict[str, Any], settings: Settings) -> WaitOptions:
         """Flags that are given beside the definition beat it."""
@@ -97,9 +98,7 @@ class Definition(msgspec.Struct):
             self.place.raise_problems()
         if flags.keys() & {"password_env", "password_file"}:
             self.password = None
-        merged = keys | {"name": self.full_name} | flags
-        fixed = {"batch_only_backlog": not merged.get("periodic"), "settle_past_timeout": True}
-        return flags_place.require(WaitOptions, merged, **fixed)
+        return flags_place.require(WaitOptions, keys | {"name": self.full_name} | flags)
 
     def _check_times(self, keys: dict[str, Any], timeout: float | None) -> None:
         if timeout is not None:
@@ -141,7 +140,10 @@ def _read(place: Place, given: Mapping, attributes: _Attributes, others: tuple[s
             except ValueError as error:
                 place.complain(str(error), given.spelling[key], None if isinstance(value, dict) else value)
         elif key not in map(str.lower, others):
-            place.complain("unknown attribute" + text.suggestion(key, [*attributes, *others]), given.spelling[key][:60])
+            # A slip in the syntax can make a key of a password, or of a part of it.
+            is_safe = attributes is _ATTRIBUTES and key.isalpha()
+            named = given.spelling[key][:60] if is_safe else "pollingType" if attributes is not _ATTRIBUTES else None
+            place.complain("unknown attribute" + text.suggestion(key, [*attributes, *others]), named)
     return keys
 
 
@@ -171,7 +173,7 @@ def _definition(path: str, document: Mapping) -> Definition:
             query = query[layer]
     if query is head:
         query = Mapping((head.spelling[key], value) for key, value in head.items() if key not in _SCHEDULERS_OWN)
-    is_job = str(document.get("kind") or "jobdefinition").lower() == "jobdefinition"
+    is_job = str(document.get("kind") or "jobdefinition").strip().lower() == "jobdefinition"
     kind = str(head.get("type") or "filemonitor") if is_job else str(document["kind"])
     return Definition(place, name or None, full_name, kind.strip().lower(), query)
 

@@ -58,10 +58,11 @@ def name_for(subject: str) -> str:
 
 class Broker:
     def __init__(self, table: Nats, options: dict[str, Any], keep_failed_for: float) -> None:
-        self.table, self._options, self._keep_failed_for = table, options, keep_failed_for
+        self.table, self.options, self._keep_failed_for = table, options, keep_failed_for
         self._client = Client()
         self._streams: dict[str, str] = {}
         self._is_up = False
+        self._logged: set[str] = set()
         self.problem: str | None = "connecting"
         self.changed = Pulse()
         self.scope = anyio.CancelScope()
@@ -98,7 +99,7 @@ class Broker:
             closed.set()
 
         await self._client.connect(
-            **self._options,
+            **self.options,
             name="filecue",
             allow_reconnect=False,
             max_reconnect_attempts=1,
@@ -108,14 +109,15 @@ class Broker:
             closed_cb=on_closed,
         )
         log.info("connected to NATS")
-        self._is_up, self.problem = True, None
+        self._is_up, self.problem, self._logged = True, None, set()
         self.changed.fire()
         await closed.wait()
         await self._on_error(ConnectionError("the connection was lost"))
 
     async def _on_error(self, error: Exception) -> None:
         reason = describe(error)
-        if self.problem in (None, "connecting") or (reason != self.problem and "Violation" in reason):
+        if not self._logged or (reason not in self._logged and "Violation" in reason):
+            self._logged.add(reason)
             log.warning("NATS: %s", reason)
         if not self.is_connected and not isinstance(error, nats.errors.NoServersError):
             self.problem = reason
@@ -142,7 +144,7 @@ class Broker:
         return self._streams[subject]
 
     async def send(self, subject: str, message_id: str, data: bytes, headers: dict[str, str] | None = None) -> None:
-        """Returns once the server has stored it. Raises one of OUTAGE."""
+        """Returns once the server has confirmed it. Raises one of OUTAGE."""
         try:
             await self.stream_for(subject)
             await self.jetstream().publish(subject, data, headers={"Nats-Msg-Id": message_id, **(headers or {})})

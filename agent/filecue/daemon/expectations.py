@@ -62,7 +62,8 @@ def judge(db: Db, config: Config, now: float) -> tuple[float, list[tuple[str, di
         if missed and (chain := expect.chain or config.settings.on_problem):
             due = datetime.fromtimestamp(missed[-1], clock.zone(expect.timezone)).isoformat()
             wanted = deadlines.name_due(expect, missed[-1])
-            params = problem_params("late", name, "", f"no file {wanted + ' ' if expect.match else ''}came by {due}")
+            detail = f"no file {wanted + ' ' if expect.match else ''}was ready by {due}"
+            params = problem_params("late", name, "", detail + ", when the agent was down" * (now - missed[-1] > 60))
             params |= {"deadline": due, "expected": wanted, "missed": str(len(missed))}
             queue.start_chain(db, chain, "expect", params, now)
             alarms.append((chain, params))

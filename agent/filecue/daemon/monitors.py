@@ -99,7 +99,7 @@ class MonitorFeed(Feed):
         site, config, now = self.site, self.site.config, time.time()
         batch = config.monitors[self.name].batch
         arrivals = {}
-        for entry in entries:
+        for entry in sorted(entries, key=lambda entry: (entry.stat.ctime if entry.stat else 0, entry.path)):
             if way := config.route_for(self.name, entry.name):
                 arrivals[entry] = Arrival(RunFile(entry.path, entry.event, entry.stat), *way)
             else:
@@ -147,9 +147,9 @@ class MonitorFeed(Feed):
 
     async def look(self, files: list[RunFile]) -> dict[str, Seen]:
         sights = await self._latest.look([file.path for file in files])
-        return {path: self._judge(sight) for path, sight in sights.items()}
+        return {file.path: self._judge(file, sights[file.path]) for file in files}
 
-    def _judge(self, sight: Sight) -> Seen:
+    def _judge(self, file: RunFile, sight: Sight) -> Seen:
         options = self._spec.options
         if sight.kind == "unknown":
             return Seen("wait", reason=f"unavailable: {sight.reason}", is_outage=True)
@@ -161,6 +161,9 @@ class MonitorFeed(Feed):
             return Seen("wait", reason=gates.OPEN)
         if sight.stat.size < options.min_size:
             return Seen("wait", reason="it has shrunk below min_size")
+        if sight.stat != file.stat and not self._latest.context.selection.matches(file.path):
+            # Since an edit, the monitor does not follow this file, so it has to settle here.
+            return Seen("wait", sight.stat, "it has changed", options.settle_for(sight.writers_visible))
         return Seen("go" if options.max_settle else "settled?", sight.stat)
 
     async def companions(self, versions: dict[str, Stat]) -> dict[str, Stat]:

@@ -25,10 +25,11 @@ _GIVEN_BACK = "its worker stopped, and NATS gives the message to the next that a
 
 
 class NatsInbox(InboxFeed):
-    def __init__(self, site: Site, name: str, changed: Pulse, broker: Broker) -> None:
+    def __init__(self, site: Site, name: str, changed: Pulse, broker: Broker, held: dict[str, Msg]) -> None:
+        """`held` has the messages that are ours to answer for, by run id."""
         super().__init__(site, name, changed)
         self._broker, self._subject = broker, self.table.subject or ""
-        self._held: dict[str, Msg] = {}  # by run id
+        self._held = held
         self._room = Pulse()
         self._settling = anyio.Lock()
         self._problem: str | None = None
@@ -56,26 +57,29 @@ class NatsInbox(InboxFeed):
         self.takes_more = False
 
     async def serve(self) -> None:
-        await self.site.db.write(_give_back, self.name)
+        await self.site.db.write(_give_back, self.name, set(self._held))
         self.opened()
         try:
             while True:
                 try:
                     await self._consume()
                 except OUTAGE as error:
+                    if self._broker.is_connected and self._problem != describe(error):
+                        log.warning("%s: NATS: %s", self.name, describe(error))
                     self._problem = self._broker.problem or describe(error)
                     self.became_ready()
                 await self._broker.changed.wait(time.monotonic() + 1)
         finally:
             with anyio.move_on_after(2, shield=True), contextlib.suppress(*OUTAGE):
-                for message in self._held.values():  # Others need not wait for these to time out.
+                # Others need not wait for these to time out.
+                for message in self._held.values() if self.site.is_stopping else ():
                     await self._broker.reply(message, Msg.Ack.Nak)
 
     async def _consume(self) -> None:
         broker = self._broker
         await broker.changed.wait_for(lambda: broker.problem != "connecting")
         stream, jetstream, durable = await broker.stream_for(self._subject), broker.jetstream(), name_for(self._subject)
-        # Deliveries are counted here: at the server's own limit a message would just stop coming, and nobody would see.
+        # Deliveries are counted here: at the server's own limit a message would just stop coming, and stay put.
         config = api.ConsumerConfig(
             durable_name=durable,
             filter_subject=self._subject,
@@ -90,7 +94,8 @@ class NatsInbox(InboxFeed):
         self.became_ready()
         try:
             async with task_group() as group:
-                group.start_soon(self._keep_messages)
+                group.start_soon(self._signal_progress)
+                group.start_soon(self._answer)
                 await self._fetch(subscription)
         finally:
             with anyio.move_on_after(1, shield=True), contextlib.suppress(*OUTAGE):
@@ -121,44 +126,48 @@ class NatsInbox(InboxFeed):
         except ValueError as error:
             await self._bury(message, str(error))
             return
-        deliveries = message.metadata.num_delivered
-        if deliveries > self._broker.table.max_deliveries and not await self._has(accepted.run.id):
-            await self._bury(message, f"it was delivered {deliveries - 1} times, and no worker finished it")
+        if message.metadata.num_delivered > 1 and (reason := await self._why_not_again(message, accepted.run)):
+            await self._bury(message, reason)
             return
         run, is_new = await self.site.db.write(_store, accepted)
         self._held[run.id] = message
         self.announce(accepted, run, is_new)
 
-    async def _has(self, run_id: str) -> bool:
-        return any(not _was_given_back(run) for run in await self.site.db.read(runs.with_ids, [run_id]))
+    async def _why_not_again(self, message: Msg, run: Run) -> str | None:
+        before, ours = message.metadata.num_delivered - 1, await self.site.db.read(runs.with_ids, [run.id])
+        if before >= self._broker.table.max_deliveries and all(map(_was_given_back, ours)):
+            return f"it was delivered {before} times, and no worker finished it"
+        job = self.site.config.job(run.source, run.route, run.chain)
+        if not ours and job and any(step.on_interrupt == "fail" for step in job.steps):
+            return "another worker may have begun it, and on_interrupt forbids a repeat"
+        return None
 
-    async def _keep_messages(self) -> None:
-        signal_at = 0.0
+    async def _signal_progress(self) -> None:
+        while True:
+            for message in list(self._held.values()):
+                await self._broker.reply(message, Msg.Ack.Progress)
+            await anyio.sleep(min(self._broker.table.ack_wait / 3, 2))
+
+    async def _answer(self) -> None:
         while True:
             seen = self.runs_ended.fired
-            await self._settle()
-            if time.monotonic() >= signal_at:
-                signal_at = time.monotonic() + min(self._broker.table.ack_wait / 3, 2)
-                for message in list(self._held.values()):
-                    await self._broker.reply(message, Msg.Ack.Progress)
+            await self.clear_up()
             if self.runs_ended.fired == seen:
-                await self.runs_ended.wait(signal_at)
+                await self.runs_ended.wait(time.monotonic() + 2)
 
     async def clear_up(self) -> None:
-        with anyio.move_on_after(5), contextlib.suppress(*OUTAGE):
-            await self._settle()
-
-    async def _settle(self) -> None:
-        """Answer for the messages whose runs have ended."""
+        """Answer for the messages whose runs have ended. One that cannot be answered stays, and holds up no other."""
         async with self._settling:
             found = await self.site.db.read(runs.with_ids, list(self._held)) if self._held else []
-            for run in (run for run in found if run.finished):
-                if run.status == "succeeded":
-                    await self._broker.reply(self._held[run.id], Msg.Ack.Ack, confirm=True)
-                else:
-                    await self._bury(self._held[run.id], f"run {run.id} {run.status}: {run.cursor.error or 'by hand'}")
-                del self._held[run.id]
-                self._room.fire()
+            for run in sorted((run for run in found if run.finished), key=lambda run: run.status != "succeeded"):
+                message = self._held[run.id]
+                with contextlib.suppress(*OUTAGE):
+                    if run.status == "succeeded":
+                        await self._broker.reply(message, Msg.Ack.Ack, confirm=True)
+                    else:
+                        await self._bury(message, f"run {run.id} {run.status}: {run.cursor.error or 'by hand'}")
+                    del self._held[run.id]
+                    self._room.fire()
 
     async def _bury(self, message: Msg, reason: str) -> None:
         subject, stored = f"{FAILED_PREFIX}.{self._subject}", message.metadata
@@ -168,10 +177,10 @@ class NatsInbox(InboxFeed):
         log.error("%s: moved a message to %s: %s", self.name, subject, reason)
 
 
-def _give_back(db: Db, inbox: str) -> None:
+def _give_back(db: Db, inbox: str, still_held: set[str]) -> None:
     """The messages of these runs may be with another worker by now, so they go on only if they come here again."""
     for run in runs.leased(db, inbox):
-        if run.cursor.phase == "steps" and run.cursor.step != END:
+        if run.cursor.phase == "steps" and run.cursor.step != END and run.id not in still_held:
             run.cursor.error = run.cursor.error or _GIVEN_BACK
             run.cursor.given_back = True
             queue.end(db, run, "cancelled", time.time())

@@ -3,7 +3,7 @@
 import importlib
 import time
 from collections.abc import Collection
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from anyio.abc import TaskGroup
 
@@ -28,17 +28,22 @@ class Roster:
         self.feeds: dict[str, Feed] = {}
         self.changed = Pulse()
         self.broker: Broker | None = None
+        self._held: dict[str, dict[str, Any]] = {}  # Each inbox's messages, which outlast a reload as their runs do.
         site.feeds = self.feeds
 
     async def broker_for(self, config: Config) -> "Broker | None":
         """The present one if it will do. Raises ConfigError before anything has been changed."""
-        if config.nats is None or (self.broker and self.broker.table == config.nats):
-            return self.broker if config.nats else None
+        if config.nats is None:
+            return None
         submit, table = self._site.engine.threads.submit, config.nats
         await submit(lambda: importlib.import_module("filecue.daemon.nats_inbox"))
         from filecue.daemon.broker import Broker, connect_options
 
-        return Broker(table, await submit(lambda: connect_options(table, config)), config.settings.history)
+        options = await submit(lambda: connect_options(table, config))
+        if self.broker and self.broker.table == table:
+            self.broker.options = options  # A secret or certificate may have been renewed.
+            return self.broker
+        return Broker(table, options, config.settings.history)
 
     async def update(self, broker: "Broker | None", restart: Collection[str] = ()) -> None:
         """Bring the feeds in line with the site's configuration."""
@@ -86,5 +91,5 @@ class Roster:
 
     def _make(self, name: str) -> Feed:
         kind = self._kind(name)
-        extra = () if kind in (MonitorFeed, TriggerInbox) else (self.broker,)
+        extra = () if kind in (MonitorFeed, TriggerInbox) else (self.broker, self._held.setdefault(name, {}))
         return kind(self._site, name, self.changed, *extra)

@@ -110,15 +110,23 @@ async def view(engine: Engine, disk: Disk, spec: Spec) -> View:
     )
     if options.existing is None:
         names_files = all(not pattern.segments and pattern.fixed not in folders for pattern in criteria.patterns)
+        names_files = names_files and not await engine.db.read(_named_a_folder_before, spec, criteria)
         options = msgspec.structs.replace(options, existing=names_files or options.gated or spec.expects_files)
     return View(options, Selection(criteria._replace(fenced=denied + own), frozenset(folders)), fence, denied)
 
 
+def _named_a_folder_before(db: Db, spec: Spec, criteria: Criteria) -> bool:
+    """A folder that is away for now must not pass for a file that is expected."""
+    stored = snapshots.find(db, spec.owner, spec.snapshot_name())
+    return bool(stored and any(snapshots.folder_id(db, stored.id, pattern.fixed) for pattern in criteria.patterns))
+
+
 async def open_context(engine: Engine, disk: Disk, spec: Spec) -> Context:
+    started = time.time_ns()  # Before `view`, which a hung share can keep waiting while files land elsewhere.
     options, selection, fence, _ = await view(engine, disk, spec)
     # Committed before anything is listed, so that a crash cannot turn a file that came later into an old one.
     snapshot, first_run, rows = await engine.db.write(
-        _open_snapshot, spec.owner, spec.snapshot_name(), selection, options.min_size, time.time_ns()
+        _open_snapshot, spec.owner, spec.snapshot_name(), selection, options.min_size, started
     )
     tree = Tree(selection)
     if unreachable := await engine.threads.submit(lambda: [row.path for row in rows if not tree.load(row)]):

@@ -59,8 +59,10 @@ async def deliver(engine: Engine, wait: Wait, options: WaitOptions, run: Callabl
 
 def _write(path: str, data: bytes) -> Iterator[str | None]:
     yield os.path.dirname(path)
-    if os.path.exists(path) and not stat.S_ISREG(os.stat(path).st_mode):  # /dev/null must not be replaced.
-        with open(path, "wb") as device:
+    stream = {"/dev/stdout": 1, "/dev/stderr": 2, "/dev/fd/1": 1, "/dev/fd/2": 2}.get(path)
+    # Neither a device nor the log that our output is redirected to must be replaced.
+    if stream or (os.path.exists(path) and not stat.S_ISREG(os.stat(path).st_mode)):
+        with open(stream or path, "wb", closefd=not stream) as device:
             device.write(data)
     else:
         moves.write_atomically(os.path.realpath(path), data, replace=True)

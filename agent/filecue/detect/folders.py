@@ -7,6 +7,7 @@ from filecue.store.snapshots import Baseline, FolderRow
 from filecue_backends import look
 from filecue_backends.disk import Disk, Stalled
 from filecue_backends.look import Sight, Target
+from filecue_backends.mounts import Recorded
 from filecue_backends.paths import Fence, join, split
 from filecue_backends.scan import Stamp, Visit
 
@@ -52,11 +53,15 @@ class Folder:
             return self.parent.share
         return self.mount if self.remote else None
 
+    @property
+    def recorded_mount(self) -> Recorded | None:
+        return None if self.mount is None else Recorded(self.mount, self.remote)
+
     def row(self, *, is_judged: bool) -> FolderRow:
         return FolderRow(self.path, self.mount, self.remote, () if is_judged else self.baselines)
 
     def visit(self) -> Visit:
-        return Visit(self.path, self.scope.names, self.scope.descends, self.mount)
+        return Visit(self.path, self.scope.names, self.scope.descends, self.recorded_mount)
 
     def rows_changed(self) -> None:
         self.clean_pages = ()
@@ -133,7 +138,7 @@ async def look_at(disk: Disk, fence: Fence, files: Iterable[tuple[Folder, str]],
         if folder.severed:
             sights |= {join(folder.path, name): Sight("absent", writers_visible=True) for name in wanted}
         elif not disk.is_stuck(folder.share or folder.path):
-            target = Target(folder.path, wanted, folder.mount, folder.scope.bases)
+            target = Target(folder.path, wanted, folder.recorded_mount, folder.scope.bases)
             by_share.setdefault(folder.share, []).append(target)
     for share, targets in by_share.items():
         stream = disk.stream(look.look, targets, fence, probe, share=share)

@@ -7,6 +7,7 @@ from filecue.detect.entries import Entry
 from filecue.detect.folders import HUNG
 from filecue.model import siblings
 from filecue.model.options import MonitorOptions
+from filecue.model.records import Mark
 from filecue.model.text import show
 from filecue_backends import content
 from filecue_backends.disk import Disk, Stalled
@@ -39,6 +40,15 @@ def version_of(sibling: Sight) -> str:
     return f"{sibling.stat.size}:{sibling.stat.mtime}:{sibling.birth}" if sibling.stat else "-"
 
 
+def _is_spent(marker: Sight, entry: Entry) -> bool:
+    assert entry.evidence and entry.stat and marker.stat
+    if entry.evidence.spent:
+        return version_of(marker) == entry.evidence.spent.partition(" ")[0]
+    # No marker is on record for a version that was never reported, such as a baseline's, so their order must tell.
+    was_whole = entry.row and entry.row.mark in (Mark.KNOWN, Mark.BASELINE) and entry.row.stat[:2] != entry.stat[:2]
+    return bool(was_whole) and marker.stat.ctime < entry.stat.ctime
+
+
 class Gates:
     def __init__(self, options: MonitorOptions) -> None:
         self._options = options
@@ -67,6 +77,14 @@ class Gates:
             elif name not in known or known[name][0] != stat:
                 known[name] = (stat, now)
 
+    def siblings_stand(self, entry: Entry, sights: Mapping[str, Sight]) -> bool:
+        """Whether they are still as they were when they released the file."""
+        noted = entry.evidence.siblings if entry.evidence else {}
+        now = ((sights[join(entry.folder.path, name)], stat) for name, (stat, _) in noted.items())
+        return all(
+            sight.stat == stat and (self._options.allow_open or not sight.open_for_writing) for sight, stat in now
+        )
+
     def hold(self, entry: Entry, sights: Mapping[str, Sight], now: float) -> str | None:
         """Why the file must wait, short of what only reading it can show."""
         options, sight = self._options, sights[entry.path]
@@ -89,8 +107,8 @@ class Gates:
                 return f"waiting for {label}"
             if sibling.outside and not options.outside_links:
                 return f"{label} is {OUTSIDE}"
-            if role == "marker" and version_of(sibling) == entry.evidence.spent.partition(" ")[0]:
-                return f"{label} has released an earlier version; waiting for a new one"
+            if role == "marker" and _is_spent(sibling, entry):
+                return f"{label} is that of an earlier version; waiting for a new one"
             if sibling.open_for_writing and not options.allow_open:
                 return f"{label} is {OPEN}"
             if now < entry.evidence.siblings[name][1] + entry.settle:

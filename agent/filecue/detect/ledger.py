@@ -97,9 +97,13 @@ class Ledger:
             and (entry.stage is not Stage.SETTLING or entry.due <= due_by)
         }
 
-    async def one_settle(self, due_by: float = math.inf) -> None:
+    async def one_settle(self, due_by: float = math.inf, hashing_for: float = math.inf) -> None:
+        """Once something is ready, it waits no longer than `hashing_for` for files that are being hashed."""
         self.owe_settle(due_by)
-        await self.progress.wait_for(lambda: not self._owed)
+        if not await self.progress.wait_for(lambda: not self._owed, time.monotonic() + hashing_for):
+            await self.progress.wait_for(
+                lambda: not self._owed or (self.ready and all(entry.stage is Stage.READING for entry in self._owed))
+            )
 
     def add(self, path: str, folder: Folder, now: float) -> Entry:
         self.entries[path] = entry = Entry(path, folder, now)

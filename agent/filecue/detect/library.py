@@ -5,7 +5,7 @@ import contextlib
 import logging
 import math
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from types import TracebackType
 from typing import Any, Literal, Self, TypedDict, TypeVar, Unpack
@@ -34,7 +34,7 @@ Duration = float | str | timedelta
 
 
 class MonitorKeywords(TypedDict, total=False):
-    events: Event | Iterable[Event]
+    events: Event | Sequence[Event]
     min_size: int | str
     settle: Duration | None
     max_settle: Duration | None
@@ -61,6 +61,8 @@ class MonitorKeywords(TypedDict, total=False):
 class WaitKeywords(MonitorKeywords, total=False):
     timeout: Duration | None
     batch: bool
+    batch_only_backlog: bool
+    settle_past_timeout: bool
     periodic: bool
     require_path: bool
     output_file: PathLike | None

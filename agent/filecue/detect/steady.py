@@ -2,7 +2,6 @@
 
 import os
 import stat
-import time
 from collections.abc import Iterator
 
 import anyio
@@ -16,13 +15,12 @@ from filecue_backends.paths import split
 
 async def still_changing(disk: Disk, paths: list[str], timeout: float, interval: float) -> list[str]:
     """The files whose size and mtime were not the same at any two looks in a row. There is always a second look."""
-    deadline = time.monotonic() + timeout
     disk.patience = min(disk.patience, max(timeout, 2))
     restless = {path: await _look(disk, path) for path in paths}
-    while restless:
+    for _ in range(max(1, int(timeout / interval + 1e-9))):
         await anyio.sleep(interval)
         restless = {path: now for path, before in restless.items() if (now := await _look(disk, path)) != before}
-        if time.monotonic() >= deadline:
+        if not restless:
             break
     return list(restless)
 

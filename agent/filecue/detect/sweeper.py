@@ -71,6 +71,10 @@ class Sweeper:
         async with self._turn:
             await Walk(self._context, self._comparer, self).run(list(self._tree.values()), hurry=True)
 
+    def poll_now(self) -> None:
+        for folder in self.coverage.polled:
+            self._ask(folder)
+
     @property
     def has_put_off_folders(self) -> bool:
         return self._has_put_off

@@ -13,6 +13,7 @@ from filecue.detect.entries import Entry, Stage, must_go_at, next_try, settled_a
 from filecue.detect.folders import Folder, look_at
 from filecue.detect.ledger import Ledger
 from filecue.model.records import Row
+from filecue.model.text import duration
 from filecue.store import files
 from filecue.store.database import Db
 from filecue_backends.look import Sight
@@ -48,13 +49,13 @@ class Tracker:
 
     async def confirm(self, entries: list[Entry]) -> list[Entry]:
         """Those of these taken changes that still stand. The others start over."""
-        sights = await self._sights([(entry.folder, entry.name) for entry in entries], probe=True)
+        sights = await self._sights(self._with_siblings([(e.folder, e.name) for e in entries]), probe=True)
         standing = []
         for entry in entries:
             sight = sights[entry.path]
             is_busy = sight.open_for_writing and not self._options.allow_open
             is_same = sight.stat == entry.stat or (sight.stat and time.monotonic() >= must_go_at(entry, self._options))
-            if sight.kind != "unknown" and is_same and not is_busy:
+            if sight.kind != "unknown" and is_same and not is_busy and self._gates.siblings_stand(entry, sights):
                 standing.append(entry)
             else:
                 self._ledger.give_back(entry, 0, "settling")
@@ -113,7 +114,9 @@ class Tracker:
         entry.row, entry.stat, entry.verdict, entry.quiet_since = row, sight.stat, verdict, now
         entry.settle = self._options.settle_for(sight.writers_visible) if verdict.must_settle else 0
         entry.evidence = gates.Evidence() if self._gates.in_use and verdict.mark is not None else None
-        ledger.move(entry, Stage.SETTLING, "settling" if is_new else "settling: it is still changing")
+        is_unseen = self._options.settle is None and not sight.writers_visible
+        reason = f"settling for {duration(entry.settle)}, since its writers cannot be seen" if is_unseen else "settling"
+        ledger.move(entry, Stage.SETTLING, reason if is_new else "settling: it is still changing")
         ledger.schedule(entry, settled_at(entry, self._options))
         return entry
 

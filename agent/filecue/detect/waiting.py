@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import math
 import os
 import time
@@ -26,6 +27,7 @@ from filecue.store import files, location, snapshots
 from filecue.store.database import Db
 
 _PATIENCE_PAST_TIMEOUT = 2.0
+_TIME_FOR_A_POLL = 0.25
 _Aside = Callable[[], Coroutine[None, None, None]]
 _BYTES_FOR_ARGUMENTS = os.sysconf("SC_ARG_MAX") // 2
 
@@ -73,12 +75,14 @@ class Wait:
         """`explain` also tells what came close, after a timeout. `during` runs beside the monitor."""
         engine, name = self._engine, self.monitor.spec.snapshot_name()
         await engine.drop_unused_snapshots(keep=lambda owner, _: owner == "agent")
-        async with engine.holding(location.turn_lock(engine.db.path, name), self._deadline) as has_turn:
-            if has_turn:
-                await self._watch(explain, during)
-            else:
-                self._tell(f"another wait kept the snapshot {show(name)} the whole time; give each consumer a name")
-            yield self.result
+        for until in (0, self._deadline):
+            async with engine.holding(location.turn_lock(engine.db.path, name), until) as has_turn:
+                if has_turn:
+                    await self._watch(explain, during)
+                if has_turn or until:
+                    yield self.result
+                    return
+            self._tell(f"another wait has the snapshot {show(name)}, and they take turns; give each consumer a name")
 
     async def acknowledge(self) -> None:
         with anyio.CancelScope(shield=True):
@@ -98,13 +102,14 @@ class Wait:
         await self._engine.db.write(files.set_deferred, self.monitor.context.snapshot, turns)
 
     async def _watch(self, explain: bool, during: _Aside | None) -> None:
-        monitor = self.monitor
-        left = min(self._deadline - time.monotonic(), 1e9)
+        monitor, began = self.monitor, time.monotonic()
+        left = min(self._deadline - began, 1e9)
         hurry = asyncio.get_running_loop().call_later(left, setattr, monitor.disk, "patience", _PATIENCE_PAST_TIMEOUT)
         try:
             async with monitor.running(), task_group(cancel_on_exit=True) as group:
                 if during:
                     group.start_soon(during)
+                group.start_soon(self._poll_in_time)
                 chosen = await self._find()
                 self.updates = [entry.update() for entry in chosen]
                 changes = [entry.change() for entry in chosen]
@@ -117,9 +122,12 @@ class Wait:
                     self._tell(note)
         finally:
             hurry.cancel()
+        if time.monotonic() - began > 1:  # Its retention counts from now.
+            await self._engine.db.write(snapshots.touch, [monitor.context.snapshot])
 
     async def _find(self) -> list[Entry]:
         monitor, ledger, options = self.monitor, self.monitor.ledger, self._options
+        one_settle = functools.partial(ledger.one_settle, hashing_for=1 + options.settle_for(writers_visible=True))
         began = time.monotonic()
         await monitor.scanned()
         scanned = time.monotonic()
@@ -132,21 +140,31 @@ class Wait:
         await ledger.progress.wait_for(lambda: ledger.ready or not ledger.owes_settle)
         if ledger.ready:
             # What one scan found settles within that scan's duration, and should be chosen from as a whole.
-            await ledger.one_settle(math.inf if options.batch else time.monotonic() + scanned - began)
+            await one_settle(math.inf if options.batch else time.monotonic() + scanned - began)
             if chosen := await self._choose(backlog):
                 return chosen
         if not self._only_polls and time.monotonic() < self._deadline:
             await self._say_if_polling()
         while await ledger.progress.wait_for(lambda: ledger.ready and not options.periodic, self._deadline):
             if options.batch and not options.batch_only_backlog:
-                await ledger.one_settle()
+                await one_settle()
             if chosen := await self._choose(backlog):
                 return chosen
         if scanned < self._deadline:
             await monitor.sweeper.look_at_all()
             await ledger.all_hints_served()
-            await ledger.one_settle(math.inf if options.settle_past_timeout else time.monotonic())
+            await one_settle(math.inf if options.settle_past_timeout else time.monotonic())
         return await self._choose(backlog)
+
+    async def _poll_in_time(self) -> None:
+        """What the last look finds cannot settle any more, so there is a poll one settle before it."""
+        monitor = self.monitor
+        await monitor.scanned()
+        for settle in sorted({self._options.settle_for(visible) for visible in (True, False)}, reverse=True):
+            if 0 < (pause := self._deadline - settle - _TIME_FOR_A_POLL - time.monotonic()) < math.inf:
+                await anyio.sleep(pause)
+                if monitor.sweeper.coverage.polled:
+                    monitor.sweeper.poll_now()
 
     async def _say_if_polling(self) -> None:
         monitor = self.monitor
@@ -160,24 +178,28 @@ class Wait:
             self._tell(f"polling every {duration(self._engine.settings.poll_interval)}: {why}")
 
     async def _choose(self, backlog: set[str]) -> list[Entry]:
+        while self.monitor.ledger.ready:
+            if chosen := await self._choose_among_ready(backlog):
+                return chosen
+        return []
+
+    async def _choose_among_ready(self, backlog: set[str]) -> list[Entry]:
+        """Nothing, if a last look shows that those it chose have changed or gone."""
         ledger, options, context = self.monitor.ledger, self._options, self.monitor.context
-        if not ledger.ready:
-            return []
         deferred = await context.db.read(files.deferred, context.snapshot)
         self._deferred = {path: turn for path, turn in deferred.items() if path in ledger.entries}
         line = sorted(ledger.ready.values(), key=lambda entry: (deferred.get(entry.path, 0), os.fsencode(entry.path)))
         if options.batch and options.batch_only_backlog:
             line = [entry for entry in line if entry.path in backlog and not context.first_run] or line[:1]
-        if not options.batch:
-            line = line[:1]
-        elif options.exec:
-            line = _as_many_as_fit(line)
-        for entry in line:
-            ledger.move(entry, Stage.TAKEN)
-        chosen = await self.monitor.confirm(line)
-        if not chosen:
-            return await self._choose(backlog)
-        return sorted(chosen, key=lambda entry: os.fsencode(entry.path))
+        for tried in (
+            [_as_many_as_fit(line) if options.exec else line] if options.batch else ([entry] for entry in line)
+        ):
+            taken = [entry for entry in tried if entry.stage is Stage.READY]
+            for entry in taken:
+                ledger.move(entry, Stage.TAKEN)
+            if chosen := await self.monitor.confirm(taken):
+                return sorted(chosen, key=lambda entry: os.fsencode(entry.path))
+        return []
 
     def _require_paths(self) -> None:
         context = self.monitor.context

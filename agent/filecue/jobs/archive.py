@@ -74,7 +74,8 @@ async def bring_back(journal: Journal, feed: Feed) -> str | None:
 
 async def _move(journal: Journal, feed: Feed) -> list[tuple[Move, Moved]]:
     intended = await journal.site.db.read(history.moves, journal.run.seq)
-    planned = [move._replace(allow_open=feed.allows_open) for move, _ in intended]
+    is_way_back = journal.run.cursor.phase == "restore"
+    planned = [move._replace(allow_open=feed.allows_open, needs_its_name=is_way_back) for move, _ in intended]
     try:
         for folder in {os.path.dirname(move.source) for move in planned}:
             if feed.disk.is_stuck(folder):

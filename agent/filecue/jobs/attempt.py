@@ -52,6 +52,7 @@ class Trial:
         self.process: Process | None = None
         self.result: Result | None = None  # The action's, for `after` hooks.
         self.seconds = 0.0
+        self.is_waiting = False  # For files, so that a stop need not wait for it.
         self._saved: tuple[int | None, int] = (None, 0)
         self._timer: asyncio.TimerHandle | None = None
 

@@ -52,7 +52,8 @@ async def run_command(trial: Trial, command: Command) -> Result:
 
     try:
         threads, convoy = trial.site.engine.threads, trial.convoy
-        code = await exit_code_of(process, convoy.submit(stem, run) if convoy else threads.submit(run, lasting=True))
+        running = convoy.submit(stem, process, run) if convoy else threads.submit(run, lasting=True)
+        code = await exit_code_of(process, running)
     except OSError as error:
         return _not_started(error, argv[0])
     finally:

@@ -15,6 +15,7 @@ from filecue.jobs.queue import Seen
 from filecue.jobs.receipts import Receipts
 from filecue.jobs.site import Feed
 from filecue.model.runs import RunFile
+from filecue_backends.processes import Process
 from filecue_backends.threads import Threads
 
 LONGEST = 16
@@ -37,7 +38,7 @@ class Convoy:
         self.members = len(files)  # That still need the slot.
         self._looked = asyncio.Event()
         self._seen: dict[str, Seen] | None = None
-        self._waiting: deque[tuple[str, Callable[[], int], asyncio.Future[int]]] = deque()
+        self._waiting: deque[tuple[str, Process, Callable[[], int], asyncio.Future[int]]] = deque()
         self._finished: deque[tuple[asyncio.Future[int], int | Exception]] = deque()
         self._timer: asyncio.TimerHandle | None = None
         self._has_left = False
@@ -52,14 +53,14 @@ class Convoy:
         await self._looked.wait()
         return self._seen
 
-    def submit(self, stem: str, command: Callable[[], int]) -> "asyncio.Future[int]":
+    def submit(self, stem: str, process: Process, command: Callable[[], int]) -> "asyncio.Future[int]":
         """Those that come in one turn of the loop go together, as members do whose starts shared a commit."""
         loop = asyncio.get_running_loop()
         if self._has_left:
             raise LeftBehind
         if not self._waiting:
             loop.call_soon(self._set_out)
-        self._waiting.append((stem, command, future := loop.create_future()))
+        self._waiting.append((stem, process, command, future := loop.create_future()))
         return future
 
     def _set_out(self) -> None:
@@ -70,12 +71,12 @@ class Convoy:
     def _run_commands(self) -> None:
         with contextlib.suppress(IndexError):
             while True:
-                stem, command, future = self._waiting.popleft()
+                stem, process, command, future = self._waiting.popleft()
                 try:
                     outcome: int | Exception = command()
                 except Exception as error:
                     outcome = error
-                if outcome == 0:
+                if outcome == 0 and not process.was_cut_short:
                     self._receipts.write(stem)
                 self._finished.append((future, outcome))
                 if outcome != 0:  # A failure has no receipt, so it is recorded before anything else starts.
@@ -87,7 +88,7 @@ class Convoy:
         self._timer.cancel()
         with contextlib.suppress(IndexError):
             while True:
-                self._finished.append((self._waiting.pop()[2], LeftBehind()))
+                self._finished.append((self._waiting.pop()[-1], LeftBehind()))
         while self._finished:
             future, outcome = self._finished.popleft()
             future.set_exception(outcome) if isinstance(outcome, Exception) else future.set_result(outcome)

@@ -134,12 +134,12 @@ class Dispatcher:
                 del self._unread[lane]
             taken = {seq: runner.run.chain for seq, runner in self.runners.items()}
             limits = [self._max_runs(lane[1]) for lane in lanes]
+            # Before the read: a run that ends during it must have these lanes read again.
+            self._capped.update(lane for lane, limit in zip(lanes, limits, strict=True) if limit)
             for lane, heads in zip(lanes, await db.read(_read_heads, lanes, limits, taken, ahead), strict=True):
                 if heads:
                     self._heads[lane] = deque(heads)
                     self._unread[lane] = None
-                if self._max_runs(lane[1]):
-                    self._capped.add(lane)
 
     def _max_runs(self, name: str) -> int | None:
         chain = self._site.config.chains.get(name)

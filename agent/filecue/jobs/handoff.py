@@ -1,16 +1,21 @@
 """The actions `trigger` and `publish`."""
 
+import errno
+import os
 import time
+from collections.abc import Iterator
 
 from filecue.jobs.attempt import StepError, Trial
 from filecue.jobs.messages import Message
 from filecue.jobs.progress import SUCCESS, Postponed, Result
 from filecue.model.text import show
 from filecue.store import triggers
-from filecue_backends import moves
+from filecue_backends import mounts, moves, scan
 from filecue_backends.disk import Disk, Stalled
-from filecue_backends.paths import fit_name, join, split
+from filecue_backends.paths import fit_name, join, split, within
 from filecue_backends.stats import describe
+
+_OUTAGES = (errno.EIO, errno.ENOENT, errno.ENOSPC, errno.ENOTCONN, errno.ESTALE, errno.EHOSTDOWN, errno.ETIMEDOUT)
 
 
 def _messages(trial: Trial) -> list[Message]:
@@ -22,27 +27,44 @@ def _messages(trial: Trial) -> list[Message]:
 async def write_triggers(trial: Trial) -> Result:
     assert trial.step.trigger
     folder, disk = trial.config.absolute(trial.step.trigger), Disk(trial.site.engine.traffic)
-    is_daily = trial.step.trigger_counter_reset != "never"
-    for message in _messages(trial):
-        while True:
-            day = time.strftime("%y%m%d")
-            number = await trial.site.db.write(triggers.next_number, folder, day, daily=is_daily)
-            path = join(folder, fit_name(split(message.file)[1], f".{day}_j{number}.trigger"))
-            try:
-                if disk.is_stuck(folder):
-                    raise Stalled(folder)
-                await disk.call(moves.publish, path, message.encode())
-            except FileExistsError as error:
-                if error.filename == folder:
-                    raise StepError(f"{show(folder)} is not a folder") from None
-                continue  # Another sender shares the folder.
-            except Stalled as error:
-                raise Postponed(f"{show(folder)}: {error}") from None
-            except OSError as error:
-                raise StepError(f"cannot write {show(path)}: {describe(error)}") from None
+    try:
+        if disk.is_stuck(folder):
+            raise Stalled(folder)
+        (share,) = await disk.call(_share_holding, folder, await trial.site.db.read(triggers.share_of, folder))
+        for message in _messages(trial):
+            path = await _write_trigger(trial, disk, folder, share, message)
             trial.say(f"wrote {show(path)}, for the receiver's run {message.key}")
-            break
+    except Stalled as error:
+        raise Postponed(f"{show(folder)}: {error}") from None
+    except OSError as error:
+        kind = Postponed if error.errno in _OUTAGES else StepError
+        raise kind(f"cannot write to {show(folder)}: {describe(error)}") from None
     return SUCCESS
+
+
+def _share_holding(folder: str, before: str | None) -> Iterator[tuple[str | None] | str]:
+    """A trigger that is written under the mount point of an absent share would never be seen."""
+    yield folder
+    real, recorded = os.path.realpath(folder), mounts.Recorded(before, remote=True) if before else None
+    if mounts.is_lost(recorded, real):
+        raise Postponed(f"{show(folder)}: {scan.lost_mount(recorded)}")
+    mount = mounts.table().holding(real)
+    yield (mount.point if mount.remote else None,)
+
+
+async def _write_trigger(trial: Trial, disk: Disk, folder: str, share: str | None, message: Message) -> str:
+    is_daily = trial.step.trigger_counter_reset != "never"
+    while True:
+        day = time.strftime("%y%m%d")
+        number = await trial.site.db.write(triggers.next_number, folder, day, share, daily=is_daily)
+        path = join(folder, fit_name(split(message.file)[1], f".{day}_j{number}.trigger"))
+        try:
+            await disk.call(moves.publish, path, message.encode())
+        except FileExistsError as error:
+            if error.filename and within(folder, error.filename):
+                raise StepError(f"{show(error.filename)} is not a folder") from None
+        else:  # Otherwise another sender shares the folder, and has this number.
+            return path
 
 
 async def publish(trial: Trial) -> Result:

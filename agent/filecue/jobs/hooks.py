@@ -64,8 +64,8 @@ async def _steady(trial: Trial) -> Result:
 
     timeout, interval = parameter("timeout", values.duration), parameter("interval", values.interval, "1")
     exit_code = parameter("exit_code", values.whole(0, 255), "1")
-    paths = [file.path for file in trial.journal.files]
-    if trial.params.get("monitor_file_change_location") or not paths:
+    paths = [file.path for file in trial.journal.files if file.event != "delete"]
+    if trial.params.get("monitor_file_change_location") or not trial.journal.files:
         paths = [trial.config.absolute(parameter("location", values.path))]
     try:
         restless = await still_changing(Disk(trial.site.engine.traffic), paths, timeout, interval)

@@ -54,7 +54,8 @@ class Journal:
 
 
 def report_failure(db: Db, run: Run, files: list[RunFile], on_problem: str | None) -> None:
-    if on_problem and run.status == "failed" and run.chain != on_problem and run.cause != "problem":
+    is_the_alarm = run.cause == "problem" or (run.chain == on_problem and run.source != run.chain)
+    if on_problem and run.status == "failed" and not is_the_alarm:
         path = files[0].path if files else ""
         params = problem_params("failed", run.source, path, run.cursor.error or "")
         queue.start_chain(db, on_problem, "problem", params | {"run": run.id, "chain": run.chain}, time.time())

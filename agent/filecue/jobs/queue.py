@@ -97,7 +97,7 @@ class Admission(NamedTuple):
 
 
 def admit(db: Db, seq: int, seen: Mapping[str, Seen] | None, max_runs: int | None, now: float) -> Admission:
-    """Start a queued run, which the caller then saves. `seen` is None unless it stands before its first step."""
+    """Start a queued run, which the caller then saves. Past its first step, `seen` has only the files to wait for."""
     if (run := runs.get_if_free(db, seq)) is None:
         return Admission(None)
     mine = runs.files(db, seq)
@@ -106,17 +106,22 @@ def admit(db: Db, seq: int, seen: Mapping[str, Seen] | None, max_runs: int | Non
     if max_runs is not None and run.started is None and len(runs.under_way(db, run.chain)) >= max_runs:
         return Admission(None)
     waiting: dict[str, Seen] = {}
-    if seen is not None and mine:
+    if seen and run.cursor.passed:
+        runs.save(db, _postponed(run, seen, now))
+        return Admission(run, [], list(seen))
+    if seen is not None and mine and not run.cursor.passed:
         verdicts = _judge(db, run, mine, seen)
         if refusal := next((found for found in verdicts.values() if found.verdict == "refuse"), None):
             run.cursor.error = refusal.reason
             return Admission(end(db, run, "failed", now), mine)
         if all(found.verdict == "gone" for found in verdicts.values()):
-            return Admission(end(db, run, "vanished", now), mine)
+            run.cursor.error = f"{run.cursor.step}: failed, and its file has gone" if run.cursor.failures else None
+            return Admission(end(db, run, "failed" if run.cursor.failures else "vanished", now), mine)
         for path in (path for path, found in verdicts.items() if found.verdict == "gone"):
             runs.remove_file(db, seq, path)
         waiting = {path: found for path, found in verdicts.items() if found.verdict == "wait"}
-        if waiting and (run.started or not any(found.verdict == "go" for found in verdicts.values())):
+        stays_whole = run.started and any(found.is_outage for found in waiting.values())  # A repeat keeps its id.
+        if waiting and (stays_whole or not any(found.verdict == "go" for found in verdicts.values())):
             runs.save(db, _postponed(run, waiting, now))
             return Admission(run, [], list(waiting))
         if waiting:  # The rest of the batch does not wait for these.
@@ -133,6 +138,14 @@ def admit(db: Db, seq: int, seen: Mapping[str, Seen] | None, max_runs: int | Non
     return Admission(run, mine, list(waiting))
 
 
+def split_batch(db: Db, seq: int) -> None:
+    """Leave a queued run its first file, and give each of the others a run of its own."""
+    if run := runs.get_if_free(db, seq):
+        for file in runs.files(db, seq)[1:]:
+            alone = Run(source=run.source, chain=run.chain, route=run.route, cause=run.cause, created=run.created)
+            runs.hand_file_over(db, seq, file.path, to=runs.insert(db, alone))
+
+
 def _judge(db: Db, run: Run, mine: list[RunFile], seen: Mapping[str, Seen]) -> dict[str, Seen]:
     """Decide on each file, and give the run the newest version that has settled."""
     verdicts = {}
@@ -140,7 +153,11 @@ def _judge(db: Db, run: Run, mine: list[RunFile], seen: Mapping[str, Seen]) -> d
         found = seen.get(file.path) or Seen("go" if file.event == "delete" else "wait", reason="it has just come")
         if found.verdict == "settled?":
             is_settled = (found.stat == file.stat and run.cause != "replay") or _acknowledge(db, run, file.path, found)
-            found = found._replace(verdict="go") if is_settled else Seen("wait", reason="it is changing")
+            found = (
+                found._replace(verdict="go")
+                if is_settled
+                else Seen("wait", reason="it is changing or held; `filecue explain` says why")
+            )
         if found.stat and found.stat != file.stat:
             runs.update_file(db, run.seq, file._replace(stat=found.stat))
         verdicts[file.path] = found

@@ -35,7 +35,7 @@ async def recover(engine: Engine) -> None:
     await engine.threads.submit(lambda: _clear_scratch(db.path))
     await db.write(_requeue, time.time())
     for run in cut_short:
-        log.warning("run %s was cut short, and goes on at %s", run.id, run.cursor.step or "its first step")
+        log.warning("run %s was cut short at %s", run.id, run.cursor.step or "its first step")
 
 
 def _honour_receipts(db: Db, state: str, receipts: set[str], now: float) -> None:

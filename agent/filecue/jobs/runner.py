@@ -1,5 +1,6 @@
 """Taking one run from the queue as far as it can go: to its end, or back into the queue."""
 
+import copy
 import logging
 import math
 import time
@@ -9,7 +10,7 @@ import anyio
 
 from filecue.config.routes import Routes
 from filecue.config.schema import END, Chain, Step
-from filecue.jobs import archive, critical, handoff, progress, queue
+from filecue.jobs import admission, archive, critical, handoff, progress, queue
 from filecue.jobs.attempt import Trial, first_record
 from filecue.jobs.commands import run_command
 from filecue.jobs.convoy import Convoy, LeftBehind
@@ -61,12 +62,15 @@ def _count_attempt(run: Run, step: str) -> None:
 class Runner:
     """It keeps the configuration that it began with, whatever is reloaded meanwhile."""
 
-    def __init__(self, site: Site, run: Run, files: list[RunFile], on_slot_free: Callable[["Runner"], None]) -> None:
-        self.run, self._files, self._site, self._on_slot_free = run, files, site, on_slot_free
+    def __init__(self, site: Site, queued: Run, files: list[RunFile], on_slot_free: Callable[["Runner"], None]) -> None:
+        self.run = run = admission.rerouted(site.config, queued, files)
+        self._is_rerouted = run is not queued
+        self._files, self._site, self._on_slot_free = files, site, on_slot_free
         self._config = site.config
         self._chain = self._config.job(run.source, run.route, run.chain)
         self._feed = site.feeds.get(run.source)
         self._scope = anyio.CancelScope()
+        self._trial: Trial | None = None
         self._is_cancelled = self._has_begun = False
         self.convoy: Convoy | None = None
         self.seconds: float | None = None  # What its latest command took; infinite if that failed.
@@ -87,7 +91,7 @@ class Runner:
         self._scope.cancel()
 
     def stop_waiting(self) -> None:
-        if not self.has_slot:
+        if self._trial and self._trial.is_waiting:
             self._scope.cancel()
 
     def _give_up_slot(self) -> None:
@@ -107,6 +111,7 @@ class Runner:
             elif cursor.phase == "moves" or await self._take_steps(journal):
                 await self._conclude(journal)
         except LeftBehind:
+            journal.run.started, cursor.retried, self.was_refused = None, True, True
             await journal.park()
         except Postponed as reason:
             delay = progress.postponement(cursor)
@@ -125,25 +130,32 @@ class Runner:
         stands_at_start = run.cursor.phase == "steps" and not run.cursor.passed and not self._must_not_repeat()
         present = [file for file in self._files if file.event != "delete" or run.origin]
         seen = await (self.convoy or feed).look(present) if feed and stands_at_start else None
+        if feed and run.cursor.passed and run.cursor.phase == "steps" and run.cursor.step != END:
+            seen = admission.being_written(present, await feed.look(present))
+        splits = admission.is_stale_batch(self._config, run, self._files)
         self.met_outage = any(found.is_outage for found in (seen or {}).values())
         max_runs, on_problem = self._chain.max_runs if self._chain else None, site.config.settings.on_problem
 
         sure_step = self._sure_first_step()
 
         def admit(db: Db) -> queue.Admission:
-            admission = queue.admit(db, run.seq, seen, max_runs, time.time())
-            if admission.run and admission.run.status == "running":
+            if splits:
+                queue.split_batch(db, run.seq)
+            outcome = queue.admit(db, run.seq, seen, max_runs, time.time())
+            if (stored := outcome.run) and stored.status == "running":
+                if self._is_rerouted:
+                    stored.chain, stored.route, stored.cursor = run.chain, run.route, copy.copy(run.cursor)
                 if sure_step:  # Its attempt begins in this commit, which saves a trip to the disk for each run.
-                    _count_attempt(admission.run, sure_step)
-                    history.save_attempt(db, run.seq, first_record(admission.run))
-                runs.save(db, admission.run)
-            elif admission.run:
-                report_failure(db, admission.run, admission.files, on_problem)
-            return admission
+                    _count_attempt(stored, sure_step)
+                    history.save_attempt(db, run.seq, first_record(stored))
+                runs.save(db, stored)
+            elif stored:
+                report_failure(db, stored, outcome.files, on_problem)
+            return outcome
 
         admitted, files, changing = await site.db.write(admit)
         self._hint(changing)
-        if changing:
+        if changing or splits:
             site.on_queued(run.source, run.chain, time.time())
         if admitted is None:
             self.was_refused = True
@@ -190,10 +202,14 @@ class Runner:
             step = routes.steps.get(cursor.step or routes.first) if routes else None
             if not (chain and routes and step):
                 missing = f'the step "{cursor.step}"' if chain else f'the job "{run.chain}"'
-                cursor.error = cursor.error or f"{missing} is no longer configured; restore it, then retry"
+                cursor.error = (
+                    cursor.error or f"{missing} is not in the agent's configuration; add it, reload and retry"
+                )
                 await journal.end("failed")
                 return False
-            if (self._site.is_stopping or not self.has_slot) and not self._has_begun:
+            # Another worker would take a leased run from its first step, so that gets the grace to finish.
+            gives_way = self._site.is_stopping and not (cursor.leased and cursor.passed)
+            if (gives_way or not self.has_slot) and not self._has_begun:
                 await journal.park()
                 return False
             cursor.step = step.name
@@ -218,12 +234,12 @@ class Runner:
         has_begun, self._has_begun = self._has_begun, False
         if self._scope.cancel_called and not has_begun:
             return None
-        skip_reason = None if cursor.attempt else await self._why_skip(chain, routes, step)
+        skip_reason = None if cursor.delivered else await self._why_skip(chain, routes, step)
         if cursor.retried and not cursor.attempt:
             cursor.attempt = await self._site.db.read(history.last_attempt_number, run.seq, step.name)
         if not has_begun:
             _count_attempt(run, step.name)
-        trial = Trial(journal, self._config, chain, step, self._give_up_slot, self.convoy)
+        trial = self._trial = Trial(journal, self._config, chain, step, self._give_up_slot, self.convoy)
         result = Result("skipped", skip_reason) if skip_reason else None
         if result is None:
             await trial.begin(is_recorded=has_begun)
@@ -254,12 +270,13 @@ class Runner:
         if self._is_bare() or not critical.may_give_way(step, routes):
             return None
         skips, durations = await self._site.db.read(lambda db: (controls.skips(db), history.durations(db, name)))
+        is_alarm = self.run.cause in ("problem", "expect")  # Unmarked, it must still go out on a night of skipping.
         now = time.time()
         return critical.why_skip(
             step,
             chain,
             routes,
-            only_critical=skips.get(name),
+            only_critical=skips.get(name) and not is_alarm,
             durations=durations,
             started=self.run.started or now,
             now=now,

@@ -23,6 +23,7 @@ async def run_wait(trial: Trial) -> Result:
     if trial.run.cursor.delivered:  # A crash came after the changes were taken, while a hook ran.
         return SUCCESS
     trial.give_up_slot()
+    trial.is_waiting = True
     options, base, engine = _options(trial), trial.config.base, trial.site.engine
     # Each step is a consumer of its own, whatever else waits for the same files.
     name = f"{trial.run.chain}/{trial.step.name}:{Spec(options=options, base=base).snapshot_name()}"
@@ -33,6 +34,7 @@ async def run_wait(trial: Trial) -> Result:
         return process.run(argv, cwd=base, env=env, output=trial.output)
 
     async with wait.outcome(explain=True) as result:
+        trial.is_waiting = False
         for held in (*result.unavailable, *result.pending[:20]):
             trial.say(f"{show(held.path)}: {held.reason}")
         if wait.is_blind and not result.changes:

@@ -116,6 +116,8 @@ class MonitorOptions(Table, frozen=True, kw_only=True):
     def conflicts(self) -> Iterator[str]:
         if self.max_settle is not None and self.settle is not None and self.max_settle < self.settle:
             yield f"max_settle ({text.duration(self.max_settle)}) is below settle ({text.duration(self.settle)})"
+        if self.max_settle is not None and self.compare == "content":
+            yield "max_settle is for a file that never rests, which cannot be hashed; leave out compare"
         if (self.password_env or self.password_file) and not self.user:
             yield "a password needs a user"
         if self.password_env and self.password_file:
@@ -142,8 +144,8 @@ class WaitOptions(MonitorOptions, frozen=True, kw_only=True):
     ] = ()
     exit_code: Annotated[int, Key(values.whole(0, 255), "The exit code for a timeout. Default: 1.", "N")] = 1
     # Two ways in which a UnO task differs.
-    batch_only_backlog: bool = False
-    settle_past_timeout: bool = False
+    batch_only_backlog: Annotated[bool, Key(values.switch, "Batch only the changes from before this run.")] = False
+    settle_past_timeout: Annotated[bool, Key(values.switch, "Let what settles at the timeout finish.")] = False
 
     def conflicts(self) -> Iterator[str]:
         yield from super().conflicts()

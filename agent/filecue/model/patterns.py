@@ -63,8 +63,11 @@ def checked(value: object) -> str:
     segments = parse(text, "/").segments
     if ".." in segments:
         raise ValueError('".." cannot follow a wildcard')
+    if re.search(r"\[:[a-z]+:\].*\]", text):
+        raise ValueError("classes such as [:digit:] are not known; write a range, as in [0-9]")
     for segment in segments:
-        alternatives(segment)
+        if {".", ".."} & set(alternatives(segment)) or re.fullmatch(r"\{(,.*|.*,|.*,,.*)\}", segment):
+            raise ValueError(f"{show(segment)} has a choice that is no name; give several patterns instead")
     return text
 
 

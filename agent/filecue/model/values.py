@@ -110,7 +110,9 @@ def absolute(typed: str, base: str) -> str:
 
 def regex(value: object) -> str:
     try:
-        return re.compile(text(value)).pattern
+        if re.search(r"\[[^\]]*(&&|\[:)", typed := text(value)):  # Python would read these as plain characters.
+            raise re.error("&& and [:class:] are not known within [..]")
+        return re.compile(typed).pattern
     except (re.error, RecursionError, OverflowError) as error:
         raise ValueError(f"not a regular expression: {error}") from None
 

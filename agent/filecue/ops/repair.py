@@ -14,7 +14,7 @@ from filecue.model.errors import ConfigError, FilecueError, PathMissingError
 from filecue.model.runs import UNFINISHED, Cursor, Run, RunFile, new_run_id
 from filecue.model.text import show, suggestion
 from filecue.ops.desk import Desk
-from filecue.store import history, location, runs, snapshots
+from filecue.store import history, location, runs, snapshots, triggers
 from filecue.store.database import Db
 from filecue.store.history import Moving
 from filecue_backends.disk import Disk
@@ -43,6 +43,15 @@ async def retry(desk: Desk, run: Run) -> None:
             queue.requeue(db, current, cursor)
 
     await desk.db.write(write)
+
+
+def taken_over_by(db: Db, run: Run) -> Run | None:
+    """A later run of the same file. Unless that file was quarantined, a retry would only do the later one's work."""
+    files = runs.files(db, run.seq)
+    if len(files) != 1 or not run.source or history.moves(db, run.seq):
+        return None
+    later = history.find(db, history.Filter(run.source, path=files[0].path), -1, after=run.seq)
+    return next((other for other in later if other.status not in ("cancelled", "vanished")), None)
 
 
 def _way_back(home: str, away: str) -> Moving | None:
@@ -90,8 +99,10 @@ async def _find(desk: Desk, path: str) -> tuple[str, list[Moving]]:
     for candidate in [seq] if seq else [run.seq for run in reversed(earlier)]:
         moved = {move.source: to for move, to in await desk.db.read(history.moves, candidate) if to}
         if home in moved and (way := _way_back(home, moved[home])):
-            return home, [way]
-    raise PathMissingError(f"{show(path)} does not exist")
+            its_files = {file.path for file in await desk.db.read(runs.files, candidate)}
+            markers = moved.keys() - its_files if len(its_files) == 1 else ()
+            return home, [way, *filter(None, (_way_back(marker, moved[marker]) for marker in markers))]
+    raise PathMissingError(f"there is no file {show(path)}")
 
 
 def _is_missing(path: str) -> bool:
@@ -102,15 +113,20 @@ def _is_missing(path: str) -> bool:
 
 
 def _replay(db: Db, source: str, arrival: queue.Arrival, back: list[Moving]) -> Run:
+    if back:  # It takes no place in the line, or a new file of that name would be merged into it.
+        cursor = Cursor(phase="restore")
+        new = Run(
+            source=source, chain=arrival.chain, route=arrival.route, cause="replay", created=time.time(), cursor=cursor
+        )
+        new.seq = runs.insert(db, new)
+        runs.add_file(db, new.seq, source, arrival.file, None)
+        history.set_moves(db, new.seq, back)
+        return new
     if not runs.queued_for(db, source, arrival.file.path):
         queue.enqueue(db, source, [arrival], None, time.time(), "replay")
     queued = runs.queued_for(db, source, arrival.file.path)
     run = runs.get(db, queued[0]) if queued else None
     assert run
-    if back:
-        run.cursor = Cursor(phase="restore")
-        history.set_moves(db, run.seq, back)
-        runs.save(db, run)
     return run
 
 
@@ -119,6 +135,7 @@ async def reset(desk: Desk, name: str) -> None:
     if not await desk.db.write(snapshots.ask_reset, "agent" if is_ours else "wait", name) and not is_ours:
         known = [*desk.config.sources, *await desk.db.read(snapshots.names, "wait")]
         raise ConfigError(f'there is no monitor or snapshot "{show(name)}"' + suggestion(name, known))
+    await desk.db.write(triggers.forget_shares, desk.config.own_folders(name) if is_ours else ())
     # A file that lands after this command has ended must not become part of the new baseline.
     with anyio.move_on_after(_AGENT_ANSWERS_WITHIN):
         while is_ours and desk.agent_is_up() and name in await desk.db.read(snapshots.to_reset):

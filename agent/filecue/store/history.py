@@ -21,7 +21,8 @@ def save_attempt(db: Db, seq: int, attempt: Attempt, output: bytes = b"", pid_se
     db.execute(
         f"""INSERT INTO attempts (run, {_ATTEMPT}, pid_seen, output) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
             ON CONFLICT (run, step, attempt) DO UPDATE SET status = excluded.status, note = excluded.note,
-                pid = excluded.pid, exit_code = excluded.exit_code, finished = excluded.finished,
+                pid = excluded.pid, exit_code = excluded.exit_code,
+                started = excluded.started, finished = excluded.finished,
                 pid_seen = excluded.pid_seen, output = coalesce(excluded.output, output)""",
         (seq, *msgspec.structs.astuple(attempt), pid_seen, output or None),
     )

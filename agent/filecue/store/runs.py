@@ -53,7 +53,7 @@ def save(db: Db, run: Run) -> None:
     """All but `cancel`, which belongs to the operator. A cancelled run does not wait."""
     db.execute(
         """UPDATE runs SET status = ?, started = ?, finished = ?, due = iif(cancel, 0, ?), room = ?, waiting = ?,
-           cursor = ?, params = ? WHERE seq = ?""",
+           cursor = ?, params = ?, chain = ?, route = ? WHERE seq = ?""",
         (
             run.status,
             run.started,
@@ -63,6 +63,8 @@ def save(db: Db, run: Run) -> None:
             run.waiting,
             _cursor(run),
             _params(run),
+            run.chain,
+            run.route,
             run.seq,
         ),
     )

@@ -31,14 +31,20 @@ class ChainImport:
         """`refusal` says why the order that this chain is made for cannot carry over."""
         if len(self._nodes) < sum(node.tag in _NODES for node in self._element):
             refusal = "two of its nodes have the same state"
+        if any(self._element.get(name) for name in ("process_class", "file_watching_process_class")):
+            refusal = "it has a process class"
+        if (limit := self._element.get("max_orders", "").strip()) and not (
+            limit.isdecimal() and 0 < int(limit[:6]) <= 100_000
+        ):
+            refusal, limit = f"its max_orders is {limit}", ""
         first = self._step_at(next(iter(self._nodes), None))
         steps = [self._step(state, order) for state in self._nodes if self._step_at(state) == _step_name(state)]
         steps.sort(key=lambda step: step["name"] != first)
         if refusal or first == END:
             steps = [{"name": "not-imported", **self._draft.failing(self._name, refusal or "it runs no job")}]
         chain: Table = {"params": {name: value for name, value in order.values.items() if name != ERROR_STATE}}
-        if limit := self._element.get("max_orders"):
-            chain["max_runs"] = int(limit) if limit.strip().isdigit() else limit
+        if limit:
+            chain["max_runs"] = int(limit)
         chain["steps"] = steps
         self._draft.tables["chains"][self._name] = chain
         self._cut_cycles(chain)
@@ -89,6 +95,8 @@ class ChainImport:
             step["on_error"] = self._step_at(on_error)
             if step["on_error"] == step["next"]:
                 self._draft.note(where, "it goes on after an error, but the run then ends as failed, and skips nothing")
+        if on_error and on_error not in self._nodes:
+            self._draft.note(where, f"its error state, {on_error}, is not in the chain; a failure ends the run")
         for attribute in node.attrib.keys() & {"on_error", "delay", "suspend"}:
             self._draft.note(where, f"its attribute {attribute} is not imported")
         return step
@@ -136,7 +144,8 @@ class ChainImport:
                 monitor["settle"] = values.duration(interval)
             monitor |= self._sinks()
         except ValueError as error:
-            self._draft.note(self._name, f"its file order source for {folder} is not imported: {error}")
+            step = {"name": "not-imported", **self._draft.failing(self._name, f"its source for {folder}: {error}")}
+            self._draft.tables["chains"][self._draft.free_name("chains", f"{self._name}-source")] = {"steps": [step]}
             return
         if (start := source.get("next_state")) and self._step_at(start) != first:
             monitor = {key: value for key, value in monitor.items() if key not in ("archive", "quarantine")}
@@ -152,6 +161,11 @@ class ChainImport:
             passed.add(state)
             state = self._next_state(state)
         moves = {at: node.get("move_to") for at, node in self._nodes.items() if node.get("move_to")}
+        failures = {moves.get(self._land(node.get("error_state")) or "") for node in self._nodes.values()} - {None}
+        if len({folder for at, folder in moves.items() if at != state}) > 1 or moves.get(state or "", "") in failures:
+            self._draft.note(
+                self._name, "its sinks do not all carry over: a failed run's file can go to one quarantine"
+            )
         return {"archive" if at == state else "quarantine": values.path(folder) for at, folder in moves.items()}
 
 

@@ -28,7 +28,7 @@ class _Found(NamedTuple):
 def convert(paths: Iterable[str]) -> tuple[str, list[str]]:
     """The TOML, which has passed the checks, and a line for each thing that did not carry over."""
     draft, found = Draft(), list[_Found]()
-    for path in _files(paths):
+    for path in _files(paths, draft):
         if path.lower().endswith(".xml"):
             found += _objects(path)
         else:
@@ -42,12 +42,14 @@ def convert(paths: Iterable[str]) -> tuple[str, list[str]]:
     return tomli_w.dumps(tables, multiline_strings=True), [*draft.notes, *warnings]
 
 
-def _files(paths: Iterable[str]) -> Iterator[str]:
+def _files(paths: Iterable[str], draft: Draft) -> Iterator[str]:
     for path in paths:
         if not os.path.isdir(path):
             yield path
         for folder, _, names in sorted(os.walk(path)):
             yield from (os.path.join(folder, name) for name in sorted(names) if name.lower().endswith(".xml"))
+            for name in (name for name in sorted(names) if name.lower().endswith((".yaml", ".yml", ".json"))):
+                draft.note(os.path.join(folder, name), "only XML is taken from a folder; give a UnO definition by name")
 
 
 def _import_task(definition: uno.Definition, file_stem: str, draft: Draft) -> None:
@@ -79,12 +81,15 @@ def _objects(path: str) -> list[_Found]:
 
 def _lookup(candidates: list[_Found], reference: str, folder: str) -> _Found | None:
     """By the last part of its path, and among several by the folder."""
-    above, _, name = reference.rpartition("/")
-    named = [one for one in candidates if one.name == name]
+    named = [one for one in candidates if one.name == reference.rpartition("/")[2]]
     if len(named) > 1:
-        place = os.path.normpath(above if above.startswith("/") else os.path.join(folder, above))
-        named = [one for one in named if one.folder.endswith(place)]
+        named = [one for one in named if _is_at(one, reference, folder)]
     return named[0] if len(named) == 1 else None
+
+
+def _is_at(found: _Found, reference: str, folder: str) -> bool:
+    above = reference.rpartition("/")[0]
+    return found.folder.endswith(os.path.normpath(above if above.startswith("/") else os.path.join(folder, above)))
 
 
 def _import_job_scheduler(found: list[_Found], draft: Draft) -> None:
@@ -94,6 +99,8 @@ def _import_job_scheduler(found: list[_Found], draft: Draft) -> None:
     def finder(folder: str) -> Any:
         def find_job(reference: str) -> Element | None:
             job = _lookup(known_jobs, reference, folder)
+            if job and reference.rpartition("/")[0] and not _is_at(job, reference, folder):
+                draft.note(reference, f"the only job of that name is in {job.folder}, and was taken; check that")
             used.update([job.element] if job else [])
             return job.element if job else None
 

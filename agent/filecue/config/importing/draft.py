@@ -12,10 +12,19 @@ Table = dict[str, Any]
 class Draft:
     def __init__(self) -> None:
         self.tables: dict[str, dict[str, Table]] = {"monitors": {}, "chains": {}}
+        self._secrets: dict[str, list[str]] = {}
         self.notes: dict[str, None] = {}
 
     def note(self, where: str, message: str) -> None:
         self.notes[one_line(f"{where}: {message}")] = None
+
+    def withhold(self, variable: str, secret: str, where: str) -> str:
+        """The variable that is to supply a secret. Two that differ do not share one."""
+        known = self._secrets.setdefault(variable, [])
+        known += [secret] if secret not in known else []
+        supplier = variable if secret == known[0] else f"{variable}_{known.index(secret) + 1}"
+        self.note(where, f"a password was not copied; set {supplier} in the agent's environment")
+        return supplier
 
     def free_name(self, kind: str, wanted: str) -> str:
         name = stem = one_line(wanted)[:180] or "unnamed"

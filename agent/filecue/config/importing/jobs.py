@@ -10,7 +10,13 @@ from filecue.config.importing.draft import Draft, Table, literal, variable_name
 from filecue.config.schema import STEADY
 from filecue.model import values
 
-_SECRET = re.compile(r"passw|passphrase|pwd|(?<![a-z])pass(?![a-z])|secret|token|credential", re.IGNORECASE)
+_SECRET_NAME = re.compile(
+    r"(passw|passphrase|pwd|(?<!by)(?<!com)pass(?![a-z])|(?<![a-z])pw(?![a-z])|secret|token|credential|api.?key)"
+    r"(?!.*(file|path|dir)$)",
+    re.IGNORECASE,
+)
+_SECRET_VALUE = re.compile(r"://[^/\s]*:[^/\s]*@|(password|pwd)=|^\w+/[^/\s]+@\w", re.IGNORECASE)
+_ASSIGNMENT = re.compile(r"""(?<![^\s;-])([A-Za-z_]\w*)=("[^"$`\n]+"|'[^'\n]+'|[^\s$`"';]+(?![^\s;]))""")
 _FILE_PATH = "SCHEDULER_PARAM_SCHEDULER_FILE_PATH"
 _HARMLESS = ("description", "settings", "run_time", "params", "script", "environment", "monitor.use")
 _END_OF_SCRIPT = "END_OF_IMPORTED_SCRIPT"
@@ -22,37 +28,33 @@ class Unfit(Exception):
 
 class Params(NamedTuple):
     values: dict[str, str]
-    secrets: frozenset[str]  # Variables that the agent's own environment has to supply.
+    secrets: dict[str, str]  # Each variable, and the one in the agent's own environment that has to supply it.
 
     def under(self, stronger: "Params") -> "Params":
         return Params(self.values | stronger.values, self.secrets | stronger.secrets)
 
 
-NO_PARAMS = Params({}, frozenset())
+NO_PARAMS = Params({}, {})
 
 
 def read_params(owner: Element, where: str, draft: Draft) -> Params:
-    plain, secrets = {}, set()
+    plain, secrets = {}, {}
     for param in owner.findall("params/*"):
         name, value = param.get("name", ""), param.get("value", "")
         if param.tag != "param" or not re.fullmatch(placeholders.PARAM, name, re.ASCII):
             raise Unfit(f"its parameters have <{param.tag}> {name}".rstrip())
         if _is_secret(name, value):
-            secrets.add(_withhold(f"SCHEDULER_PARAM_{variable_name(name)}", where, draft))
+            variable = f"SCHEDULER_PARAM_{variable_name(name)}"
+            secrets[variable] = draft.withhold(variable, value, where)
         elif "${" in value:
             raise Unfit(f"its parameter {name} uses a variable")
         else:
             plain[name] = value
-    return Params(plain, frozenset(secrets))
+    return Params(plain, secrets)
 
 
 def _is_secret(name: str, value: str) -> bool:
-    return bool(_SECRET.search(name) or re.search(r"://[^/\s]*:[^/\s]*@|password=", value, re.IGNORECASE))
-
-
-def _withhold(variable: str, where: str, draft: Draft) -> str:
-    draft.note(where, f"a password was not copied; set {variable} in the agent's environment")
-    return variable
+    return bool(_SECRET_NAME.search(name) or _SECRET_VALUE.search(value))
 
 
 def note_schedule(owner: Element, where: str, draft: Draft) -> None:
@@ -73,16 +75,29 @@ def action_of(job: Element, order: Params, has_file: bool, where: str, draft: Dr
     params = own.under(order)
     env = {f"SCHEDULER_PARAM_{variable_name(name)}": f"{{params.{name}}}" for name in params.values}
     env |= {_FILE_PATH: "{path}"} if has_file else {}
-    secrets = set(params.secrets)
+    secrets = dict(params.secrets)
     for variable in job.findall("environment/variable"):
         name, value = variable.get("name", ""), variable.get("value", "")
         if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) or ("$" in value and not _is_secret(name, value)):
             raise Unfit(f"its variable {name} is not plain text")
         if _is_secret(name, value):
-            secrets.add(_withhold(name, where, draft))
+            secrets[name] = draft.withhold(name, value, where)
         else:
             env[name] = literal(value)
-    guards = "".join(f': "${{{name}:?was not imported; set it for the agent}}"\n' for name in sorted(secrets))
+
+    def without_secret(found: re.Match[str]) -> str:
+        if not _is_secret(found[1], found[2]):
+            return found[0]
+        if script.startswith("#!") and not re.match(r"#!.*sh\b", script):
+            raise Unfit("its script has a password in it")
+        supplier = draft.withhold(f"IMPORTED_{variable_name(found[1])}", found[2], where)
+        secrets[supplier] = supplier
+        return f'{found[1]}="${supplier}"'
+
+    script = _ASSIGNMENT.sub(without_secret, script)
+    guards = "".join(
+        f'export {n}="${{{secrets[n]}:?was not imported; set it for the agent}}"\n' for n in sorted(secrets)
+    )
     step: Table = {"shell": guards + _for_sh(_with_our_variables(script, {*env, *secrets}))}
     # An order's parameters beat a job's, while a chain's lose to a step's.
     step |= {"params": {name: value for name, value in own.values.items() if name not in order.values}, "env": env}

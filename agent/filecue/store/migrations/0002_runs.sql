@@ -82,7 +82,13 @@ CREATE TABLE triggers (
     PRIMARY KEY (run, path)
 ) WITHOUT ROWID;
 
-CREATE TABLE trigger_counters (folder BLOB PRIMARY KEY, day TEXT NOT NULL, last INTEGER NOT NULL) WITHOUT ROWID;
+-- The folders that we write trigger files to.
+CREATE TABLE trigger_counters (
+    folder BLOB PRIMARY KEY,
+    day    TEXT NOT NULL,
+    last   INTEGER NOT NULL,
+    share  BLOB                            -- the network mount that it was last on
+) WITHOUT ROWID;
 
 CREATE TABLE paused (source TEXT PRIMARY KEY) WITHOUT ROWID;
 
