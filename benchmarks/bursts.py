@@ -37,7 +37,7 @@ def _site(work):
 def burst(work):
     names = "\n".join(f"file{number:06}.csv" for number in range(10_000)).encode()
     ours, xargs, tenth = medians(
-        3,
+        5,
         lambda: _job_each(_site(work), 10_000),
         lambda: seconds(["xargs", "-P4", "-n1", "true"], input=names),
         lambda: _job_each(_site(work), 1000),

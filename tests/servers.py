@@ -38,12 +38,3 @@ class NatsServer:
             return 0
 
         return self.ask(count)
-
-    def outstanding(self, subject):
-        """What the workers have yet to answer for. After a crash, the stream can still hold messages that they have."""
-
-        async def count(jetstream):
-            (consumer,) = await jetstream.consumers_info(await jetstream.find_stream_name_by_subject(subject))
-            return consumer.num_pending + consumer.num_ack_pending
-
-        return self.ask(count)

@@ -95,7 +95,8 @@ def crash_the_cluster(site, files, kills, seed):
         running[name] = start(name)
     sender.finish()
     until(lambda: len({line.split()[-1] for line in site.lines("handled")}) == files, 600)
-    until(lambda: not server.outstanding("files"))
+    # Until no more repeats come. The server's own counts of what is outstanding are wrong after it has crashed.
+    site.cli("steady", "handled", "--interval", "5", "--timeout", "1m")
     return {"handled": files, "kills": kills, "repeats": _audit(site.lines("handled"), sender.digests)}
 
 

@@ -73,9 +73,11 @@ class Trial:
         if len(self.journal.files) != 1:
             raise StepError(f"{{{placeholder}}} needs a run with one file, and this has {len(self.journal.files)}")
         path, event, stat = self.journal.files[0]
+        if placeholder == "path":
+            return path
         folder, name = split(path)
         size = str(stat.size if stat else 0)
-        known = {"path": path, "name": name, "stem": os.path.splitext(name)[0], "dir": folder, "size": size}
+        known = {"name": name, "stem": os.path.splitext(name)[0], "dir": folder, "size": size}
         return known.get(placeholder, event)
 
     def job(self) -> Job:
@@ -98,7 +100,7 @@ class Trial:
         if not is_recorded:
             self._note()
             await self.journal.commit()
-        self._timer = asyncio.get_running_loop().call_later(0.1, self._save_progress)
+        self._timer = asyncio.get_running_loop().call_later(0.3 if self.convoy else 0.1, self._save_progress)
 
     def end(self, result: Result) -> None:
         self.stop_saving()

@@ -18,9 +18,9 @@ from filecue.model.runs import RunFile
 from filecue_backends.processes import Process
 from filecue_backends.threads import Threads
 
-LONGEST = 16
+_LONGEST = 16
 # No command starts later than this after its convoy set out, so its last look is never much older.
-_BREAKS_UP_AFTER = 0.1
+_BREAKS_UP_AFTER = 0.2
 
 
 class LeftBehind(Postponed):
@@ -28,7 +28,7 @@ class LeftBehind(Postponed):
 
 
 def size_for(seconds_each: float) -> int:
-    return max(1, min(LONGEST, int(0.6 * _BREAKS_UP_AFTER / max(seconds_each, 1e-6))))
+    return max(1, min(_LONGEST, int(0.5 * _BREAKS_UP_AFTER / max(seconds_each, 1e-6))))
 
 
 class Convoy:
@@ -69,7 +69,7 @@ class Convoy:
         self._threads.submit(self._run_commands, lasting=True).add_done_callback(self._break_up)
 
     def _run_commands(self) -> None:
-        with contextlib.suppress(IndexError):
+        with self._receipts.writer() as write_receipt, contextlib.suppress(IndexError):
             while True:
                 stem, process, command, future = self._waiting.popleft()
                 try:
@@ -77,7 +77,7 @@ class Convoy:
                 except Exception as error:
                     outcome = error
                 if outcome == 0 and not process.was_cut_short:
-                    self._receipts.write(stem)
+                    write_receipt(stem)
                 self._finished.append((future, outcome))
                 if outcome != 0:  # A failure has no receipt, so it is recorded before anything else starts.
                     return

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import os
+from collections.abc import Callable, Iterator
 
 from filecue.store import location
 
@@ -17,13 +18,18 @@ class Receipts:
         self._path = os.path.join(location.scratch(state), "receipts")
         self._places = itertools.count()
 
-    def write(self, stem: str) -> None:
-        with contextlib.suppress(OSError):
-            fd = os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o600)
-            try:
+    @contextlib.contextmanager
+    def writer(self) -> Iterator[Callable[[str], None]]:
+        fd = -1
+
+        def write(stem: str) -> None:
+            with contextlib.suppress(OSError):
                 os.pwrite(fd, os.path.basename(stem).encode().ljust(_WIDTH), next(self._places) % _KEPT * _WIDTH)
-            finally:
-                os.close(fd)
+
+        with contextlib.ExitStack() as stack:
+            with contextlib.suppress(OSError):
+                stack.callback(os.close, fd := os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o600))
+            yield write
 
     def read(self) -> set[str]:
         """The stems of the attempts."""

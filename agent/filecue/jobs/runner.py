@@ -145,6 +145,7 @@ class Runner:
             if (stored := outcome.run) and stored.status == "running":
                 if self._is_rerouted:
                     stored.chain, stored.route, stored.cursor = run.chain, run.route, copy.copy(run.cursor)
+                    runs.set_job(db, run.seq, run.chain, run.route)
                 if sure_step:  # Its attempt begins in this commit, which saves a trip to the disk for each run.
                     _count_attempt(stored, sure_step)
                     history.save_attempt(db, run.seq, first_record(stored))

@@ -53,7 +53,7 @@ def save(db: Db, run: Run) -> None:
     """All but `cancel`, which belongs to the operator. A cancelled run does not wait."""
     db.execute(
         """UPDATE runs SET status = ?, started = ?, finished = ?, due = iif(cancel, 0, ?), room = ?, waiting = ?,
-           cursor = ?, params = ?, chain = ?, route = ? WHERE seq = ?""",
+           cursor = ?, params = ? WHERE seq = ?""",
         (
             run.status,
             run.started,
@@ -63,13 +63,15 @@ def save(db: Db, run: Run) -> None:
             run.waiting,
             _cursor(run),
             _params(run),
-            run.chain,
-            run.route,
             run.seq,
         ),
     )
     if run.finished is not None:
         db.execute("UPDATE run_files SET slot = NULL WHERE run = ?", (run.seq,))
+
+
+def set_job(db: Db, seq: int, chain: str, route: str | None) -> None:
+    db.execute("UPDATE runs SET chain = ?, route = ? WHERE seq = ?", (chain, route, seq))
 
 
 def set_cancel(db: Db, seq: int, cancel: bool) -> None:
