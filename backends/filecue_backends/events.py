@@ -148,7 +148,9 @@ class Events:
     async def _start(self, folders: set[str]) -> Exception | None:
         # Every watcher wakes once a step. Where there are many, and a long settle hides it, each wakes less often.
         is_one_of_many = self._step_ms >= 100 and len(self._listeners) > 4 * _WATCHER_FOLDERS
-        watcher = _Watcher(set(folders), self._step_ms * (1 + is_one_of_many), self._hints.post, self._news.post)
+        watcher = _Watcher(
+            set(folders), self._step_ms * (3 if is_one_of_many else 1), self._hints.post, self._news.post
+        )
         self._watchers.append(watcher)
         try:
             await asyncio.wait([watcher.armed], timeout=10)
@@ -173,7 +175,7 @@ class Events:
         if watcher := self._owner.pop(folder, None):
             watcher.folders.discard(folder)
             if not watcher.folders:  # Stopping discards what it has collected, so it first gets time to hand that on.
-                watcher.stop_at = time.monotonic() + (6 * self._step_ms + _DEBOUNCE_MS) / 1000
+                watcher.stop_at = time.monotonic() + (9 * self._step_ms + _DEBOUNCE_MS) / 1000
 
     def _deafen(self, folder: str, reason: str, pause: float) -> None:
         self._disown(folder)

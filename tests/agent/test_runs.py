@@ -201,10 +201,11 @@ def test_a_crash_among_short_jobs_repeats_only_the_one_that_was_running(site):
     assert {run["status"] for run in site.json("history")} == {"succeeded"}
 
 
-def test_a_job_that_fails_and_takes_its_file_away_has_failed(site):
+def test_a_job_that_fails_and_takes_its_file_away_is_a_warning(site):
     site.configure(f"{MONITOR}existing = true\nshell = 'mv in/a .; false'\nretries = 1\nretry_delay = 0")
     site.write("in/a")
-    assert "status=failed" in site.cli("run", "--once", code=1).stderr
+    (audit,) = [line for line in site.cli("run", "--once").stderr.splitlines() if "status=vanished" in line]
+    assert " warning " in audit and "failed, and its file has gone" in audit
 
 
 def test_one_file_does_not_hold_up_the_retry_of_its_batch(site):
@@ -215,3 +216,14 @@ def test_one_file_does_not_hold_up_the_retry_of_its_batch(site):
         f"shell = '{script}'\nretries = 1\nretry_delay = 0"
     )
     assert [(run["status"], names(run["paths"])) for run in site.ended(1)] == [("succeeded", ["b"]), ("queued", ["a"])]
+
+
+def test_a_batch_that_a_crash_cut_short_keeps_its_files(site):
+    script = "[ $FILECUE_ATTEMPT = 2 ] || kill -9 $PPID"
+    site.write("in/a"), site.write("in/b")
+    site.configure(f"{MONITOR}existing = true\nbatch = {{ max_files = 2 }}\nshell = '{script}'")
+    site.start("run").end()
+    with (site / "in/b").open("a"):
+        site.agent()
+        site.monitor("m", lambda m: m["waiting"])
+    assert [names(run["paths"]) for run in site.ended(1)] == [["a", "b"]]

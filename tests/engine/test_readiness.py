@@ -165,3 +165,12 @@ async def test_a_huge_file_that_is_being_hashed_holds_up_no_other(site, probe):
     site.write("in/a", "data"), site.write("in/a.md5", hashlib.md5(b"data").hexdigest())
     assert await probe.look() == ["create a"]
     assert [held.reason for held in probe.result.pending] == ["being hashed"]
+
+
+async def test_a_new_marker_can_come_before_the_next_version_of_a_baseline_file(site, probe):
+    probe.use("in/*", marker="{name}.done", existing=False)
+    site.write("in/a", "monday")
+    await probe.baseline()
+    await asyncio.sleep(0.02)  # File times can lag the clock by a tick.
+    site.write("in/a.done", ""), site.write("in/a", "tuesday")
+    assert await probe.look() == ["modify a"]

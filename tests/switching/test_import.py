@@ -125,6 +125,7 @@ def test_an_orders_parameters_beat_a_jobs_and_passwords_are_not_copied(site):
         ('<job><script language="java" java_class="com.example.Transfer"/></job>', "java job com.example.Transfer"),
         ('<job><script language="shell">true</script><monitor.use monitor="own"/></job>', "uses the monitor own"),
         ('<job><script language="shell">@echo off</script></job>', "for Windows"),
+        ("<job><script><![CDATA[cat > cnf <<'E'\npassword=hunter2\nE]]></script></job>", "has a password in it"),
         (None, "not among the files"),
     ],
 )

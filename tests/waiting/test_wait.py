@@ -1,5 +1,6 @@
 """The flags, output and exit codes of `filecue wait`."""
 
+import asyncio
 import base64
 import contextlib
 import os
@@ -10,6 +11,10 @@ import sys
 import time
 
 import pytest
+
+from filecue.detect.steady import still_changing
+from filecue_backends.disk import Disk, Traffic
+from filecue_backends.threads import Threads
 
 from harness import FILECUE, is_alive, names, until
 
@@ -206,10 +211,12 @@ def test_steady(site):
     assert not site.state.exists()
 
 
-def test_steady_takes_no_look_past_its_timeout(site):
-    site.write("a")
-    site.spawn("sh", "-c", "for n in $(seq 300); do echo >> a; sleep 0.01; done")
-    site.cli("steady", "a", "--timeout", "7", "--interval", "4", code=1)
+@pytest.mark.parametrize(("written_at", "verdict"), [(0.1, []), (0.8, ["a"])])
+async def test_steadys_last_look_is_at_the_timeout(site, written_at, verdict):
+    threads, path = Threads(), str(site.write("a"))
+    asyncio.get_running_loop().call_later(written_at, site.write, "a", "more")
+    assert names(await still_changing(Disk(Traffic(threads)), [path], timeout=1.5, interval=1)) == verdict
+    await threads.close()
 
 
 def test_a_file_that_lands_between_two_polls_settles_before_the_timeout(site):

@@ -98,6 +98,7 @@ class Definition(msgspec.Struct):
             self.place.raise_problems()
         if flags.keys() & {"password_env", "password_file"}:
             self.password = None
+        keys["batch_only_backlog"] = not (keys | flags).get("periodic")
         return flags_place.require(WaitOptions, keys | {"name": self.full_name} | flags)
 
     def _check_times(self, keys: dict[str, Any], timeout: float | None) -> None:
@@ -141,7 +142,7 @@ def _read(place: Place, given: Mapping, attributes: _Attributes, others: tuple[s
                 place.complain(str(error), given.spelling[key], None if isinstance(value, dict) else value)
         elif key not in map(str.lower, others):
             # A slip in the syntax can make a key of a password, or of a part of it.
-            is_safe = attributes is _ATTRIBUTES and key.isalpha()
+            is_safe = attributes is _ATTRIBUTES and key.isidentifier()
             named = given.spelling[key][:60] if is_safe else "pollingType" if attributes is not _ATTRIBUTES else None
             place.complain("unknown attribute" + text.suggestion(key, [*attributes, *others]), named)
     return keys

@@ -24,10 +24,11 @@ from filecue.model import text
 from filecue.model.errors import ConfigError, FilecueError, StateError
 from filecue.store import controls, location, runs, snapshots
 from filecue.store.database import Db
+from filecue_backends import bell
 
 log = logging.getLogger("filecue")
 
-_LISTEN_EVERY = 0.25
+_LISTEN_UNASKED_EVERY = 3.0  # A command can be killed between its commit and ringing the bell.
 _REPORT_EVERY = 0.5
 _FEEDS_FOR_THAT = 200  # With more, reports come less often, and cost an idle agent no more.
 _POSTPONEMENTS_ONCE_WAITS_OUT = 3
@@ -160,19 +161,24 @@ class Daemon:
 
     async def _listen(self) -> None:
         """Operators' commands write to the state, whether or not an agent is up; this is how a running one hears."""
-        db, version = self.site.db, -1
-        while True:
-            if (current := await db.read(controls.version)) != version:
-                version = current
-                paused, cancelled, reset = await db.read(_orders)
-                self._obey_pauses(paused)
-                for seq in cancelled & self.dispatcher.runners.keys():
-                    self.dispatcher.runners[seq].cancel()
-                if reset & self.roster.feeds.keys() and not self.site.is_stopping:
-                    async with self._changing:
-                        await self.roster.update(self.roster.broker, restart=reset)
-                self.dispatcher.reread()
-            await anyio.sleep(_LISTEN_EVERY)
+        db, version, rung = self.site.db, -1, Pulse()
+        with bell.listening(await self.site.engine.unhurried(lambda: bell.install(location.bell(db.path))), rung.fire):
+            while True:
+                heard = rung.fired
+                if (current := await db.read(controls.version)) != version:
+                    version = current
+                    await self._obey(*await db.read(_orders))
+                if rung.fired == heard:
+                    await rung.wait(time.monotonic() + _LISTEN_UNASKED_EVERY)
+
+    async def _obey(self, paused: set[str], cancelled: set[int], reset: set[str]) -> None:
+        self._obey_pauses(paused)
+        for seq in cancelled & self.dispatcher.runners.keys():
+            self.dispatcher.runners[seq].cancel()
+        if reset & self.roster.feeds.keys() and not self.site.is_stopping:
+            async with self._changing:
+                await self.roster.update(self.roster.broker, restart=reset)
+        self.dispatcher.reread()
 
     def _obey_pauses(self, paused: set[str]) -> None:
         self.dispatcher.paused = paused

@@ -160,7 +160,7 @@ class MonitorFeed(Feed):
         if sight.open_for_writing and not options.allow_open:
             return Seen("wait", reason=gates.OPEN)
         if sight.stat.size < options.min_size:
-            return Seen("wait", reason="it has shrunk below min_size")
+            return Seen("wait", reason="it has shrunk below min_size", may_last=True)
         if sight.stat != file.stat and not self._latest.context.selection.matches(file.path):
             # Since an edit, the monitor does not follow this file, so it has to settle here.
             return Seen("wait", sight.stat, "it has changed", options.settle_for(sight.writers_visible))

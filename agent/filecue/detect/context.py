@@ -86,6 +86,7 @@ class Context(NamedTuple):
     fence: Fence
     snapshot: int
     first_run: bool
+    since: int  # When the snapshot got these patterns and filters.
     tree: Tree
 
 
@@ -125,18 +126,18 @@ async def open_context(engine: Engine, disk: Disk, spec: Spec) -> Context:
     started = time.time_ns()  # Before `view`, which a hung share can keep waiting while files land elsewhere.
     options, selection, fence, _ = await view(engine, disk, spec)
     # Committed before anything is listed, so that a crash cannot turn a file that came later into an old one.
-    snapshot, first_run, rows = await engine.db.write(
+    snapshot, first_run, since, rows = await engine.db.write(
         _open_snapshot, spec.owner, spec.snapshot_name(), selection, options.min_size, started
     )
     tree = Tree(selection)
     if unreachable := await engine.threads.submit(lambda: [row.path for row in rows if not tree.load(row)]):
         await engine.db.write(snapshots.drop_folders, snapshot, unreachable)
-    return Context(engine, engine.db, disk, options, selection, fence, snapshot, first_run, tree)
+    return Context(engine, engine.db, disk, options, selection, fence, snapshot, first_run, since, tree)
 
 
 def _open_snapshot(
     db: Db, owner: snapshots.Owner, name: str, selection: Selection, min_size: int, now: int
-) -> tuple[int, bool, list[FolderRow]]:
+) -> tuple[int, bool, int, list[FolderRow]]:
     criteria = selection.criteria.dumps()
     stored = snapshots.find(db, owner, name)
     if stored and stored.reset:
@@ -146,12 +147,14 @@ def _open_snapshot(
         snapshots.update(db, stored, criteria, min_size)
     snapshot = stored.id if stored else snapshots.create(db, owner, name, criteria, min_size)
     rows = snapshots.folders(db, snapshot)
-    if stored is None or stored.criteria != criteria:
-        baseline = Baseline(now, stored.criteria if stored else None)
-        known = {root: FolderRow(root) for root in selection.roots.values()} | {row.path: row for row in rows}
-        rows = [row._replace(baselines=(*row.baselines, baseline)) for row in known.values()]
-        snapshots.save_folders(db, snapshot, rows)
-    return snapshot, stored is None, rows
+    if stored and stored.criteria == criteria:
+        return snapshot, False, stored.since, rows
+    baseline = Baseline(now, stored.criteria if stored else None)
+    known = {root: FolderRow(root) for root in selection.roots.values()} | {row.path: row for row in rows}
+    rows = [row._replace(baselines=(*row.baselines, baseline)) for row in known.values()]
+    snapshots.save_folders(db, snapshot, rows)
+    snapshots.set_since(db, snapshot, now)
+    return snapshot, stored is None, now, rows
 
 
 async def _resolve(disk: Disk, path: str, *, is_plain: bool = False) -> tuple[str, bool]:

@@ -40,18 +40,18 @@ def version_of(sibling: Sight) -> str:
     return f"{sibling.stat.size}:{sibling.stat.mtime}:{sibling.birth}" if sibling.stat else "-"
 
 
-def _is_spent(marker: Sight, entry: Entry) -> bool:
+def _is_spent(marker: Sight, entry: Entry, since: int) -> bool:
     assert entry.evidence and entry.stat and marker.stat
     if entry.evidence.spent:
         return version_of(marker) == entry.evidence.spent.partition(" ")[0]
-    # No marker is on record for a version that was never reported, such as a baseline's, so their order must tell.
+    # None is on record for a version from before the gate was in force, but a marker from that time is that version's.
     was_whole = entry.row and entry.row.mark in (Mark.KNOWN, Mark.BASELINE) and entry.row.stat[:2] != entry.stat[:2]
-    return bool(was_whole) and marker.stat.ctime < entry.stat.ctime
+    return bool(was_whole) and marker.stat.ctime < since <= entry.stat.ctime
 
 
 class Gates:
-    def __init__(self, options: MonitorOptions) -> None:
-        self._options = options
+    def __init__(self, options: MonitorOptions, since: int = 0) -> None:
+        self._options, self._since = options, since
         named = [("marker", options.marker), ("checksum file", options.checksum)]
         self._templates = [(role, template) for role, template in named if template]
         self._templates += [("required file", template) for template in options.requires]
@@ -107,7 +107,7 @@ class Gates:
                 return f"waiting for {label}"
             if sibling.outside and not options.outside_links:
                 return f"{label} is {OUTSIDE}"
-            if role == "marker" and _is_spent(sibling, entry):
+            if role == "marker" and _is_spent(sibling, entry, self._since):
                 return f"{label} is that of an earlier version; waiting for a new one"
             if sibling.open_for_writing and not options.allow_open:
                 return f"{label} is {OPEN}"

@@ -1,5 +1,7 @@
 """Waiting until files stop changing, with no state."""
 
+import heapq
+import itertools
 import os
 import stat
 from collections.abc import Iterator
@@ -14,15 +16,19 @@ from filecue_backends.paths import split
 
 
 async def still_changing(disk: Disk, paths: list[str], timeout: float, interval: float) -> list[str]:
-    """The files whose size and mtime were not the same at any two looks in a row. There is always a second look."""
+    """The files whose size and mtime were not the same at any two looks one interval apart."""
     disk.patience = min(disk.patience, max(timeout, 2))
-    restless = {path: await _look(disk, path) for path in paths}
-    for _ in range(max(1, int(timeout / interval + 1e-9))):
-        await anyio.sleep(interval)
-        restless = {path: now for path, before in restless.items() if (now := await _look(disk, path)) != before}
-        if not restless:
+    step, end = max(round(interval * 1000), 1), round(max(timeout, interval) * 1000)
+    # In ms. The last two make a pair that ends at the timeout, whether or not that is a multiple of the interval.
+    moments = (moment for moment, _ in itertools.groupby(heapq.merge(range(0, end, step), (max(end - step, 0), end))))
+    looks: dict[int, dict[str, tuple[int, int]]] = {}
+    for before, moment in itertools.pairwise(itertools.chain([0], moments)):
+        await anyio.sleep((moment - before) / 1000)
+        now = looks[moment] = {path: await _look(disk, path) for path in paths}
+        earlier = looks.pop(moment - step, {})
+        if not (paths := [path for path in paths if now[path] != earlier.get(path)]):
             break
-    return list(restless)
+    return paths
 
 
 async def _look(disk: Disk, path: str) -> tuple[int, int]:

@@ -28,7 +28,7 @@ class Tracker:
     def __init__(self, context: Context, ledger: Ledger, saw_folder: Callable[[Folder, str, bool], None]) -> None:
         self._context, self._options, self._ledger = context, context.options, ledger
         self._saw_folder = saw_folder
-        self._gates = gates.Gates(context.options)
+        self._gates = gates.Gates(context.options, context.since)
         self._to_read: OrderedDict[Entry, None] = OrderedDict()
         self._readers = 0
 

@@ -1,6 +1,7 @@
 """What is settled before a queued run starts or goes on: its job as now configured, and a last look at its files."""
 
 import time
+from collections.abc import Callable
 
 import msgspec
 
@@ -9,29 +10,45 @@ from filecue.config.schema import END
 from filecue.detect import gates
 from filecue.jobs.queue import Seen
 from filecue.model.options import SETTLE_WHERE_WRITERS_SHOW
-from filecue.model.runs import Run, RunFile
+from filecue.model.runs import Run, RunFile, new_run_id
+from filecue.store import runs
+from filecue.store.database import Db
 from filecue_backends.paths import split
 
 
-def rerouted(config: Config, run: Run, files: list[RunFile]) -> Run:
-    """The run itself, unless an edit has taken its route away and its files now take another."""
+def revision(config: Config, run: Run, files: list[RunFile]) -> Callable[[Db], str] | None:
+    """If an edit has outdated a queued run: the write that brings it up to date, and returns its chain."""
+    table = config.monitors.get(run.source)
+    if len(files) > 1 and table and not table.batch and not run.cursor.passed and run.cursor.phase == "steps":
+        return lambda db: _split(db, run)
     if run.source not in config.sources or config.leads_to(run.source, run.route, run.chain):
-        return run
+        return None
     ways = {config.route_for(run.source, split(file.path)[1]) for file in files}
     if len(ways) != 1 or (way := ways.pop()) is None or (run.cursor.passed and way[0] != run.chain):
-        return run
-    if (job := config.job(run.source, way[1], way[0])) is None:
-        return run
-    cursor = run.cursor
-    if not cursor.passed and cursor.step not in (None, END, job.steps[0].name):
-        cursor = msgspec.structs.replace(cursor, step=None, attempt=0, failures=0, retried=True)
-    return msgspec.structs.replace(run, chain=way[0], route=way[1], cursor=cursor)
+        return None
+    chain, route = way
+    if not config.leads_to(run.source, route, chain) or (job := config.job(run.source, route, chain)) is None:
+        return None
+    return lambda db: _reroute(db, run.seq, chain, route, job.steps[0].name)
 
 
-def is_stale_batch(config: Config, run: Run, files: list[RunFile]) -> bool:
-    """Whether it has many files for a job that, since an edit, takes one."""
-    table = config.monitors.get(run.source)
-    return len(files) > 1 and table is not None and table.batch is None and not run.cursor.passed
+def _split(db: Db, run: Run) -> str:
+    """Its job now takes one file, so it keeps the first, and each of the others gets a run that is as far as it is."""
+    if stored := runs.get_if_free(db, run.seq):
+        for file in runs.files(db, run.seq)[1:]:
+            alone = msgspec.structs.replace(stored, id=new_run_id(), room=0)
+            runs.hand_file_over(db, run.seq, file.path, to=runs.insert(db, alone))
+    return run.chain
+
+
+def _reroute(db: Db, seq: int, chain: str, route: str | None, first_step: str) -> str:
+    if stored := runs.get_if_free(db, seq):
+        cursor = stored.cursor
+        if not cursor.passed and cursor.step not in (None, END):
+            cursor.step, cursor.attempt, cursor.failures, cursor.retried = first_step, 0, 0, True
+        runs.set_job(db, seq, chain, route)
+        runs.save(db, stored)
+    return chain
 
 
 def being_written(files: list[RunFile], seen: dict[str, Seen]) -> dict[str, Seen]:

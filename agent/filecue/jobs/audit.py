@@ -27,7 +27,8 @@ def log_run(run: Run, files: list[RunFile], attempt: Attempt | None) -> None:
     }
     given = {key: value for key, value in fields.items() if value is not None}
     line = " ".join([f"{k}={v if _PLAIN.fullmatch(str(v)) else _quoted(str(v))}" for k, v in given.items()])
-    log.log(logging.ERROR if run.status == "failed" else logging.INFO, "%s", line, extra={"fields": given})
+    level = logging.ERROR if run.status == "failed" else logging.WARNING if "error" in given else logging.INFO
+    log.log(level, "%s", line, extra={"fields": given})
 
 
 def _quoted(value: str) -> str:

@@ -86,6 +86,7 @@ class Seen(NamedTuple):
     reason: str = ""
     delay: float = 0
     is_outage: bool = False
+    may_last: bool = False  # This version will never be able to go.
 
 
 class Admission(NamedTuple):
@@ -116,34 +117,29 @@ def admit(db: Db, seq: int, seen: Mapping[str, Seen] | None, max_runs: int | Non
             return Admission(end(db, run, "failed", now), mine)
         if all(found.verdict == "gone" for found in verdicts.values()):
             run.cursor.error = f"{run.cursor.step}: failed, and its file has gone" if run.cursor.failures else None
-            return Admission(end(db, run, "failed" if run.cursor.failures else "vanished", now), mine)
+            return Admission(end(db, run, "vanished", now), mine)
         for path in (path for path, found in verdicts.items() if found.verdict == "gone"):
             runs.remove_file(db, seq, path)
         waiting = {path: found for path, found in verdicts.items() if found.verdict == "wait"}
-        stays_whole = run.started and any(found.is_outage for found in waiting.values())  # A repeat keeps its id.
+        # A batch that has begun keeps its files, so that a repeat of any of them has the same run id.
+        has_begun = bool(run.started or run.cursor.retried)
+        stays_whole = has_begun and not all(found.may_last for found in waiting.values())
         if waiting and (stays_whole or not any(found.verdict == "go" for found in verdicts.values())):
             runs.save(db, _postponed(run, waiting, now))
             return Admission(run, [], list(waiting))
         if waiting:  # The rest of the batch does not wait for these.
             rest = Run(source=run.source, chain=run.chain, route=run.route, cause=run.cause, created=run.created)
+            rest.cursor.retried = has_begun
             rest.seq = runs.insert(db, _postponed(rest, waiting, now))
             for path in waiting:
                 runs.hand_file_over(db, seq, path, to=rest.seq)
         going = ((file, verdicts[file.path]) for file in mine if verdicts[file.path].verdict == "go")
         mine = [file._replace(stat=found.stat or file.stat) for file, found in going]
-        for file in mine if run.started or run.cursor.retried else ():
+        for file in mine if has_begun else ():
             _absorb_twin(db, run, file, now)
     run.status, run.started, run.room, run.due, run.waiting = "running", run.started or now, 0, 0, None
     runs.activate_files(db, seq)
     return Admission(run, mine, list(waiting))
-
-
-def split_batch(db: Db, seq: int) -> None:
-    """Leave a queued run its first file, and give each of the others a run of its own."""
-    if run := runs.get_if_free(db, seq):
-        for file in runs.files(db, seq)[1:]:
-            alone = Run(source=run.source, chain=run.chain, route=run.route, cause=run.cause, created=run.created)
-            runs.hand_file_over(db, seq, file.path, to=runs.insert(db, alone))
 
 
 def _judge(db: Db, run: Run, mine: list[RunFile], seen: Mapping[str, Seen]) -> dict[str, Seen]:

@@ -1,6 +1,5 @@
 """Taking one run from the queue as far as it can go: to its end, or back into the queue."""
 
-import copy
 import logging
 import math
 import time
@@ -62,10 +61,8 @@ def _count_attempt(run: Run, step: str) -> None:
 class Runner:
     """It keeps the configuration that it began with, whatever is reloaded meanwhile."""
 
-    def __init__(self, site: Site, queued: Run, files: list[RunFile], on_slot_free: Callable[["Runner"], None]) -> None:
-        self.run = run = admission.rerouted(site.config, queued, files)
-        self._is_rerouted = run is not queued
-        self._files, self._site, self._on_slot_free = files, site, on_slot_free
+    def __init__(self, site: Site, run: Run, files: list[RunFile], on_slot_free: Callable[["Runner"], None]) -> None:
+        self.run, self._files, self._site, self._on_slot_free = run, files, site, on_slot_free
         self._config = site.config
         self._chain = self._config.job(run.source, run.route, run.chain)
         self._feed = site.feeds.get(run.source)
@@ -127,25 +124,29 @@ class Runner:
 
     async def _admit(self) -> Journal | None:
         site, run, feed = self._site, self.run, self._feed
+        if revise := admission.revision(self._config, run, self._files):
+            self.was_refused = True
+            site.on_queued(run.source, await site.db.write(revise), 0)
+            return None
         stands_at_start = run.cursor.phase == "steps" and not run.cursor.passed and not self._must_not_repeat()
         present = [file for file in self._files if file.event != "delete" or run.origin]
         seen = await (self.convoy or feed).look(present) if feed and stands_at_start else None
-        if feed and run.cursor.passed and run.cursor.phase == "steps" and run.cursor.step != END:
+        if (
+            feed
+            and run.cursor.phase == "steps"
+            and run.cursor.passed
+            and run.cursor.step != END
+            and not run.cursor.failed_step
+        ):
             seen = admission.being_written(present, await feed.look(present))
-        splits = admission.is_stale_batch(self._config, run, self._files)
         self.met_outage = any(found.is_outage for found in (seen or {}).values())
         max_runs, on_problem = self._chain.max_runs if self._chain else None, site.config.settings.on_problem
 
         sure_step = self._sure_first_step()
 
         def admit(db: Db) -> queue.Admission:
-            if splits:
-                queue.split_batch(db, run.seq)
             outcome = queue.admit(db, run.seq, seen, max_runs, time.time())
             if (stored := outcome.run) and stored.status == "running":
-                if self._is_rerouted:
-                    stored.chain, stored.route, stored.cursor = run.chain, run.route, copy.copy(run.cursor)
-                    runs.set_job(db, run.seq, run.chain, run.route)
                 if sure_step:  # Its attempt begins in this commit, which saves a trip to the disk for each run.
                     _count_attempt(stored, sure_step)
                     history.save_attempt(db, run.seq, first_record(stored))
@@ -156,7 +157,7 @@ class Runner:
 
         admitted, files, changing = await site.db.write(admit)
         self._hint(changing)
-        if changing or splits:
+        if changing:
             site.on_queued(run.source, run.chain, time.time())
         if admitted is None:
             self.was_refused = True

@@ -110,7 +110,8 @@ def absolute(typed: str, base: str) -> str:
 
 def regex(value: object) -> str:
     try:
-        if re.search(r"\[[^\]]*(&&|\[:)", typed := text(value)):  # Python would read these as plain characters.
+        unescaped = re.sub(r"\\.", "", typed := text(value))
+        if re.search(r"\[[^\]]*(&&|\[:)", unescaped):  # Python would read these as plain characters.
             raise re.error("&& and [:class:] are not known within [..]")
         return re.compile(typed).pattern
     except (re.error, RecursionError, OverflowError) as error:

@@ -15,6 +15,7 @@ from filecue.model.runs import Run
 from filecue.model.text import show, suggestion
 from filecue.store import history, location
 from filecue.store.database import Database
+from filecue_backends import bell
 from filecue_backends.locks import Lock
 
 
@@ -50,6 +51,7 @@ async def open_desk(config: Config, *, changes: bool) -> AsyncIterator[Desk]:
             # Were root's `status` to make the state file, the service's own user could not open it.
             used = os.path.join(stack.enter_context(tempfile.TemporaryDirectory()), "empty.db")
         async with Engine.open(msgspec.structs.replace(config.settings, state=used)) as engine:
+            engine.db.on_commit = lambda: bell.ring(location.bell(engine.db.path))
             yield Desk(config, engine, engine.db, state)
 
 

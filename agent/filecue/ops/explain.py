@@ -42,6 +42,7 @@ class _Stored(NamedTuple):
     folder: snapshots.FolderRow | None = None
     row: Row | None = None
     spent: str = ""
+    since: int = 0
 
 
 async def explain(desk: Desk, path: str) -> dict[str, Any]:
@@ -118,10 +119,10 @@ class _Inquiry:
             return _Stored()
         folder = next(iter(snapshots.folders(db, snapshot.id, only=split(path)[0])), None)
         spent = files.markers(db, snapshot.id, [path]).get(path, "")
-        return _Stored(True, folder, files.rows(db, snapshot.id, [path]).get(path), spent)
+        return _Stored(True, folder, files.rows(db, snapshot.id, [path]).get(path), spent, snapshot.since)
 
     async def _judge(self, seen: View, folder: Folder, path: str, stored: _Stored) -> Finding:
-        options, name, checks = seen.options, split(path)[1], gates.Gates(seen.options)
+        options, name, checks = seen.options, split(path)[1], gates.Gates(seen.options, stored.since)
         wanted = [(folder, one) for one in (name, *checks.sibling_names(name))]
         sights = await look_at(self._disk, seen.fence, wanted, probe=True)
         sight, row = sights[path], stored.row

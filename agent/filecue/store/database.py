@@ -42,6 +42,7 @@ class Database:
         # With a listener, a write that meets a full disk waits for room. It hears the error, and None when it ends.
         self.on_trouble: Callable[[StateError | None], None] | None = None
         self.trouble: StateError | None = None
+        self.on_commit: Callable[[], None] = lambda: None
         self._closing = False
         self._waiting: list[tuple[_Work, asyncio.Future[Any]]] = []
         self._is_due = False
@@ -127,6 +128,7 @@ class Database:
                 if self.trouble and self.on_trouble:
                     self.on_trouble(None)
                 self.trouble = None
+                self.on_commit()
                 return results
 
     async def _run(self, begin: str, works: list[_Work]) -> list[Any]:

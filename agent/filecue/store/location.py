@@ -27,5 +27,9 @@ def agent_lock(state: str) -> str:
     return os.path.join(scratch(state), "agent.lock")
 
 
+def bell(state: str) -> str:
+    return os.path.join(scratch(state), "bell")
+
+
 def turn_lock(state: str, snapshot: str) -> str:
     return os.path.join(scratch(state), hashlib.sha256(os.fsencode(snapshot)).hexdigest()[:32] + ".lock")

@@ -31,11 +31,13 @@ class Snapshot(NamedTuple):
     criteria: str
     min_size: int
     reset: bool
+    since: int
 
 
 def find(db: Db, owner: Owner, name: str) -> Snapshot | None:
     row = db.execute(
-        "SELECT id, criteria, min_size, reset FROM snapshots WHERE owner = ? AND name = ?", (owner, fsencode(name))
+        "SELECT id, criteria, min_size, reset, since FROM snapshots WHERE owner = ? AND name = ?",
+        (owner, fsencode(name)),
     ).fetchone()
     return Snapshot(*row) if row else None
 
@@ -61,6 +63,10 @@ def update(db: Db, snapshot: Snapshot, criteria: str, min_size: int) -> None:
             (Mark.BASELINE, snapshot.id, Mark.SMALL, Mark.SMALL_REPLACEMENT, min_size),
         )
         db.execute(f"DELETE FROM pages WHERE {in_snapshot}", (snapshot.id,))
+
+
+def set_since(db: Db, snapshot: int, since: int) -> None:
+    db.execute("UPDATE snapshots SET since = ? WHERE id = ?", (since, snapshot))
 
 
 def touch(db: Db, ids: Iterable[int]) -> None:

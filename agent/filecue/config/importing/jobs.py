@@ -86,9 +86,11 @@ def action_of(job: Element, order: Params, has_file: bool, where: str, draft: Dr
             env[name] = literal(value)
 
     def without_secret(found: re.Match[str]) -> str:
-        if not _is_secret(found[1], found[2]):
+        if not _is_secret(found[1], found[2]) or re.fullmatch(r"\d|true|false|yes|no", found[2]):
             return found[0]
-        if script.startswith("#!") and not re.match(r"#!.*sh\b", script):
+        before = script[: found.start()]
+        may_be_quoted = "<<" in before or before.count("'") % 2 or before.count('"') % 2
+        if may_be_quoted or (script.startswith("#!") and not re.match(r"#!.*sh\b", script)):
             raise Unfit("its script has a password in it")
         supplier = draft.withhold(f"IMPORTED_{variable_name(found[1])}", found[2], where)
         secrets[supplier] = supplier

@@ -5,6 +5,7 @@ CREATE TABLE snapshots (
     owner    TEXT NOT NULL CHECK (owner IN ('wait', 'agent')),
     name     BLOB NOT NULL,
     criteria TEXT NOT NULL,              -- the patterns and filters that it was last used with, as JSON
+    since    INTEGER NOT NULL DEFAULT 0, -- when it got those
     min_size INTEGER NOT NULL,
     used     REAL NOT NULL,
     reset    INTEGER NOT NULL DEFAULT 0, -- its next user starts afresh
