@@ -131,17 +131,11 @@ class Runner:
         stands_at_start = run.cursor.phase == "steps" and not run.cursor.passed and not self._must_not_repeat()
         present = [file for file in self._files if file.event != "delete" or run.origin]
         seen = await (self.convoy or feed).look(present) if feed and stands_at_start else None
-        if (
-            feed
-            and run.cursor.phase == "steps"
-            and run.cursor.passed
-            and run.cursor.step != END
-            and not run.cursor.failed_step
-        ):
+        is_mid_chain = run.cursor.phase == "steps" and run.cursor.passed and run.cursor.step != END
+        if feed and is_mid_chain and not run.cursor.failed_step:  # An error route waits for no writer.
             seen = admission.being_written(present, await feed.look(present))
         self.met_outage = any(found.is_outage for found in (seen or {}).values())
         max_runs, on_problem = self._chain.max_runs if self._chain else None, site.config.settings.on_problem
-
         sure_step = self._sure_first_step()
 
         def admit(db: Db) -> queue.Admission:
