@@ -58,15 +58,18 @@ def pytest_pyfunc_call(pyfuncitem):
     return True
 
 
-@pytest.fixture
-def site(tmp_path):
-    with contextlib.closing(Site(tmp_path)) as made:
+def _site_that_shows_its_logs(folder):
+    with contextlib.closing(Site(folder)) as made:
         yield made
         print(*(ascii(log[-4000:]).replace("\\n", "\n") for log in made.logs()[-6:]), sep="\n")
 
 
 @pytest.fixture
+def site(tmp_path):
+    yield from _site_that_shows_its_logs(tmp_path)
+
+
+@pytest.fixture
 def other_site(tmp_path):
     """Another host, with a state of its own."""
-    with contextlib.closing(Site(tmp_path / "other")) as made:
-        yield made
+    yield from _site_that_shows_its_logs(tmp_path / "other")

@@ -1,5 +1,6 @@
 """Handing files on through a real nats-server."""
 
+import json
 import signal
 import subprocess
 
@@ -171,6 +172,20 @@ def test_on_interrupt_fail_holds_across_workers(site, other_site):
     site.write("in/a")
     first.end()
     other_site.agent(worker)
+    assert "forbids a repeat" in dead_letter(server) and len(site.lines("ran")) == 1
+
+
+def test_on_interrupt_fail_holds_for_a_copy_that_the_server_takes_for_new(site, other_site):
+    server = started(site)
+    worker = nats(server) + inbox(site) + "on_interrupt = 'fail'\n"
+    origin = {"version": 1, "host": "staging", "run_id": "1", "step": "m"}
+    message = json.dumps(origin | {"event": "create", "path": str(site.write("in/a"))}).encode()
+    first = site.agent(worker)
+    server.ask(lambda js: js.publish("files.in", message))
+    site.ended(1)
+    first.stop()
+    other_site.agent(worker)
+    server.ask(lambda js: js.publish("files.in", message))
     assert "forbids a repeat" in dead_letter(server) and len(site.lines("ran")) == 1
 
 

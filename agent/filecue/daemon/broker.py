@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import hashlib
 import logging
+import os
 import ssl
 from typing import Any
 
@@ -25,6 +26,7 @@ from filecue.model.errors import ConfigError
 log = logging.getLogger("filecue")
 
 FAILED_PREFIX = "filecue-failed"
+_CLAIMS = "filecue-claims"
 # All that a server that is down, slow or starting can raise. nats-py's timeouts are TimeoutErrors, and so OSErrors.
 OUTAGE = (nats.errors.Error, OSError)
 _TIMEOUT = 5.0
@@ -57,8 +59,8 @@ def name_for(subject: str) -> str:
 
 
 class Broker:
-    def __init__(self, table: Nats, options: dict[str, Any], keep_failed_for: float) -> None:
-        self.table, self.options, self._keep_failed_for = table, options, keep_failed_for
+    def __init__(self, table: Nats, options: dict[str, Any], history: float) -> None:
+        self.table, self.options, self._history = table, options, history
         self._client = Client()
         self._streams: dict[str, str] = {}
         self._is_up = False
@@ -135,7 +137,7 @@ class Broker:
                     name=FAILED_PREFIX if is_for_failures else name_for(subject),
                     subjects=[f"{FAILED_PREFIX}.>" if is_for_failures else subject],
                     retention=api.RetentionPolicy.LIMITS if is_for_failures else api.RetentionPolicy.WORK_QUEUE,
-                    max_age=self._keep_failed_for if is_for_failures else None,
+                    max_age=self._history if is_for_failures else None,
                     storage=api.StorageType.FILE,
                     num_replicas=self.table.replicas,
                 )
@@ -151,6 +153,19 @@ class Broker:
         except OUTAGE:
             self._streams.pop(subject, None)  # Someone may have deleted the stream.
             raise
+
+    async def claim(self, run_id: str) -> bool:
+        """Whether no worker has claimed the run before. Raises one of OUTAGE."""
+        jetstream = self.jetstream()
+        try:
+            claims = await jetstream.key_value(_CLAIMS)
+        except nats.js.errors.BucketNotFoundError:
+            claims = await jetstream.create_key_value(bucket=_CLAIMS, ttl=self._history, replicas=self.table.replicas)
+        try:
+            await claims.create(run_id, os.fsencode(os.uname().nodename))
+        except nats.js.errors.KeyWrongLastSequenceError:
+            return False
+        return True
 
     async def reply(self, message: Msg, answer: bytes, *, confirm: bool = False) -> None:
         """Not `message.ack()`: the connection that brought the message may be gone, and any other will do."""

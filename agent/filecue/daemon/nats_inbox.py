@@ -126,20 +126,22 @@ class NatsInbox(InboxFeed):
         except ValueError as error:
             await self._bury(message, str(error))
             return
-        if message.metadata.num_delivered > 1 and (reason := await self._why_not_again(message, accepted.run)):
+        if reason := await self._why_not(message, accepted.run):
             await self._bury(message, reason)
             return
         run, is_new = await self.site.db.write(_store, accepted)
         self._held[run.id] = message
         self.announce(accepted, run, is_new)
 
-    async def _why_not_again(self, message: Msg, run: Run) -> str | None:
+    async def _why_not(self, message: Msg, run: Run) -> str | None:
         before, ours = message.metadata.num_delivered - 1, await self.site.db.read(runs.with_ids, [run.id])
         if before >= self._broker.table.max_deliveries and all(map(_was_given_back, ours)):
             return f"it was delivered {before} times, and no worker finished it"
         job = self.site.config.job(run.source, run.route, run.chain)
-        if not ours and job and any(step.on_interrupt == "fail" for step in job.steps):
-            return "another worker may have begun it, and on_interrupt forbids a repeat"
+        forbids_a_repeat = job and any(step.on_interrupt == "fail" for step in job.steps)
+        # The count of deliveries proves nothing: a server can bring a message again and call that the first time.
+        if forbids_a_repeat and not ours and not await self._broker.claim(run.id):
+            return f"another worker may have begun run {run.id}, and on_interrupt forbids a repeat"
         return None
 
     async def _signal_progress(self) -> None:
