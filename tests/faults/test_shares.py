@@ -111,3 +111,20 @@ def test_triggers_wait_for_their_share(site):
     share.mount()
     site.ended(2)
     assert len(site.files("server/in/triggers")) == 2
+
+
+def test_an_inbox_waits_for_the_share_that_its_files_are_on_until_it_is_reset(site):
+    share = Share(site)
+    inbox = f"[inboxes.i]\ntriggers = 'triggers'\nroots = ['.']\npath_map = {{ '{site / 'server'}' = 'share' }}\n"
+    site.agent(f"[monitors.m]\npath = 'server/in/*'\nsettle = 0.05\ntrigger = 'triggers'\n{inbox}run = ['true']")
+    site.write("server/in/a")
+    site.ended(2)
+    share.unmount()
+    site.write("server/in/b")
+    site.monitor("i", lambda m: "is gone" in (m["waiting"] or ""))
+    share.mount()
+    assert [run["status"] for run in site.ended(4)] == ["succeeded"] * 4
+    share.unmount()
+    site.cli("reset", "i")
+    site.write("server/in/c")
+    assert "is missing" in site.ended(6)[-1]["error"]

@@ -8,6 +8,7 @@ from filecue.config.schema import Inbox
 from filecue.daemon.feeds import Feed, log
 from filecue.detect import gates
 from filecue.detect.tasks import Pulse
+from filecue.jobs import shares
 from filecue.jobs.messages import Message
 from filecue.jobs.queue import Seen
 from filecue.jobs.site import Site
@@ -111,8 +112,9 @@ class InboxFeed(Feed):
             return Seen("go")
         folder, name = split(file.path)
         sight = (await self.disk.call(look.look, [look.Target(folder, [name], None, roots)], fence, True))[file.path]
-        if sight.kind == "unknown":
-            return Seen("wait", reason=f"unavailable: {sight.reason}", is_outage=True)
+        # After the look: a share that went meanwhile has left an empty folder behind.
+        if outage := sight.reason or await shares.why_lost(self.site.db, self.disk, self.base_of(file.path), folder):
+            return Seen("wait", reason=f"unavailable: {outage}", is_outage=True)
         if sight.stat is None or sight.outside:
             return Seen("refuse", reason=f"{shown} is missing")
         if sight.open_for_writing:

@@ -1,16 +1,15 @@
 """The actions `trigger` and `publish`."""
 
 import errno
-import os
 import time
-from collections.abc import Iterator
 
+from filecue.jobs import shares
 from filecue.jobs.attempt import StepError, Trial
 from filecue.jobs.messages import Message
 from filecue.jobs.progress import SUCCESS, Postponed, Result
 from filecue.model.text import show
 from filecue.store import triggers
-from filecue_backends import mounts, moves, scan
+from filecue_backends import moves
 from filecue_backends.disk import Disk, Stalled
 from filecue_backends.paths import fit_name, join, split, within
 from filecue_backends.stats import describe
@@ -28,11 +27,11 @@ async def write_triggers(trial: Trial) -> Result:
     assert trial.step.trigger
     folder, disk = trial.config.absolute(trial.step.trigger), Disk(trial.site.engine.traffic)
     try:
-        if disk.is_stuck(folder):
-            raise Stalled(folder)
-        (share,) = await disk.call(_share_holding, folder, await trial.site.db.read(triggers.share_of, folder))
+        # A trigger that is written under the mount point of an absent share would never be seen.
+        if lost := await shares.why_lost(trial.site.db, disk, folder, folder):
+            raise Postponed(f"{show(folder)}: {lost}")
         for message in _messages(trial):
-            path = await _write_trigger(trial, disk, folder, share, message)
+            path = await _write_trigger(trial, disk, folder, message)
             trial.say(f"wrote {show(path)}, for the receiver's run {message.key}")
     except Stalled as error:
         raise Postponed(f"{show(folder)}: {error}") from None
@@ -42,21 +41,11 @@ async def write_triggers(trial: Trial) -> Result:
     return SUCCESS
 
 
-def _share_holding(folder: str, before: str | None) -> Iterator[tuple[str | None] | str]:
-    """A trigger that is written under the mount point of an absent share would never be seen."""
-    yield folder
-    real, recorded = os.path.realpath(folder), mounts.Recorded(before, remote=True) if before else None
-    if mounts.is_lost(recorded, real):
-        raise Postponed(f"{show(folder)}: {scan.lost_mount(recorded)}")
-    mount = mounts.table().holding(real)
-    yield (mount.point if mount.remote else None,)
-
-
-async def _write_trigger(trial: Trial, disk: Disk, folder: str, share: str | None, message: Message) -> str:
+async def _write_trigger(trial: Trial, disk: Disk, folder: str, message: Message) -> str:
     is_daily = trial.step.trigger_counter_reset != "never"
     while True:
         day = time.strftime("%y%m%d")
-        number = await trial.site.db.write(triggers.next_number, folder, day, share, daily=is_daily)
+        number = await trial.site.db.write(triggers.next_number, folder, day, daily=is_daily)
         path = join(folder, fit_name(split(message.file)[1], f".{day}_j{number}.trigger"))
         try:
             await disk.call(moves.publish, path, message.encode())

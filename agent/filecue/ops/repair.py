@@ -14,7 +14,7 @@ from filecue.model.errors import ConfigError, FilecueError, PathMissingError
 from filecue.model.runs import UNFINISHED, Cursor, Run, RunFile, new_run_id
 from filecue.model.text import show, suggestion
 from filecue.ops.desk import Desk
-from filecue.store import history, location, runs, snapshots, triggers
+from filecue.store import history, location, runs, shares, snapshots
 from filecue.store.database import Db
 from filecue.store.history import Moving
 from filecue_backends.disk import Disk
@@ -135,7 +135,9 @@ async def reset(desk: Desk, name: str) -> None:
     if not await desk.db.write(snapshots.ask_reset, "agent" if is_ours else "wait", name) and not is_ours:
         known = [*desk.config.sources, *await desk.db.read(snapshots.names, "wait")]
         raise ConfigError(f'there is no monitor or snapshot "{show(name)}"' + suggestion(name, known))
-    await desk.db.write(triggers.forget_shares, desk.config.own_folders(name) if is_ours else ())
+    if is_ours:
+        roots = desk.config.inboxes[name].roots if name in desk.config.inboxes else ()
+        await desk.db.write(shares.forget, [*desk.config.own_folders(name), *map(desk.config.absolute, roots)])
     # A file that lands after this command has ended must not become part of the new baseline.
     with anyio.move_on_after(_AGENT_ANSWERS_WITHIN):
         while is_ours and desk.agent_is_up() and name in await desk.db.read(snapshots.to_reset):

@@ -1,6 +1,5 @@
 """Trigger files: the sender's counter, and the receiver's list of those to clear away."""
 
-from collections.abc import Iterable
 from os import fsdecode, fsencode
 from typing import NamedTuple
 
@@ -17,22 +16,11 @@ class Spent(NamedTuple):
     is_aside: bool
 
 
-def next_number(db: Db, folder: str, day: str, share: str | None, *, daily: bool) -> int:
+def next_number(db: Db, folder: str, day: str, *, daily: bool) -> int:
     row = db.execute("SELECT day, last FROM trigger_counters WHERE folder = ?", (fsencode(folder),)).fetchone()
     number = 1 if row is None or (daily and row[0] != day) else int(row[1]) + 1
-    db.execute(
-        "REPLACE INTO trigger_counters VALUES (?, ?, ?, ?)", (fsencode(folder), day, number, share and fsencode(share))
-    )
+    db.execute("REPLACE INTO trigger_counters VALUES (?, ?, ?)", (fsencode(folder), day, number))
     return number
-
-
-def share_of(db: Db, folder: str) -> str | None:
-    row = db.execute("SELECT share FROM trigger_counters WHERE folder = ?", (fsencode(folder),)).fetchone()
-    return fsdecode(row[0]) if row and row[0] else None
-
-
-def forget_shares(db: Db, folders: Iterable[str]) -> None:
-    db.executemany("UPDATE trigger_counters SET share = NULL WHERE folder = ?", [(fsencode(one),) for one in folders])
 
 
 def remember(db: Db, seq: int, path: str, version: Stat, *, is_aside: bool = False) -> None:

@@ -86,9 +86,11 @@ CREATE TABLE triggers (
 CREATE TABLE trigger_counters (
     folder BLOB PRIMARY KEY,
     day    TEXT NOT NULL,
-    last   INTEGER NOT NULL,
-    share  BLOB                            -- the network mount that it was last on
+    last   INTEGER NOT NULL
 ) WITHOUT ROWID;
+
+-- The network mounts that have been seen at or below a trigger folder, or a root of an inbox.
+CREATE TABLE shares (folder BLOB NOT NULL, point BLOB NOT NULL, PRIMARY KEY (folder, point)) WITHOUT ROWID;
 
 CREATE TABLE paused (source TEXT PRIMARY KEY) WITHOUT ROWID;
 
