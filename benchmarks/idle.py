@@ -1,6 +1,5 @@
 """What an agent costs while nothing happens."""
 
-import math
 import mmap
 import os
 import time
@@ -26,22 +25,13 @@ def idle_million(work):
     target.write_bytes(b"x")
     os.link(target, link)
     time.sleep(1.5)
-    warmed = -math.inf
-
-    def keep_warm():
-        """Some kernels drop idle cache within minutes, and then the sweeps would measure the disk."""
-        nonlocal warmed
-        if time.monotonic() > warmed + 30:
-            seconds(["find", root, *FIND])
-            warmed = time.monotonic()
-
-    keep_warm()
+    seconds(["find", root, *FIND])  # Warms the cache.
     with Agent(fresh(work / "agent"), f'[monitors.m]\npath = "{root}/**/*"\nrun = ["true"]') as agent:
         time.sleep(2)
         began, cpu = time.monotonic(), agent.cpu_seconds()
         for sweeps in (1, 2):
             _write_unannounced(link)
-            until(lambda done=sweeps: keep_warm() or agent.memory.sample() or agent.query(_RUNS) >= done, 3600, pause=1)
+            until(lambda done=sweeps: agent.memory.sample() or agent.query(_RUNS) >= done, 3600, pause=1)
             time.sleep(10)  # The rest of that sweep.
         share = (agent.cpu_seconds() - cpu) / (took := time.monotonic() - began) * 100
     link.unlink()

@@ -17,7 +17,7 @@ from typing import Any, Protocol
 from filecue_backends import threads
 from filecue_backends.paths import split
 
-_WATCHER_FOLDERS = 500
+_MANY_FOLDERS = 2000
 _MAX_WATCHERS = 32
 _RETRY_AFTER = 30.0
 _DEBOUNCE_MS = 50
@@ -82,10 +82,13 @@ _Tell = Callable[[tuple[_Watcher, Exception | None]], None]
 
 
 class Events:
-    """Hints for any number of listeners, by real path. `step_ms` trades latency against idle CPU."""
+    """Hints for any number of listeners, by real path.
 
-    def __init__(self, step_ms: int) -> None:
-        self._step_ms = step_ms
+    Idle CPU is traded against latency by `step_ms`, and against the stall of arming by `folders_per_watcher`.
+    """
+
+    def __init__(self, step_ms: int, folders_per_watcher: int) -> None:
+        self._step_ms, self._folders_per_watcher = step_ms, folders_per_watcher
         self._listeners: dict[str, dict[Hashable, Listener]] = {}
         self._owner: dict[str, _Watcher] = {}
         self._unarmed: set[str] = set()
@@ -117,7 +120,7 @@ class Events:
 
     async def arm(self) -> None:
         async with self._lock:
-            size = max(_WATCHER_FOLDERS, len(self._listeners) // _MAX_WATCHERS)
+            size = max(self._folders_per_watcher, len(self._listeners) // _MAX_WATCHERS)
             for _ in range(math.ceil(len(self._unarmed) / size)):
                 fresh = {self._unarmed.pop() for _ in range(min(size, len(self._unarmed)))}
                 try:
@@ -147,7 +150,7 @@ class Events:
 
     async def _start(self, folders: set[str]) -> Exception | None:
         # Every watcher wakes once a step. Where there are many, and a long settle hides it, each wakes less often.
-        is_one_of_many = self._step_ms >= 100 and len(self._listeners) > 4 * _WATCHER_FOLDERS
+        is_one_of_many = self._step_ms >= 100 and len(self._listeners) > _MANY_FOLDERS
         watcher = _Watcher(
             set(folders), self._step_ms * (3 if is_one_of_many else 1), self._hints.post, self._news.post
         )

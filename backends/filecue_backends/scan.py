@@ -170,6 +170,19 @@ def stamps(folders: list[str]) -> Iterator[list[Stamp | None] | str]:
     yield found
 
 
+def moved_stamps(folders: list[str], expected: list[Stamp | None]) -> Iterator[list[int] | str]:
+    """The indexes of the folders whose stamp is another now. An idle agent spends much of its time here."""
+    moved = []
+    for index, folder in enumerate(folders):
+        yield folder
+        try:
+            if _stamp_of(os.stat(folder)) != expected[index]:
+                moved.append(index)
+        except OSError:
+            moved.append(index)
+    yield moved
+
+
 def sample(folder: str, limit: int) -> Iterator[list[str] | str]:
     """Some of the names of the files in a folder, wanted or not."""
     yield folder

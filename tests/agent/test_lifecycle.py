@@ -63,6 +63,7 @@ def test_the_end_of_the_grace_or_a_second_signal_cuts_a_step_short(site, grace):
     agent.signal(signal.SIGTERM)
     agent.logged("stopping: waiting")
     assert agent.end(signal.SIGINT if grace == "1h" else None) == 0 and not is_alive(pid)
+    assert [run["status"] for run in site.json("history")] == ["queued"]
     site.write("go")
     site.cli("run", "--once")
     assert [run["status"] for run in site.json("history")] == ["succeeded"]

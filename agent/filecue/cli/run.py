@@ -60,7 +60,7 @@ class _Service:
         for number, handler in ((signal.SIGTERM, stop), (signal.SIGINT, stop), (signal.SIGHUP, self._hangups.fire)):
             loop.add_signal_handler(number, handler)
         with starting:
-            async with Daemon.running(config, once=self._once, logs=common.own_logs()) as daemon:
+            async with Daemon.running(config, once=self._once, has_host=False, logs=common.own_logs()) as daemon:
                 self._daemon = daemon
                 with working:
                     await self._work(daemon)

@@ -61,12 +61,13 @@ class Daemon:
         config: Config,
         *,
         once: bool = False,
+        has_host: bool = True,
         logs: tuple[str, ...] = (),
         on_standby: Callable[[], None] | None = None,
     ) -> AsyncIterator["Daemon"]:
         """With `on_standby`, it calls that and waits if another agent has the state; without, it is refused."""
         async with Engine.open(config.settings) as engine, _sole_agent(engine, on_standby):
-            engine.logs, engine.db.on_trouble = logs, _log_trouble
+            engine.has_host, engine.logs, engine.db.on_trouble = has_host, logs, _log_trouble
             try:
                 await recover(engine)
                 async with task_group(cancel_on_exit=True) as group:
@@ -79,6 +80,9 @@ class Daemon:
                         yield daemon
             finally:
                 engine.db.stop_waiting()
+            # So that no run shows as running while no agent is. The next start does this if it cannot be done now.
+            with anyio.move_on_after(5), contextlib.suppress(StateError):
+                await recover(engine)
 
     async def ready(self) -> None:
         """Wait until every monitor is armed and has its baseline, or cannot be. A wrong one ends the start."""

@@ -31,6 +31,7 @@ class Engine:
     def __init__(self, settings: Settings, threads: Threads, traffic: Traffic, db: Database) -> None:
         self.settings, self.threads, self.traffic, self.db = settings, threads, traffic, db
         self.logs: tuple[str, ...] = ()  # The real paths of files that our own output goes to.
+        self.has_host = True  # An application whose event loop we share.
         self.own_files = location.own_files(db.path)
         self.patrol = Patrol(Disk(traffic))
         self._patrolling = Apart(self.patrol.run)
@@ -83,7 +84,8 @@ class Engine:
         # Each watcher wakes once a step, and hands a change on after two. That hardly shows beside a long settle.
         step_ms = 3 if settle < 0.1 else 20 if settle < 1 else 100
         if step_ms not in self._events:
-            self._events[step_ms] = Events(step_ms)
+            # Arming 500 folders stalls the loop for about 50 ms.
+            self._events[step_ms] = Events(step_ms, folders_per_watcher=500 if self.has_host else 2000)
         return self._events[step_ms]
 
     async def log_in(self, disk: Disk, user: str, password: str | None) -> None:

@@ -138,11 +138,12 @@ class Sweeper:
             self._distrusts_watch = False
 
     async def _with_moved_stamps(self, folders: list[Folder]) -> list[Folder]:
+        paths, stamps = [folder.path for folder in folders], [folder.stamp for folder in folders]
         try:
-            stamps = await self._context.disk.call(scan.stamps, [folder.path for folder in folders]) if folders else []
+            moved = await self._context.disk.call(scan.moved_stamps, paths, stamps) if folders else []
         except Stalled:
             return folders
-        return [folder for folder, stamp in zip(folders, stamps, strict=True) if not stamp or stamp != folder.stamp]
+        return [folders[index] for index in moved]
 
     def _ask(self, folder: Folder) -> None:
         self._asked[folder] = None
