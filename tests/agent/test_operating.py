@@ -81,7 +81,7 @@ def test_history_filters(site):
     for name, content in (("a", "good"), ("b", "bad"), ("c", "good")):
         site.write(f"in/{name}.csv", content)
     site.cli("run", "--once", code=1)
-    filters = {"--status failed": "b", "--path in/a.csv": "a", "-n 2": "bc", "--since 1h": "abc", "--monitor x": ""}
+    filters = {"--status failed": "b", "--path in/a.csv": "a", "-n 2": "bc", "--since 1h": "abc", "--chain m": "abc"}
     for flags, expected in filters.items():
         assert names(run["paths"][0] for run in site.json("history", *flags.split())) == [f"{n}.csv" for n in expected]
     assert site.cli("history").stdout.split()[:4] == ["RUN", "STARTED", "JOB", "STATUS"]
@@ -124,6 +124,8 @@ def test_replay_runs_a_baseline_file_and_reset_makes_it_one_again(site):
     ("command", "cause"),
     [
         ("pause n", "choose from m"),
+        ("history --monitor n", "choose from m"),
+        ("history --chain x", 'there is no chain "x"'),
         ("logs 123", "there is no run 123"),
         ("retry", "give a RUN"),
         ("replay agent.toml", "no monitor has a job"),

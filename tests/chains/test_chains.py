@@ -56,6 +56,7 @@ def test_max_runs(site):
     site.agent()
     site.has_lines("held", 2)
     assert [run["status"] for run in site.json("history")] == ["running", "running", "queued", "queued"]
+    assert "the chain c, which has max_runs = 2" in site.cli("status").stdout
     site.write("go")
     assert len(site.ended(4)) == 4
 

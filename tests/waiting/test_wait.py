@@ -68,6 +68,9 @@ def test_the_output_file_and_state_are_not_seen_and_a_timeout_leaves_the_file(si
 def test_an_output_file_that_cannot_be_written_loses_nothing(site):
     site.write("in/a")
     assert "cannot write" in site.cli(*ONCE, "--output-file", "missing/list", code=4).stderr
+    for unfit in ("missing/list", "."):
+        assert "cannot write" in site.cli(*ONCE, "--output-file", unfit, "--exec", "touch ran", code=4).stderr
+    assert not (site / "ran").exists()
     assert reported(site.cli(*ONCE)) == ["a"]
 
 
@@ -239,3 +242,14 @@ def test_an_output_file_of_stdout_keeps_the_log_that_stdout_goes_to(site):
     with site.write("log", "precious\n").open("a") as log:
         site.start(*ONCE, "--output-file", "/dev/stdout", stdout=log).end()
     assert names(site.lines("log")) == ["a", "a", "precious"]
+
+
+def test_a_pattern_that_the_shell_has_expanded_is_pointed_out(site):
+    site.write("in/a.csv"), site.write("in/b.csv")
+    assert "in quotes" in site.cli("wait", "in/a.csv", "in/b.csv", "--settle", "0").stderr
+    assert "in quotes" not in site.cli("wait", "in/a*.csv", "in/b*.csv", "--timeout", "0", code=None).stderr
+
+
+def test_a_deleted_current_folder_is_named(site):
+    site.wrapper = ["sh", "-c", 'cd in && rmdir ../in && exec "$@"', "sh"]
+    assert "current folder has been deleted" in site.cli(*ONCE, code=4).stderr

@@ -10,11 +10,12 @@ import click
 
 from filecue.cli import common
 from filecue.cli.operating import at_desk, local_time, print_runs, print_table, shown_path, took
+from filecue.jobs import submission
 from filecue.model import text, values
 from filecue.model.runs import STATUSES
 from filecue.ops import records
 from filecue.ops.desk import Desk
-from filecue.store.history import Filter
+from filecue.store.history import Filter, find
 
 _FOR_PEOPLE = 50
 
@@ -48,6 +49,7 @@ def history(
     wanted = Filter(monitor, chain, status, path and values.absolute(path, os.getcwd()), since and time.time() - since)
 
     async def work(desk: Desk) -> None:
+        await _refuse_unknown_names(desk, wanted)
         if run_id is not None:
             described = await desk.db.read(records.describe, await desk.run(run_id))
             common.print_json([described]) if as_json else _print_run(described)
@@ -63,6 +65,15 @@ def history(
             click.echo("No runs.")
 
     at_desk(config_path, work)
+
+
+async def _refuse_unknown_names(desk: Desk, wanted: Filter) -> None:
+    """A name that has left the configuration is still known for as long as it has runs."""
+    if wanted.source and not await desk.db.read(find, Filter(source=wanted.source), 1):
+        desk.require_source(wanted.source)
+    is_bare_job = wanted.chain in desk.config.sources
+    if wanted.chain and not is_bare_job and not await desk.db.read(find, Filter(chain=wanted.chain), 1):
+        submission.require_chain(desk.config, wanted.chain)
 
 
 def _print_run(run: dict[str, Any]) -> None:

@@ -37,6 +37,8 @@ def status(config_path: str, as_json: bool) -> None:
         rows.append(("(no monitor)", "-", "-", "-", "-", *(f"{found['submitted'][key]:,}" for key in counts[2:])))
     print_table(("MONITOR", "MODE", "LAST GOOD SCAN", "FILES", "HELD", "QUEUED", "RUNNING", "FAILED 24H"), rows)
     notes = [f"{monitor['name']}: {note}" for monitor in found["monitors"] for note in _notes(monitor)]
+    if waiting := found["submitted"]["waiting"]:
+        notes.append(f"(no monitor): a run waits: {waiting}")
     notes += [
         f"{chain}: {steps} steps are skipped, until `filecue unskip`" for chain, steps in found["skipping"].items()
     ]

@@ -25,6 +25,15 @@ _SECTIONS = {
 _MODULES = {name: module for section in _SECTIONS.values() for name, module in section.items()}
 
 
+def _cause(error: OSError) -> str:
+    """The error of `os.getcwd` names no file."""
+    try:
+        os.getcwd()
+    except FileNotFoundError:
+        return str(error) if error.filename else "the current folder has been deleted; change to another"
+    return str(error)
+
+
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(_MODULES)
@@ -59,7 +68,7 @@ class _Commands(click.Group):
             if isinstance(error, BrokenPipeError):
                 sys.exit(128 + signal.SIGPIPE)
             with contextlib.suppress(OSError):
-                click.echo(f"filecue: {one_line(str(error))}", err=True)
+                click.echo(f"filecue: {one_line(_cause(error))}", err=True)
             sys.exit(FilecueError.exit_code)
 
 

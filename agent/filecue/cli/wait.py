@@ -20,6 +20,7 @@ from filecue.detect.waiting import Wait
 from filecue.model import records, values
 from filecue.model.errors import FilecueError
 from filecue.model.options import Settings, WaitOptions, keys
+from filecue.model.patterns import has_wildcards
 from filecue.model.records import WaitResult
 from filecue.model.text import show
 
@@ -91,6 +92,8 @@ def wait(
         raise click.UsageError("give --json or --null, not both")
     if bool(patterns) == bool(task):
         raise click.UsageError("give a PATTERN or --task, not both" if task else "give a PATTERN to wait for")
+    if _looks_expanded(patterns):
+        say("these are the names of single files, and no other is waited for; if you typed a pattern, put it in quotes")
     password = None
     if task:
         from filecue.config import uno
@@ -101,6 +104,12 @@ def wait(
         options = common.flag_place().require(WaitOptions, {"path": list(patterns), **given})
     command = _Command(settings, options, as_json, password)
     sys.exit(common.run_until_signal(command.run, lambda: 0 if command.is_delivered else None))
+
+
+def _looks_expanded(arguments: tuple[str, ...]) -> bool:
+    """By the words alone, since a stat can hang. The names that a shell gives for one pattern are alike."""
+    shapes = {(os.path.dirname(argument), os.path.splitext(argument)[1]) for argument in arguments}
+    return len(arguments) > 1 and len(shapes) == 1 and bool(shapes.pop()[1]) and not any(map(has_wildcards, arguments))
 
 
 class _Command:

@@ -73,7 +73,7 @@ class Definition(msgspec.Struct):
     def __repr__(self) -> str:
         return f"<Definition {self.full_name}>"
 
-    def keys(self) -> dict[str, Any]:
+    def keys(self, flags: dict[str, Any] | None = None) -> dict[str, Any]:
         """Its attributes as keys of a wait. The password is kept apart."""
         place = self.place
         if not isinstance(self.query, Mapping):
@@ -87,18 +87,18 @@ class Definition(msgspec.Struct):
             place.complain("needs a username", "password")
         place.raise_problems()
         self.password = keys.pop("password", None)
-        batches_backlog = keys.get("batch") and not keys.get("periodic")
+        given = keys | (flags or {})
+        batches_backlog = given.get("batch") and not given.get("periodic")
         return keys | {"existing": False, "settle_past_timeout": True, "batch_only_backlog": batches_backlog or None}
 
     def options(self, flags_place: Place, flags: dict[str, Any], settings: Settings) -> WaitOptions:
         """Flags that are given beside the definition beat it."""
-        keys = self.keys()
+        keys = self.keys(flags)
         if "timeout" not in keys | flags:
             self._check_times(keys, settings.timeout)
             self.place.raise_problems()
         if flags.keys() & {"password_env", "password_file"}:
             self.password = None
-        keys["batch_only_backlog"] = not (keys | flags).get("periodic")
         return flags_place.require(WaitOptions, keys | {"name": self.full_name} | flags)
 
     def _check_times(self, keys: dict[str, Any], timeout: float | None) -> None:

@@ -4,11 +4,12 @@ import json
 import time
 from typing import Any
 
+from filecue.config.config import Config
 from filecue.detect.monitor import Report
 from filecue.model.records import as_json
 from filecue.model.text import instant
 from filecue.ops.desk import Desk
-from filecue.store import controls, history
+from filecue.store import controls, history, runs
 from filecue.store.database import Db
 
 
@@ -22,11 +23,13 @@ def _status(db: Db, desk: Desk, is_up: bool) -> dict[str, Any]:
     reports, depths, paused = controls.reports(db), history.depths(db), controls.paused(db)
     failures = history.failures(db, time.time() - 86400)
 
+    capped = _at_max_runs(db, desk.config)
+
     def queue(name: str) -> dict[str, Any]:
         queued, running, oldest, waiting = depths.get(name, history.Depth())
         oldest_queued = instant(oldest) if oldest else None
         counts = {"queued": queued, "running": running, "failed_today": failures.get(name, 0)}
-        return {**counts, "oldest_queued": oldest_queued, "waiting": waiting}
+        return {**counts, "oldest_queued": oldest_queued, "waiting": waiting or capped.get(name)}
 
     monitors = []
     for name in [*desk.config.sources, *sorted(depths.keys() - desk.config.sources.keys() - {""})]:
@@ -38,3 +41,13 @@ def _status(db: Db, desk: Desk, is_up: bool) -> dict[str, Any]:
         monitors.append({"name": name, **report, "last_good_scan": scanned, "paused": name in paused, **queue(name)})
     skipping = {chain: "all but critical" if only else "optional" for chain, only in controls.skips(db).items()}
     return {"monitors": monitors, "submitted": queue(""), "skipping": skipping}
+
+
+def _at_max_runs(db: Db, config: Config) -> dict[str, str]:
+    """The reason, for each source that has runs queued behind a chain's `max_runs`."""
+    limits = {name: chain.max_runs for name, chain in config.chains.items() if chain.max_runs}
+    return {
+        source: f"for its turn in the chain {chain}, which has max_runs = {limits[chain]}"
+        for source, chain in runs.lanes(db)
+        if chain in limits and len(runs.under_way(db, chain)) >= limits[chain]
+    }
