@@ -32,10 +32,10 @@ def size_for(seconds_each: float) -> int:
 
 
 class Convoy:
-    def __init__(self, threads: Threads, receipts: Receipts, feed: Feed, files: list[RunFile]) -> None:
-        """`files` has one for each member."""
+    def __init__(self, threads: Threads, receipts: Receipts, feed: Feed, members: int, files: list[RunFile]) -> None:
+        """`files` are those of all members that need a last look."""
         self._threads, self._receipts, self._feed, self._files = threads, receipts, feed, files
-        self.members = len(files)  # That still need the slot.
+        self.members = members  # That still need the slot.
         self._looked = asyncio.Event()
         self._seen: dict[str, Seen] | None = None
         self._waiting: deque[tuple[str, Process, Callable[[], int], asyncio.Future[int]]] = deque()
@@ -43,11 +43,11 @@ class Convoy:
         self._timer: asyncio.TimerHandle | None = None
         self._has_left = False
 
-    async def look(self, _: list[RunFile]) -> dict[str, Seen]:
+    async def look(self) -> dict[str, Seen]:
         if self._seen is None:
             self._seen = {}
             try:
-                self._seen = await self._feed.look([file for file in self._files if file.event != "delete"])
+                self._seen = await self._feed.look(self._files)
             finally:
                 self._looked.set()
         await self._looked.wait()

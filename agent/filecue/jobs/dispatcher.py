@@ -99,14 +99,16 @@ class Dispatcher:
         site, run = self._site, head[0]
         runners, waiting = [Runner(site, *head, self._on_slot_free)], self._heads.get((run.source, run.chain), deque())
         size = min(convoy.size_for(self._paces.get((run.source, run.route), math.inf)), len(waiting) // 2)
-        files = head[1][:]
-        while len(runners) < size and waiting[0][0].route == run.route and runners[0].can_join_convoy():
+        if size < 2 or not runners[0].can_join_convoy():
+            return runners
+        while len(runners) < size and waiting[0][0].route == run.route:
             if not (follower := Runner(site, *waiting[0], self._on_slot_free)).can_join_convoy():
                 break
             runners.append(follower)
-            files += waiting.popleft()[1]
+            waiting.popleft()
         if runners[1:]:
-            shared = convoy.Convoy(site.engine.threads, self._receipts, site.feeds[run.source], files)
+            files = [file for runner in runners for file in runner.present]
+            shared = convoy.Convoy(site.engine.threads, self._receipts, site.feeds[run.source], len(runners), files)
             for runner in runners:
                 runner.convoy = shared
         return runners

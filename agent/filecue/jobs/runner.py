@@ -63,6 +63,7 @@ class Runner:
 
     def __init__(self, site: Site, run: Run, files: list[RunFile], on_slot_free: Callable[["Runner"], None]) -> None:
         self.run, self._files, self._site, self._on_slot_free = run, files, site, on_slot_free
+        self.present = [file for file in files if file.event != "delete" or run.origin]
         self._config = site.config
         self._chain = self._config.job(run.source, run.route, run.chain)
         self._feed = site.feeds.get(run.source)
@@ -129,11 +130,12 @@ class Runner:
             site.on_queued(run.source, await site.db.write(revise), 0)
             return None
         stands_at_start = run.cursor.phase == "steps" and not run.cursor.passed and not self._must_not_repeat()
-        present = [file for file in self._files if file.event != "delete" or run.origin]
-        seen = await (self.convoy or feed).look(present) if feed and stands_at_start else None
+        seen = None
+        if feed and stands_at_start:
+            seen = await (self.convoy.look() if self.convoy else feed.look(self.present))
         is_mid_chain = run.cursor.phase == "steps" and run.cursor.passed and run.cursor.step != END
         if feed and is_mid_chain and not run.cursor.failed_step:  # An error route waits for no writer.
-            seen = admission.being_written(present, await feed.look(present))
+            seen = admission.being_written(self.present, await feed.look(self.present))
         self.met_outage = any(found.is_outage for found in (seen or {}).values())
         max_runs, on_problem = self._chain.max_runs if self._chain else None, site.config.settings.on_problem
         sure_step = self._sure_first_step()
