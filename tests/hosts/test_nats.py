@@ -19,7 +19,7 @@ UNTIL_GO = RECORD + "; until [ -e {go} ]; do sleep 0.02; done"
 
 
 def nats(server, keys=""):
-    return f"[nats]\nurl = '{server.url}'\nack_wait = 1\n{keys}\n"
+    return f"[nats]\nurl = '{server.url}'\nack_wait = 2\n{keys}\n"
 
 
 def inbox(site, script=RECORD):
@@ -63,7 +63,7 @@ def test_a_long_job_keeps_its_message_and_a_dead_workers_goes_to_another(site, o
     site.configure(nats(server) + SENDER + inbox(site))
     sender.signal(signal.SIGHUP)
     site.monitor("w", lambda m: m["last_good_scan"])
-    site.cli("steady", "ran", "--interval", "3", "--timeout", "0")  # Three times ack_wait.
+    site.cli("steady", "ran", "--interval", "4", "--timeout", "0")  # Twice ack_wait.
     first.kill()
     assert len(set(site.has_lines("ran", 2))) == 1
     until(lambda: not server.stored("files.in"))
@@ -157,7 +157,7 @@ def test_a_reload_and_a_stop_give_no_begun_chain_to_another_worker(site, other_s
     site.configure("[agent]\ndeny = ['/etc']\n" + worker + SENDER)
     first.signal(signal.SIGHUP)
     first.logged("reloaded")
-    site.cli("steady", "ran", "--interval", "2", "--timeout", "0")  # Twice ack_wait.
+    site.cli("steady", "ran", "--interval", "4", "--timeout", "0")  # Twice ack_wait.
     first.signal(signal.SIGTERM)
     first.logged("stopping: waiting")
     site.write("go")

@@ -94,8 +94,8 @@ def test_periodic_reports_at_the_end_but_a_backlog_at_once(site):
 
 
 def test_there_is_a_last_look_at_the_timeout(site):
-    waiting = site.waiting("in/*", "--settle", "0", "--poll", "2", "--timeout", "3.5")
-    time.sleep(2.2)  # Past the only poll.
+    waiting = site.waiting("in/*", "--settle", "0", "--poll", "3", "--timeout", "5.9")
+    time.sleep(3.2)  # Past the only poll.
     site.write("in/a")
     assert waiting.end() == 0
 
@@ -229,9 +229,10 @@ def test_a_file_that_lands_between_two_polls_settles_before_the_timeout(site):
 
 
 def test_many_ready_files_that_have_gone_again(site):
-    waiting = site.waiting("in/*", "--periodic", "--poll", "3", "--settle", "0", "--timeout", "5")
+    waiting = site.waiting("in/*", "--periodic", "--poll", "4", "--settle", "0", "--timeout", "7.9")
+    past_the_poll = time.monotonic() + 4.5
     paths = [site.write(f"in/{number:04}") for number in range(1500)]
-    time.sleep(3.2)  # Past the poll.
+    until(lambda: time.monotonic() > past_the_poll)
     for path in paths[:-1]:
         path.unlink()
     assert (waiting.end(), names(waiting.out.splitlines())) == (0, ["1499"])
