@@ -17,10 +17,10 @@ from typing import Any, Protocol
 from filecue_backends import threads
 from filecue_backends.paths import split
 
-_MANY_FOLDERS = 2000
 _MAX_WATCHERS = 32
 _RETRY_AFTER = 30.0
 _DEBOUNCE_MS = 50
+_SLOWEST_STEPS = 5
 
 
 class Listener(Protocol):
@@ -32,7 +32,11 @@ class Listener(Protocol):
 
 
 class _Watcher:
-    """One `watchfiles.watch` in a thread. It is its own stop event: the first `is_set` proves that it is armed."""
+    """One `watchfiles.watch` in a thread. It is its own stop event: the first `is_set` proves that it is armed.
+
+    watchfiles hands events on when two checks in a row find the same number, and asks `is_set` before each check. So
+    the pause is made there, before every other check: an event then waits for the end of one step, and not of two.
+    """
 
     def __init__(self, folders: set[str], step_ms: int, hint: Callable[[str], None], tell: "_Tell") -> None:
         self.folders = folders
@@ -40,14 +44,16 @@ class _Watcher:
         self.stop_at = math.inf
         self.skipped: set[str] = set()
         self._step_ms, self._hint, self._tell = step_ms, hint, tell
-        self._announced = False
+        self._checks = 0
         self._wanted = tuple(folders)
         self.thread = threads.start(self._run, "events")
 
     def is_set(self) -> bool:
-        if not self._announced:
-            self._announced = True
+        self._checks += 1
+        if self._checks == 1:
             self._tell((self, None))
+        elif self._checks % 2 == 0:
+            time.sleep(self._step_ms / 1000)
         return time.monotonic() >= self.stop_at
 
     def _collect(self, _verb: object, path: str) -> bool:
@@ -65,7 +71,7 @@ class _Watcher:
                 *(folder for folder in self._wanted if folder not in self.skipped),
                 watch_filter=self._collect,
                 debounce=_DEBOUNCE_MS,
-                step=self._step_ms,
+                step=0,
                 stop_event=self,
                 rust_timeout=0,
                 debug=False,
@@ -150,10 +156,9 @@ class Events:
 
     async def _start(self, folders: set[str]) -> Exception | None:
         # Every watcher wakes once a step. Where there are many, and a long settle hides it, each wakes less often.
-        is_one_of_many = self._step_ms >= 100 and len(self._listeners) > _MANY_FOLDERS
-        watcher = _Watcher(
-            set(folders), self._step_ms * (3 if is_one_of_many else 1), self._hints.post, self._news.post
-        )
+        needed = math.ceil(len(self._listeners) / self._folders_per_watcher)
+        steps = min(max(needed, 1), _SLOWEST_STEPS) if self._step_ms >= 100 else 1
+        watcher = _Watcher(set(folders), self._step_ms * steps, self._hints.post, self._news.post)
         self._watchers.append(watcher)
         try:
             await asyncio.wait([watcher.armed], timeout=10)
@@ -178,7 +183,7 @@ class Events:
         if watcher := self._owner.pop(folder, None):
             watcher.folders.discard(folder)
             if not watcher.folders:  # Stopping discards what it has collected, so it first gets time to hand that on.
-                watcher.stop_at = time.monotonic() + (9 * self._step_ms + _DEBOUNCE_MS) / 1000
+                watcher.stop_at = time.monotonic() + (2 * _SLOWEST_STEPS * self._step_ms + _DEBOUNCE_MS) / 1000
 
     def _deafen(self, folder: str, reason: str, pause: float) -> None:
         self._disown(folder)

@@ -81,11 +81,11 @@ class Engine:
         return future.result()
 
     def events(self, settle: float) -> Events:
-        # Each watcher wakes once a step, and hands a change on after two. That hardly shows beside a long settle.
+        # Each watcher wakes once a step, and a change waits for that. It hardly shows beside a long settle.
         step_ms = 3 if settle < 0.1 else 20 if settle < 1 else 100
         if step_ms not in self._events:
-            # Arming 500 folders stalls the loop for about 50 ms.
-            self._events[step_ms] = Events(step_ms, folders_per_watcher=500 if self.has_host else 2000)
+            # Arming stalls the loop for about 0.1 ms a folder.
+            self._events[step_ms] = Events(step_ms, folders_per_watcher=200 if self.has_host else 2000)
         return self._events[step_ms]
 
     async def log_in(self, disk: Disk, user: str, password: str | None) -> None:
