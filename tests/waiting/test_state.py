@@ -1,5 +1,6 @@
 """The state file: private, migrated, shared, and left alone when it cannot be used."""
 
+import asyncio
 import contextlib
 import os
 import shutil
@@ -8,6 +9,7 @@ import sys
 import pytest
 
 from filecue.store import opening
+from filecue.store.database import Database
 
 from harness import names, until
 from namespaces import Share, tmpfs
@@ -108,3 +110,15 @@ def test_reset_forgets_the_snapshot_of_a_wait(site):
     site.cli(*ONCE, "--name", "mine", code=1)
     site.cli("reset", "mine")
     assert site.json(*ONCE, "--name", "mine", code=1)["first_run"]
+
+
+async def test_a_commit_is_synced_unless_no_write_in_it_needs_that(tmp_path):
+    def is_synced(db):
+        return db.execute("PRAGMA synchronous").fetchone()[0] == 2
+
+    db = Database(str(tmp_path / "state.db"))
+    await db.open()
+    for write in (db.write, db.write_soon):
+        assert [await db.write_unsynced(is_synced), await write(is_synced)] == [False, True]
+        assert await asyncio.gather(write(is_synced), db.write_unsynced(is_synced)) == [True, True]
+    await db.close()

@@ -112,7 +112,8 @@ class MonitorFeed(Feed):
             fresh = [arrival for entry, arrival in arrivals.items() if not _is_taken(entry, rows.get(entry.path))]
             emptied[:] = [(run, runs.files(db, run.seq)) for run in queue.enqueue(db, self.name, fresh, batch, now)]
 
-        await monitor.acknowledge(entries, enqueue)
+        # A run's start is synced, and this with it. If a power cut comes before that, the changes are found again.
+        await monitor.acknowledge(entries, enqueue, synced=False)
         for chain in {arrival.chain for arrival in arrivals.values()}:
             site.on_queued(self.name, chain, now + batch.max_wait if batch else 0)
         for run, its_files in emptied:

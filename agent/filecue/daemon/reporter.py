@@ -55,7 +55,7 @@ class Reporter:
                 self._scans[name] = scan
                 scans.append((scan, name))
         if changed or scans:
-            await self._site.db.write(controls.save_reports, changed, scans)
+            await self._site.db.write_unsynced(lambda db: controls.save_reports(db, changed, scans))
 
     async def _raise_alarms(self, feed: Feed, report: Report) -> None:
         site, name = self._site, feed.name

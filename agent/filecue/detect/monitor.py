@@ -122,10 +122,13 @@ class Monitor:
                 self.ledger.give_back(entry, 0, "settling")
             raise
 
-    async def acknowledge(self, entries: list[Entry], together: Callable[[Db], object] = lambda _: None) -> None:
+    async def acknowledge(
+        self, entries: list[Entry], together: Callable[[Db], object] = lambda _: None, *, synced: bool = True
+    ) -> None:
         """`together` runs first, in the same transaction. Once begun, it goes through even if we are cancelled."""
         snapshot, updates = self.context.snapshot, [entry.update() for entry in entries]
-        written = self._engine.db.write(lambda db: (together(db), files.advance(db, snapshot, updates)))
+        write = self._engine.db.write if synced else self._engine.db.write_unsynced
+        written = write(lambda db: (together(db), files.advance(db, snapshot, updates)))
 
         def close(_: object) -> None:
             if written.exception() is None:

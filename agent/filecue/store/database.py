@@ -45,7 +45,7 @@ class Database:
         self.on_commit: Callable[[], None] = lambda: None
         self._closing = False
         self._waiting: list[tuple[_Work, asyncio.Future[Any]]] = []
-        self._is_due = False
+        self._is_due = self._needs_sync = False
         self._lingering: asyncio.TimerHandle | None = None
         self._writer: asyncio.Task[None] | None = None
         self._connection = _Connection(self._connect, iter_chunk_size=64)
@@ -68,7 +68,7 @@ class Database:
 
     async def read(self, function: Callable[Concatenate[Db, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         try:
-            results = await self._run("BEGIN", [lambda db: function(db, *args, **kwargs)])
+            results = await self._run([lambda db: function(db, *args, **kwargs)], "BEGIN")
         except _Failure as failure:
             raise failure.error from None
         result: T = results[0]
@@ -78,8 +78,13 @@ class Database:
         self, function: Callable[Concatenate[Db, P], T], *args: P.args, **kwargs: P.kwargs
     ) -> "asyncio.Future[T]":
         """Done once it is on disk. It happens even if nobody waits, and `function` may be called more than once."""
+        self._needs_sync = True
+        return self.write_unsynced(lambda db: function(db, *args, **kwargs))
+
+    def write_unsynced(self, function: Callable[[Db], T]) -> "asyncio.Future[T]":
+        """As `write`, but a power cut can undo it, whole, until the next `write` that changes something is done."""
         future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._waiting.append((lambda db: function(db, *args, **kwargs), future))
+        self._waiting.append((function, future))
         self._flush()
         return future
 
@@ -88,6 +93,7 @@ class Database:
         loop = asyncio.get_running_loop()
         future: asyncio.Future[T] = loop.create_future()
         self._waiting.append((function, future))
+        self._needs_sync = True
         self._lingering = self._lingering or loop.call_later(_LINGER, self._flush)
         return future
 
@@ -102,8 +108,9 @@ class Database:
     async def _write_all(self) -> None:
         while self._is_due:
             group, self._waiting, self._is_due = self._waiting, [], False
+            synchronous, self._needs_sync = "FULL" if self._needs_sync else "NORMAL", False
             try:
-                results = await self._commit([work for work, _ in group])
+                results = await self._commit([work for work, _ in group], synchronous)
             except Exception as error:
                 for _, future in group:
                     if not future.done():
@@ -113,10 +120,10 @@ class Database:
                     if not future.done():
                         future.set_result(result)
 
-    async def _commit(self, works: list[_Work]) -> list[Any]:
+    async def _commit(self, works: list[_Work], synchronous: str) -> list[Any]:
         while True:
             try:
-                results = await self._run("BEGIN IMMEDIATE", works)
+                results = await self._run(works, f"PRAGMA synchronous = {synchronous}", "BEGIN IMMEDIATE")
             except _Failure as failure:
                 if not (failure.may_pass and self.on_trouble) or self._closing:
                     raise failure.error from None
@@ -131,10 +138,11 @@ class Database:
                 self.on_commit()
                 return results
 
-    async def _run(self, begin: str, works: list[_Work]) -> list[Any]:
+    async def _run(self, works: list[_Work], *begin: str) -> list[Any]:
         def attempt(db: Db) -> list[Any]:
             with db:
-                db.execute(begin)
+                for statement in begin:
+                    db.execute(statement)
                 return [work(db) for work in works]
 
         def transaction(db: Db) -> list[Any]:
