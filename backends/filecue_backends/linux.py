@@ -31,6 +31,7 @@ _F_SETSIG = 10
 _F_SETLEASE = 1024
 _F_SETPIPE_SZ = 1031
 _CAP_LEASE = 28
+_M_ARENA_MAX = -8
 
 
 class Status(NamedTuple):
@@ -139,6 +140,12 @@ def widen_pipe(fd: int) -> None:
     if AVAILABLE:
         with contextlib.suppress(OSError):
             fcntl.fcntl(fd, _F_SETPIPE_SZ, 1 << 20)
+
+
+def share_one_heap() -> None:
+    """glibc gives threads heaps of their own, and what one of them has freed is of no use to the others."""
+    if AVAILABLE and hasattr(_libc, "mallopt"):
+        _libc.mallopt(_M_ARENA_MAX, 1)
 
 
 class _MountAlarm:

@@ -17,7 +17,7 @@ from filecue.model import text
 from filecue.model.errors import ConfigError, FilecueError
 from filecue.model.options import Settings
 from filecue.store import history
-from filecue_backends import systemd
+from filecue_backends import linux, systemd
 
 
 @click.command()
@@ -31,6 +31,7 @@ def run(config_path: str, once: bool, log_format: str | None, **flags: Any) -> N
     SIGHUP reloads the configuration. SIGTERM or Ctrl-C lets running steps finish within [agent] grace; a second one
     ends them now. With --once the exit code is 1 if a run failed, and 4 if a monitor could not look at its folder.
     """
+    linux.share_one_heap()
     service = _Service(common.take_uno_options(flags), once)
     config = load_for_running(config_path)
     service.adjust(config)
