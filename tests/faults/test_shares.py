@@ -115,12 +115,13 @@ def test_triggers_wait_for_their_share(site):
 
 def test_an_inbox_waits_for_the_share_that_its_files_are_on_until_it_is_reset(site):
     share = Share(site)
-    inbox = f"[inboxes.i]\ntriggers = 'triggers'\nroots = ['.']\npath_map = {{ '{site / 'server'}' = 'share' }}\n"
-    site.agent(f"[monitors.m]\npath = 'server/in/*'\nsettle = 0.05\ntrigger = 'triggers'\n{inbox}run = ['true']")
+    (site / "link").symlink_to(".")
+    inbox = f"[inboxes.i]\ntriggers = 'triggers'\nroots = ['link']\npath_map = {{ '{site / 'server'}' = 'share' }}\n"
+    site.agent(f"[monitors.m]\npath = 'server/in/**'\nsettle = 0.05\ntrigger = 'triggers'\n{inbox}run = ['true']")
     site.write("server/in/a")
     site.ended(2)
     share.unmount()
-    site.write("server/in/b")
+    site.write("server/in/deep/b")
     site.monitor("i", lambda m: "is gone" in (m["waiting"] or ""))
     share.mount()
     assert [run["status"] for run in site.ended(4)] == ["succeeded"] * 4
@@ -128,3 +129,34 @@ def test_an_inbox_waits_for_the_share_that_its_files_are_on_until_it_is_reset(si
     site.cli("reset", "i")
     site.write("server/in/c")
     assert "is missing" in site.ended(6)[-1]["error"]
+
+
+@pytest.mark.parametrize(("folder", "archive"), [("share/in", "done"), ("in", "share/done")])
+def test_archiving_waits_for_a_share_at_either_end(site, folder, archive):
+    share = Share(site)
+    job = "shell = 'echo >> began; until [ -e go ]; do sleep 0.02; done; rm go'"
+    site.agent(f"[monitors.m]\npath = '{folder}/*'\nsettle = 0.05\npoll = 0.1\narchive = '{archive}'\n{job}")
+    site.write("go"), site.write(f"{folder}/a")
+    site.ended(1)
+    site.write(f"{folder}/b")
+    site.has_lines("began", 2)
+    share.unmount()
+    site.write("go")
+    site.monitor("m", lambda m: "is gone" in (m["waiting"] or ""))
+    share.mount()
+    assert [run["status"] for run in site.ended(2)] == ["succeeded"] * 2
+    assert site.files(archive) == ["a", "b"] and len(site.lines("began")) == 2
+
+
+def test_a_retry_brings_no_file_back_under_the_mount_point_of_an_absent_share(site):
+    share = Share(site)
+    site.agent(
+        "[monitors.m]\npath = 'share/in/*'\nsettle = 0.05\npoll = 0.1\nquarantine = 'failed'\nshell = '[ -e ok ]'"
+    )
+    site.write("server/in/a")
+    site.ended(1)
+    share.unmount()
+    site.write("ok"), site.cli("retry", "--failed")
+    site.monitor("m", lambda m: "is gone" in (m["waiting"] or ""))
+    share.mount()
+    assert site.ended(1)[0]["status"] == "succeeded" and site.files("server/in") == ["a"]

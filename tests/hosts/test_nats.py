@@ -1,14 +1,19 @@
 """Handing files on through a real nats-server."""
 
+import asyncio
 import json
 import signal
 import subprocess
 
 import pytest
 
+from filecue.config.schema import Nats
+from filecue.daemon.broker import Broker
+from filecue.detect.tasks import task_group
+
 import soaks
 from chain_tables import step
-from harness import until
+from harness import eventually, until
 from servers import NatsServer
 
 pytestmark = pytest.mark.needs("nats-server")
@@ -187,6 +192,32 @@ def test_on_interrupt_fail_holds_for_a_copy_that_the_server_takes_for_new(site, 
     other_site.agent(worker)
     server.ask(lambda js: js.publish("files.in", message))
     assert "forbids a repeat" in dead_letter(server) and len(site.lines("ran")) == 1
+    other_site.cli("retry", "--failed")
+    site.has_lines("ran", 2)
+
+
+def test_on_interrupt_fail_lets_another_worker_have_a_run_that_has_not_begun(site, other_site):
+    server = started(site)
+    worker = nats(server) + inbox(site) + "on_interrupt = 'fail'\n"
+    first = site.agent(worker + SENDER + "allow_open = true")
+    with (site / "in/a").open("w"):
+        site.monitor("w", lambda m: "open for writing" in (m["waiting"] or ""))
+        first.stop()
+    other_site.agent(worker)
+    assert [run["status"] for run in other_site.ended(1)] == ["succeeded"]
+
+
+def test_a_worker_knows_its_own_claim(site):
+    async def claims(*claimants):
+        table = Nats(url=(server.url,))
+        broker = Broker(table, {"servers": [server.url]}, history=60)
+        async with task_group(cancel_on_exit=True) as group:
+            group.start_soon(broker.run)
+            await eventually(lambda: broker.is_connected)
+            return [await broker.claim("run", claimant) for claimant in claimants]
+
+    server = started(site)
+    assert asyncio.run(claims(b"one", b"other", b"one")) == [True, False, True]
 
 
 def test_a_reload_takes_up_a_renewed_secret(site):

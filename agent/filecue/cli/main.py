@@ -30,7 +30,8 @@ def _cause(error: OSError) -> str:
     try:
         os.getcwd()
     except FileNotFoundError:
-        return str(error) if error.filename else "the current folder has been deleted; change to another"
+        if isinstance(error, FileNotFoundError) and not error.filename:
+            return "the current folder has been deleted; change to another"
     return str(error)
 
 

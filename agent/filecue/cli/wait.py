@@ -93,7 +93,7 @@ def wait(
     if bool(patterns) == bool(task):
         raise click.UsageError("give a PATTERN or --task, not both" if task else "give a PATTERN to wait for")
     if _looks_expanded(patterns):
-        say("these are the names of single files, and no other is waited for; if you typed a pattern, put it in quotes")
+        say("only these very paths are waited for; if you typed a pattern, put it in quotes")
     password = None
     if task:
         from filecue.config import uno

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import hashlib
 import logging
-import os
 import ssl
 from typing import Any
 
@@ -154,17 +153,17 @@ class Broker:
             self._streams.pop(subject, None)  # Someone may have deleted the stream.
             raise
 
-    async def claim(self, run_id: str) -> bool:
-        """Whether no worker has claimed the run before. Raises one of OUTAGE."""
+    async def claim(self, run_id: str, claimant: bytes) -> bool:
+        """Whether the run is the claimant's, from now or from before. Raises one of OUTAGE."""
         jetstream = self.jetstream()
         try:
             claims = await jetstream.key_value(_CLAIMS)
         except nats.js.errors.BucketNotFoundError:
             claims = await jetstream.create_key_value(bucket=_CLAIMS, ttl=self._history, replicas=self.table.replicas)
         try:
-            await claims.create(run_id, os.fsencode(os.uname().nodename))
+            await claims.create(run_id, claimant)
         except nats.js.errors.KeyWrongLastSequenceError:
-            return False
+            return (await claims.get(run_id)).value == claimant
         return True
 
     async def reply(self, message: Msg, answer: bytes, *, confirm: bool = False) -> None:

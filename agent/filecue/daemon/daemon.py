@@ -81,7 +81,7 @@ class Daemon:
             finally:
                 engine.db.stop_waiting()
             # So that no run shows as running while no agent is. The next start does this if it cannot be done now.
-            with anyio.move_on_after(5), contextlib.suppress(StateError):
+            with anyio.move_on_after(5), contextlib.suppress(StateError, OSError):
                 await recover(engine)
 
     async def ready(self) -> None:

@@ -53,6 +53,9 @@ class Feed(abc.ABC):
     @abc.abstractmethod
     def base_of(self, path: str) -> str: ...
 
+    async def claim(self, run: Run) -> Seen | None:
+        return None
+
     async def companions(self, versions: dict[str, Stat]) -> dict[str, Stat]:
         return {}
 

@@ -102,18 +102,20 @@ class InboxFeed(Feed):
 
     async def _look(self, file: RunFile) -> Seen:
         config = self.site.config
-        roots = tuple([await self._real(config.absolute(root)) for root in self.table.roots])
+        roots = {await self._real(root): root for root in map(config.absolute, self.table.roots)}
         fence = Fence(tuple([await self._real(folder) for folder in config.settings.deny]))
         real, shown = await self._real(file.path), show(file.path)
-        if fence.excludes(real) or not any(within(real, root) for root in roots):
+        root = next((configured for resolved, configured in roots.items() if within(real, resolved)), None)
+        if fence.excludes(real) or root is None:
             where = "into a denied folder" if fence.excludes(real) else "outside the inbox's roots"
             return Seen("refuse", reason=f"refused {shown}: it leads {where}")
         if file.stat is None:
             return Seen("go")
         folder, name = split(file.path)
-        sight = (await self.disk.call(look.look, [look.Target(folder, [name], None, roots)], fence, True))[file.path]
+        target = look.Target(folder, [name], None, tuple(roots))
+        sight = (await self.disk.call(look.look, [target], fence, True))[file.path]
         # After the look: a share that went meanwhile has left an empty folder behind.
-        if outage := sight.reason or await shares.why_lost(self.site.db, self.disk, self.base_of(file.path), folder):
+        if outage := sight.reason or await shares.why_lost(self.site.db, self.disk, root, folder):
             return Seen("wait", reason=f"unavailable: {outage}", is_outage=True)
         if sight.stat is None or sight.outside:
             return Seen("refuse", reason=f"{shown} is missing")

@@ -1,6 +1,7 @@
 """An inbox that shares a NATS subject with other workers. A message stays the server's until its run has ended."""
 
 import contextlib
+import os
 import time
 from collections.abc import Hashable
 
@@ -16,6 +17,7 @@ from filecue.detect.monitor import Report
 from filecue.detect.tasks import Pulse, task_group
 from filecue.jobs import queue
 from filecue.jobs.messages import Message
+from filecue.jobs.queue import Seen
 from filecue.jobs.site import Site
 from filecue.model.runs import Run
 from filecue.store import runs
@@ -126,23 +128,29 @@ class NatsInbox(InboxFeed):
         except ValueError as error:
             await self._bury(message, str(error))
             return
-        if reason := await self._why_not(message, accepted.run):
-            await self._bury(message, reason)
-            return
+        before = message.metadata.num_delivered - 1
+        if before >= self._broker.table.max_deliveries:
+            ours = await self.site.db.read(runs.with_ids, [accepted.run.id])
+            if all(map(_was_given_back, ours)):
+                await self._bury(message, f"it was delivered {before} times, and no worker finished it")
+                return
         run, is_new = await self.site.db.write(_store, accepted)
         self._held[run.id] = message
         self.announce(accepted, run, is_new)
 
-    async def _why_not(self, message: Msg, run: Run) -> str | None:
-        before, ours = message.metadata.num_delivered - 1, await self.site.db.read(runs.with_ids, [run.id])
-        if before >= self._broker.table.max_deliveries and all(map(_was_given_back, ours)):
-            return f"it was delivered {before} times, and no worker finished it"
+    async def claim(self, run: Run) -> Seen | None:
+        """The count of deliveries would not do: a server can bring a message again, and call that the first time."""
         job = self.site.config.job(run.source, run.route, run.chain)
-        forbids_a_repeat = job and any(step.on_interrupt == "fail" for step in job.steps)
-        # The count of deliveries proves nothing: a server can bring a message again and call that the first time.
-        if forbids_a_repeat and not ours and not await self._broker.claim(run.id):
-            return f"another worker may have begun run {run.id}, and on_interrupt forbids a repeat"
-        return None
+        if not (run.cursor.leased and job and any(step.on_interrupt == "fail" for step in job.steps)):
+            return None
+        # The time tells our copy of the run from that of another worker with the same host name.
+        claimant = os.fsencode(f"{os.uname().nodename} {run.created}")
+        try:
+            if await self._broker.claim(run.id, claimant):
+                return None
+        except OUTAGE as error:
+            return Seen("wait", reason=f"cannot claim its run: NATS: {describe(error)}", is_outage=True)
+        return Seen("refuse", reason="another worker may have begun it, and on_interrupt forbids a repeat")
 
     async def _signal_progress(self) -> None:
         while True:

@@ -3,6 +3,7 @@
 import logging
 import os
 
+from filecue.jobs import shares
 from filecue.jobs.journal import Journal
 from filecue.jobs.progress import Postponed
 from filecue.jobs.site import Feed
@@ -33,10 +34,14 @@ async def intend(journal: Journal, feed: Feed, folder: str) -> None:
     await journal.commit()
 
 
-async def carry_out(journal: Journal, feed: Feed) -> str | None:
-    """Do or finish the intended moves. Returns what went wrong, if anything did."""
+async def carry_out(journal: Journal, feed: Feed, folder: str | None) -> str | None:
+    """Do or finish the intended moves, into the configured `folder`. Returns what went wrong, if anything did."""
     run = journal.run
+    if folder:
+        await shares.require(journal.site, folder)
     done = await _move(journal, feed)
+    if any(not (moved.target or moved.problem) for _, moved in done):  # A file on an absent share seems gone.
+        await _require_home(journal, feed)
     journal.note(lambda db: history.set_moves(db, run.seq, [Moving(move, moved.target) for move, moved in done]))
     journal.note(lambda db: _settle_rows(db, run.source, done))
     for move, moved in done:
@@ -50,6 +55,7 @@ async def carry_out(journal: Journal, feed: Feed) -> str | None:
 async def bring_back(journal: Journal, feed: Feed) -> str | None:
     """Carry out the moves that `retry` or `replay` recorded, so that the monitor takes the files for the old ones."""
     run = journal.run
+    await _require_home(journal, feed)
     done = await _move(journal, feed)
     for move, moved in done:
         if moved.target != move.target:
@@ -70,6 +76,13 @@ async def bring_back(journal: Journal, feed: Feed) -> str | None:
 
     journal.note(record)
     return None
+
+
+async def _require_home(journal: Journal, feed: Feed) -> None:
+    """Postpones the run while the folder in which one of its files landed is unavailable."""
+    for path, found in (await feed.look(journal.files)).items():
+        if found.is_outage:
+            raise Postponed(f"{show(path)}: {found.reason}")
 
 
 async def _move(journal: Journal, feed: Feed) -> list[tuple[Move, Moved]]:

@@ -26,10 +26,8 @@ def _messages(trial: Trial) -> list[Message]:
 async def write_triggers(trial: Trial) -> Result:
     assert trial.step.trigger
     folder, disk = trial.config.absolute(trial.step.trigger), Disk(trial.site.engine.traffic)
+    await shares.require(trial.site, folder)
     try:
-        # A trigger that is written under the mount point of an absent share would never be seen.
-        if lost := await shares.why_lost(trial.site.db, disk, folder, folder):
-            raise Postponed(f"{show(folder)}: {lost}")
         for message in _messages(trial):
             path = await _write_trigger(trial, disk, folder, message)
             trial.say(f"wrote {show(path)}, for the receiver's run {message.key}")

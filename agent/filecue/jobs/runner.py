@@ -133,6 +133,8 @@ class Runner:
         seen = None
         if feed and stands_at_start:
             seen = await (self.convoy.look() if self.convoy else feed.look(self.present))
+            if all(found.verdict == "go" for found in seen.values()) and (obstacle := await feed.claim(run)):
+                seen = dict.fromkeys(seen, obstacle)
         is_mid_chain = run.cursor.phase == "steps" and run.cursor.passed and run.cursor.step != END
         if feed and is_mid_chain and not run.cursor.failed_step:  # An error route waits for no writer.
             seen = admission.being_written(self.present, await feed.look(self.present))
@@ -283,9 +285,10 @@ class Runner:
     async def _conclude(self, journal: Journal) -> None:
         cursor, table, feed = journal.run.cursor, self._config.sources.get(self.run.source), self._feed
         folder = (table.quarantine if cursor.failed_step else table.archive) if table else None
+        folder = folder and self._config.absolute(folder)
         if feed and folder and cursor.phase != "moves":
-            await archive.intend(journal, feed, self._config.absolute(folder))
-        if feed and cursor.phase == "moves" and (problem := await archive.carry_out(journal, feed)):
+            await archive.intend(journal, feed, folder)
+        if feed and cursor.phase == "moves" and (problem := await archive.carry_out(journal, feed, folder)):
             cursor.error = f"{cursor.error}; {problem}" if cursor.error else problem
         self._give_up_slot()  # The next run's start is committed after this end, or together with it.
         await journal.end("failed" if cursor.error else "succeeded")

@@ -3,10 +3,23 @@
 import os
 from collections.abc import Iterator
 
+from filecue.jobs.progress import Postponed
+from filecue.jobs.site import Site
+from filecue.model.text import show
 from filecue.store import shares
 from filecue.store.database import Database
 from filecue_backends import mounts, scan
 from filecue_backends.disk import Disk, Stalled
+
+
+async def require(site: Site, folder: str) -> None:
+    """Postpones a write to `folder`. Under the mount point of an absent share, it would never be seen."""
+    try:
+        reason = await why_lost(site.db, Disk(site.engine.traffic), folder, folder)
+    except Stalled as error:
+        reason = str(error)
+    if reason:
+        raise Postponed(f"{show(folder)}: {reason}")
 
 
 async def why_lost(db: Database, disk: Disk, configured: str, folder: str) -> str | None:

@@ -32,6 +32,9 @@ class Feed(Protocol):
     async def look(self, files: list[RunFile]) -> dict[str, Seen]:
         """A last look at created and modified files, before the first step."""
 
+    async def claim(self, run: Run) -> Seen | None:
+        """Called when nothing else keeps a run from starting. Returns what does, if others could start it too."""
+
     async def companions(self, versions: dict[str, Stat]) -> dict[str, Stat]:
         """The markers and checksum files that move with these files."""
 

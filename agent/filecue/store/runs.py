@@ -114,9 +114,10 @@ def under_way(db: Db, chain: str) -> set[int]:
     return {seq for (seq,) in db.execute(query, (chain,))}
 
 
-def lanes(db: Db) -> list[tuple[str, str]]:
+def lanes(db: Db, *, only_unbegun: bool = False) -> list[tuple[str, str]]:
     """The (source, chain) pairs that have queued runs."""
-    return db.execute("SELECT DISTINCT source, chain FROM runs WHERE status = 'queued'").fetchall()
+    query = "SELECT DISTINCT source, chain FROM runs WHERE status = 'queued'"
+    return db.execute(query + " AND started IS NULL" * only_unbegun).fetchall()
 
 
 def heads(db: Db, source: str, chain: str, limit: int, *, only_begun: bool = False) -> list[Run]:

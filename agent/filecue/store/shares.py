@@ -1,4 +1,4 @@
-"""The network mounts on which trigger folders and inboxes' roots have been seen."""
+"""The network mounts on which trigger, archive and quarantine folders and inboxes' roots have been seen."""
 
 from collections.abc import Iterable
 from os import fsdecode, fsencode

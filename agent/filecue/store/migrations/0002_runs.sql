@@ -89,7 +89,7 @@ CREATE TABLE trigger_counters (
     last   INTEGER NOT NULL
 ) WITHOUT ROWID;
 
--- The network mounts that have been seen at or below a trigger folder, or a root of an inbox.
+-- The network mounts that have been seen at or below a trigger, archive or quarantine folder, or a root of an inbox.
 CREATE TABLE shares (folder BLOB NOT NULL, point BLOB NOT NULL, PRIMARY KEY (folder, point)) WITHOUT ROWID;
 
 CREATE TABLE paused (source TEXT PRIMARY KEY) WITHOUT ROWID;
