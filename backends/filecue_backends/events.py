@@ -18,6 +18,7 @@ from filecue_backends import threads
 from filecue_backends.paths import split
 
 _MAX_WATCHERS = 32
+_MAX_REPLACED = 6
 _RETRY_AFTER = 30.0
 _DEBOUNCE_MS = 50
 _SLOWEST_STEPS = 5
@@ -126,6 +127,7 @@ class Events:
 
     async def arm(self) -> None:
         async with self._lock:
+            await self._let_replaced_watchers_end()
             size = max(self._folders_per_watcher, len(self._listeners) // _MAX_WATCHERS)
             for _ in range(math.ceil(len(self._unarmed) / size)):
                 fresh = {self._unarmed.pop() for _ in range(min(size, len(self._unarmed)))}
@@ -139,6 +141,12 @@ class Events:
         for watcher in self._watchers:
             watcher.stop_at = 0
         await threads.join((watcher.thread for watcher in self._watchers), patience=2)
+
+    async def _let_replaced_watchers_end(self) -> None:
+        """Each keeps its instance for a moment, and folders that come one by one would have us take all 128."""
+        ends = sorted(watcher.stop_at for watcher in self._watchers if watcher.stop_at < math.inf)
+        if self._unarmed and len(ends) >= _MAX_REPLACED:
+            await asyncio.sleep(ends[-_MAX_REPLACED] - time.monotonic())
 
     async def _arm(self, fresh: set[str], size: int) -> None:
         self._watchers = [watcher for watcher in self._watchers if watcher.thread.is_alive()]

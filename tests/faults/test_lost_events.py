@@ -5,11 +5,14 @@ import os
 import shutil
 import signal
 import subprocess
+import threading
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
 from faulty import Watched
+from filecue_backends.events import Events
 from harness import until
 from namespaces import let_others_in, run_as
 
@@ -65,6 +68,23 @@ def test_the_watch_limit_is_reached(site, when):
         ["nsenter", "-U", "-t", str(watched.agent.pid), "sh", "-c", f"echo 1000 > {WATCH_LIMIT}"], check=True
     )
     watched.is_well()
+
+
+async def test_folders_that_come_one_by_one_take_few_inotify_instances(tmp_path):
+    def watchers():
+        return sum(thread.name == "filecue-events" for thread in threading.enumerate())
+
+    events, most = Events(step_ms=100, folders_per_watcher=200), 0
+    try:
+        for number in range(30):
+            (folder := tmp_path / str(number)).mkdir()
+            events.subscribe(str(folder), number, Mock())
+            await events.arm()
+            assert events.problem(str(folder)) is None
+            most = max(most, watchers())
+    finally:
+        await events.close()
+    assert 1 <= most <= 15  # Seven, and those whose time is up but that have not woken yet.
 
 
 @pytest.mark.parametrize("when", ["at the start", "later"])
