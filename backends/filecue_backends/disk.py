@@ -16,6 +16,7 @@ T = TypeVar("T")
 PATIENCE = 30.0
 _SLICE = 0.03
 _CALLS_PER_SHARE = 4
+_CHECK_EVERY = 0.25
 
 
 class Stalled(Exception):
@@ -31,6 +32,20 @@ class Traffic:
         self.threads = threads
         self.stuck: set[str] = set()
         self.lanes: defaultdict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(_CALLS_PER_SHARE))
+        self.awaited = 0
+        self.in_threads: set[Stream[Any]] = set()
+        self._timer: asyncio.TimerHandle | None = None
+
+    def watch_for_stalls(self) -> None:
+        """With one timer: one for each call that waits for a thread would take the time that the threads need."""
+        if self.awaited and self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(_CHECK_EVERY, self._check)
+
+    def _check(self) -> None:
+        self._timer = None
+        for stream in self.in_threads.copy():
+            stream.give_up_if_stalled()
+        self.watch_for_stalls()
 
 
 class Disk:
@@ -70,7 +85,6 @@ class Stream(Generic[T]):
         self._abandoned = False
         self._results: list[T] = []
         self._waiter: asyncio.Future[None] | None = None
-        self._timer: asyncio.TimerHandle | None = None
         self.finished = False
         self.busy = 0.0
 
@@ -88,17 +102,19 @@ class Stream(Generic[T]):
 
     async def _pull(self, seconds: float) -> list[T]:
         self._results, self._progress = [], math.inf
-        job = self._disk.traffic.threads.submit(lambda: self._advance(seconds))
+        traffic = self._disk.traffic
+        job = traffic.threads.submit(lambda: self._advance_watched(seconds))
         self._waiter = waiter = job.get_loop().create_future()
         job.add_done_callback(self._wake)
-        self._timer = job.get_loop().call_later(0.25, self._check_progress)
+        traffic.awaited += 1
+        traffic.watch_for_stalls()
         try:
             await waiter
         finally:
-            self._timer.cancel()
+            traffic.awaited -= 1
             self._abandoned = not job.done()
         if self._abandoned:
-            stuck, key = self._disk.traffic.stuck, self._share or self._folder
+            stuck, key = traffic.stuck, self._share or self._folder
             stuck.add(key)
             job.add_done_callback(lambda _: stuck.discard(key))
             raise Stalled(self._folder)
@@ -111,11 +127,16 @@ class Stream(Generic[T]):
         if self._waiter and not self._waiter.done():
             self._waiter.set_result(None)
 
-    def _check_progress(self) -> None:
+    def give_up_if_stalled(self) -> None:
         if time.monotonic() - self._progress > self._disk.patience:
             self._wake()
-        else:
-            self._timer = asyncio.get_running_loop().call_later(0.25, self._check_progress)
+
+    def _advance_watched(self, seconds: float) -> None:
+        self._disk.traffic.in_threads.add(self)
+        try:
+            self._advance(seconds)
+        finally:
+            self._disk.traffic.in_threads.discard(self)
 
     def _advance(self, seconds: float) -> None:
         self._progress = began = time.monotonic()

@@ -11,8 +11,9 @@ from unittest.mock import Mock
 
 import pytest
 
-from faulty import Watched
 from filecue_backends.events import Events
+
+from faulty import Watched
 from harness import until
 from namespaces import let_others_in, run_as
 
