@@ -2,13 +2,13 @@
 
 from typing import TYPE_CHECKING, Any
 
-from filecue.detect.library import Watch, wait, watch
+from filecue.api.library import Watch, wait, watch
 from filecue.model.errors import ConfigError, FilecueError, PathMissingError, StateError
 from filecue.model.job import Job
 from filecue.model.records import Change, Held, WaitResult
 
 if TYPE_CHECKING:
-    from filecue.daemon.agent import Agent
+    from filecue.api.agent import Agent
 
 __all__ = [
     "Agent",
@@ -28,7 +28,7 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     if name == "Agent":  # Whatever `wait` does not need is imported late.
-        from filecue.daemon.agent import Agent
+        from filecue.api.agent import Agent
 
         return Agent
     raise AttributeError(f"module 'filecue' has no attribute {name!r}")

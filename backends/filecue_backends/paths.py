@@ -27,7 +27,7 @@ def fit_name(stem: str, ending: str) -> str:
     return stem + ending
 
 
-class Fence(NamedTuple):
+class Excluded(NamedTuple):
     """Real paths that are treated as if they were not there."""
 
     folders: tuple[str, ...] = ()

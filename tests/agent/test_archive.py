@@ -5,8 +5,9 @@ import os
 
 import pytest
 
-from filecue_backends import linux, moves
-from filecue_backends.stats import Stat, status_of
+from filecue_backends.local import moves
+from filecue_backends.local.stats import Stat, status_of
+from filecue_backends.system import linux
 
 from namespaces import tmpfs
 

@@ -5,7 +5,7 @@ import os
 import pytest
 
 import filecue
-from filecue_backends import linux
+from filecue_backends.system import linux
 
 from harness import PATIENCE, eventually
 

@@ -5,8 +5,8 @@ import threading
 
 import pytest
 
-from filecue_backends.disk import Disk, Stalled, Traffic
-from filecue_backends.threads import Threads
+from filecue_backends.blocking.disk import Disk, Stalled, Traffic
+from filecue_backends.blocking.threads import Threads
 
 
 @pytest.fixture

@@ -13,7 +13,9 @@ import pytest
 from blockbuster import blockbuster_ctx
 
 import filecue
-from filecue.detect import ledger, library, monitor
+from filecue.api import library
+from filecue.detect import monitor
+from filecue.detect.settle import pending as ledger
 from filecue.model.options import MonitorOptions, WaitOptions, keys
 
 from harness import eventually
@@ -106,7 +108,7 @@ async def test_a_slow_consumer_leaves_the_backlog_on_the_disk(site, options, mon
     async with filecue.watch(site / "in", **options | {"settle": 0}) as changes:
         while len(seen) < 600:
             seen.add((await anext(changes)).path)
-            most = max(most, len(changes._monitor.ledger.entries))
+            most = max(most, len(changes._monitor.pending.entries))
     assert most < 100
 
 

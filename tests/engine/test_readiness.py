@@ -7,7 +7,7 @@ import os
 
 import pytest
 
-from filecue_backends import content
+from filecue_backends.local import content
 
 from harness import eventually
 

@@ -11,7 +11,7 @@ from unittest.mock import Mock
 
 import pytest
 
-from filecue_backends.events import Events
+from filecue_backends.local.events import Events
 
 from faulty import Watched
 from harness import until

@@ -8,8 +8,8 @@ import subprocess
 import pytest
 
 from filecue.config.schema import Nats
-from filecue.daemon.broker import Broker
-from filecue.detect.tasks import task_group
+from filecue.runtime.tasks import task_group
+from filecue.sources.broker import Broker
 
 import soaks
 from chain_tables import step

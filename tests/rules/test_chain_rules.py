@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from filecue.config.routes import Routes
 from filecue.config.schema import END, Chain, Step
-from filecue.jobs import critical, progress
 from filecue.model.runs import Cursor
+from filecue.runs.rules import critical, progress
 
 MOMENTS = st.integers(1_700_000_000, 1_900_000_000)
 

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from filecue.config.load import from_tables
-from filecue.daemon.expectations import judge
+from filecue.sources.expectations import judge
 from filecue.store import controls, opening
 
 BERLIN = ZoneInfo("Europe/Berlin")

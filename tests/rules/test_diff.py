@@ -2,10 +2,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from filecue.detect.diff import diff
+from filecue.detect.settle.diff import diff
 from filecue.model.options import MonitorOptions
 from filecue.model.records import EVENTS, Mark, Row
-from filecue_backends.stats import Stat
+from filecue_backends.local.stats import Stat
 
 KNOWN = Stat(size=5, mtime=100, ctime=100, inode=1)
 STATS = st.builds(Stat, *[st.integers(0, 3)] * 4)

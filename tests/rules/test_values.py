@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from filecue.detect import checksums
-from filecue.jobs import outputs
+from filecue.actions import outputs
+from filecue.detect.settle import checksums
 from filecue.model import text, values
 
 DURATIONS = {"30": 30, 0.5: 0.5, "500ms": 0.5, "10m": 600, "1h30m": 5400, "400d": 400 * 86400, " 2 S ": 2}

@@ -6,7 +6,7 @@ import time
 import pytest
 import yaml
 
-from filecue.config import uno
+from filecue.importers import uno
 from filecue.model.errors import ConfigError
 
 from harness import names

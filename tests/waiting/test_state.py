@@ -81,7 +81,7 @@ def test_a_long_baseline_locks_nobody_out_and_its_start_survives_a_crash(site):
     for number in range(40):
         site.write(f"big/{number}/old")
     stops_half_way = """
-import time, filecue.cli.main, filecue_backends.scan as scan
+import time, filecue.cli.main, filecue_backends.local.scan as scan
 real, opened = scan.open_folder, []
 scan.open_folder = lambda path: opened.append(path) or time.sleep(1000 * (len(opened) > 25)) or real(path)
 filecue.cli.main.main()

@@ -12,9 +12,9 @@ import time
 
 import pytest
 
-from filecue.detect.steady import still_changing
-from filecue_backends.disk import Disk, Traffic
-from filecue_backends.threads import Threads
+from filecue.detect.waiting.steady import still_changing
+from filecue_backends.blocking.disk import Disk, Traffic
+from filecue_backends.blocking.threads import Threads
 
 from harness import FILECUE, is_alive, names, until
 
@@ -175,7 +175,7 @@ def test_a_closed_pipe_loses_nothing(site):
 
 def test_a_long_scan_shows_progress_on_a_terminal(site):
     slow_disk = """
-import time, filecue.cli.main, filecue_backends.scan as scan
+import time, filecue.cli.main, filecue_backends.local.scan as scan
 real = scan.open_folder
 scan.open_folder = lambda path: time.sleep(2) or real(path)
 filecue.cli.main.main()
@@ -201,7 +201,7 @@ def test_wait_imports_nothing_that_it_does_not_need(site):
         [FILECUE, *ONCE], cwd=site.root, env=site.env | {"PYTHONPROFILEIMPORTTIME": "1"}, capture_output=True, text=True
     ).stderr
     loaded = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
-    assert "filecue.detect.waiting" in loaded
+    assert "filecue.detect.waiting.wait" in loaded
     assert not loaded & {"rich", "yaml", "nats", "aiohttp", "cronsim", "filecue.daemon", "filecue.jobs"}
 
 

@@ -8,9 +8,9 @@ from filecue.cli import common
 from filecue.cli.operating import at_desk, confirm, mention_if_down
 from filecue.config.load import load
 from filecue.config.schema import ALL_CHAINS
-from filecue.jobs import submission
-from filecue.ops import drawing, records, repair
-from filecue.ops.desk import Desk
+from filecue.ops import drawing, repair, submission
+from filecue.ops import views as records
+from filecue.ops.operations import Desk
 from filecue.store import controls
 
 _exclude_option = click.option("--exclude", multiple=True, metavar="CHAIN", help="Leave this one out; repeatable.")

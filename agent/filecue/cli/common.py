@@ -18,7 +18,7 @@ from filecue.config.tables import Place
 from filecue.model import values
 from filecue.model.options import Settings
 from filecue.model.text import one_line
-from filecue_backends import linux
+from filecue_backends.system import linux
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])

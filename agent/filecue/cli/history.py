@@ -10,11 +10,11 @@ import click
 
 from filecue.cli import common
 from filecue.cli.operating import at_desk, local_time, print_runs, print_table, shown_path, took
-from filecue.jobs import submission
 from filecue.model import text, values
 from filecue.model.runs import STATUSES
-from filecue.ops import records
-from filecue.ops.desk import Desk
+from filecue.ops import submission
+from filecue.ops import views as records
+from filecue.ops.operations import Desk
 from filecue.store.history import Filter, find
 
 _FOR_PEOPLE = 50

@@ -17,7 +17,7 @@ def import_(files: tuple[str, ...]) -> None:
     Example:
       filecue import live/billing/ >> agent.toml
     """
-    from filecue.config.importing.convert import convert
+    from filecue.importers.convert import convert
 
     text, notes = convert(files)
     for note in notes:

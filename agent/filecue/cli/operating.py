@@ -11,7 +11,7 @@ from filecue.cli import common
 from filecue.config.load import from_tables, load
 from filecue.model import text
 from filecue.model.records import path_from_json
-from filecue.ops.desk import Desk, open_desk
+from filecue.ops.operations import Desk, open_desk
 
 T = TypeVar("T")
 

@@ -10,7 +10,7 @@ from filecue.cli.operating import at_desk, confirm, mention_if_down
 from filecue.model import text, values
 from filecue.model.errors import FilecueError
 from filecue.ops import repair
-from filecue.ops.desk import Desk
+from filecue.ops.operations import Desk
 from filecue.store import controls, history
 
 

@@ -12,12 +12,12 @@ import click
 from filecue.cli import common, logs
 from filecue.config.config import Config
 from filecue.daemon.daemon import Daemon, load_for_running, log
-from filecue.detect.tasks import Pulse, task_group
 from filecue.model import text
 from filecue.model.errors import ConfigError, FilecueError
 from filecue.model.options import Settings
+from filecue.runtime.tasks import Pulse, task_group
 from filecue.store import history
-from filecue_backends import linux, systemd
+from filecue_backends.system import linux, systemd
 
 
 @click.command()
@@ -67,7 +67,7 @@ class _Service:
                     await self._work(daemon)
                 systemd.notify("STOPPING=1")
                 await daemon.drain()
-                self._exit_code = 1 if self._once and daemon.site.tally.failures else self._exit_code
+                self._exit_code = 1 if self._once and daemon.site.counters.failures else self._exit_code
         log.info("stopped")
         return self._exit_code
 
@@ -100,7 +100,7 @@ class _Service:
 async def _name_what_is_left(daemon: Daemon) -> int:
     """Returns the exit code."""
     is_blind = False
-    for name, feed in daemon.roster.feeds.items():
+    for name, feed in daemon.supervisor.feeds.items():
         report = feed.report()
         is_blind |= bool(report.failure or report.unavailable)
         for held in report.held:

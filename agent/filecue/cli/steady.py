@@ -7,10 +7,10 @@ import anyio
 import click
 
 from filecue.cli import common
-from filecue.detect.steady import still_changing
+from filecue.detect.waiting.steady import still_changing
 from filecue.model import text
-from filecue_backends.disk import Disk, Traffic
-from filecue_backends.threads import Threads
+from filecue_backends.blocking.disk import Disk, Traffic
+from filecue_backends.blocking.threads import Threads
 
 
 @click.command()

@@ -14,15 +14,15 @@ import msgspec
 from filecue.cli import common
 from filecue.cli.common import say
 from filecue.config.files import read_settings
-from filecue.detect.delivery import deliver
-from filecue.detect.engine import Engine
-from filecue.detect.waiting import Wait
+from filecue.detect.waiting.output import deliver
+from filecue.detect.waiting.wait import Wait
 from filecue.model import records, values
 from filecue.model.errors import FilecueError
 from filecue.model.options import Settings, WaitOptions, keys
 from filecue.model.patterns import has_wildcards
 from filecue.model.records import WaitResult
 from filecue.model.text import show
+from filecue.runtime.engine import Engine
 
 _LISTED = 10
 _NEGATABLE = ("existing", "default_ignores")
@@ -96,7 +96,7 @@ def wait(
         say("only these very paths are waited for; if you typed a pattern, put it in quotes")
     password = None
     if task:
-        from filecue.config import uno
+        from filecue.importers import uno
 
         chosen = uno.choose(uno.read_definitions(task), given.pop("name", None), task)
         options, password = chosen.options(common.flag_place(), given, settings), chosen.password
@@ -177,4 +177,4 @@ async def _progress(waiter: Wait) -> None:
         while not monitor.has_scanned:
             walk = monitor.sweeper.first_walk
             status.update(f"scanning: {walk.files:,} files in {walk.folders:,} folders")
-            await monitor.ledger.progress.wait_for(lambda: monitor.has_scanned, time.monotonic() + 0.2)
+            await monitor.pending.progress.wait_for(lambda: monitor.has_scanned, time.monotonic() + 0.2)

@@ -1,1 +1,1 @@
-"""agent.toml and other tools' definitions, read into typed structs."""
+"""agent.toml, read into typed structs."""

@@ -12,19 +12,19 @@ import anyio
 from filecue.config.config import Config
 from filecue.config.load import load
 from filecue.daemon import extras, housekeeping
-from filecue.daemon.expectations import Expectations
 from filecue.daemon.reporter import Reporter
-from filecue.daemon.roster import Roster
-from filecue.detect.engine import Engine
-from filecue.detect.tasks import Pulse, task_group
-from filecue.jobs.dispatcher import Dispatcher
-from filecue.jobs.recovery import recover
-from filecue.jobs.site import Site
+from filecue.daemon.supervisor import Supervisor
 from filecue.model import text
 from filecue.model.errors import ConfigError, FilecueError, StateError
+from filecue.runs.dispatcher import Dispatcher
+from filecue.runs.recovery import recover
+from filecue.runs.site import Site
+from filecue.runtime.engine import Engine
+from filecue.runtime.tasks import Pulse, task_group
+from filecue.sources.expectations import Expectations
 from filecue.store import controls, location, runs, snapshots
 from filecue.store.database import Db
-from filecue_backends import bell
+from filecue_backends.system import bell
 
 log = logging.getLogger("filecue")
 
@@ -44,10 +44,10 @@ def load_for_running(path: str) -> Config:
 class Daemon:
     """Enter `running()`, wait for `ready()`, and call `drain()` to stop gracefully."""
 
-    def __init__(self, site: Site, roster: Roster, *, once: bool) -> None:
-        self.site, self.roster = site, roster
+    def __init__(self, site: Site, supervisor: Supervisor, *, once: bool) -> None:
+        self.site, self.supervisor = site, supervisor
         self.dispatcher = Dispatcher(site, closes_batches=once)
-        self.reporter = Reporter(site, roster.feeds)
+        self.reporter = Reporter(site, supervisor.feeds)
         self._expectations = Expectations(site)
         self._changing = anyio.Lock()
         self._reconfigured = Pulse()
@@ -72,7 +72,7 @@ class Daemon:
                 await recover(engine)
                 async with task_group(cancel_on_exit=True) as group:
                     site = Site(engine, config)
-                    daemon = cls(site, Roster(site, group), once=once)
+                    daemon = cls(site, Supervisor(site, group), once=once)
                     async with daemon._serving_metrics():
                         await daemon._apply(config)
                         for loop in (daemon.dispatcher.run, daemon._listen, daemon._report, daemon._keep_house):
@@ -86,10 +86,10 @@ class Daemon:
 
     async def ready(self) -> None:
         """Wait until every monitor is armed and has its baseline, or cannot be. A wrong one ends the start."""
-        feeds = self.roster.feeds
+        feeds = self.supervisor.feeds
         for name in list(feeds):
             while (feed := feeds.get(name)) and not (feed.is_ready or feed.failure):
-                await self.roster.changed.wait()
+                await self.supervisor.changed.wait()
             if feed and isinstance(feed.failure, ConfigError):
                 raise ConfigError(f"{text.show(self.site.config.path)}: {name}: {feed.failure}")
         async with self._changing:
@@ -112,7 +112,7 @@ class Daemon:
         log.info("reloaded %s", text.show(config.path))
 
     async def _apply(self, config: Config) -> None:
-        site, broker = self.site, await self.roster.broker_for(config)
+        site, broker = self.site, await self.supervisor.broker_for(config)
         async with self._changing:
             old = site.config.settings
             sees_otherwise = (old.deny, old.poll_interval) != (config.settings.deny, config.settings.poll_interval)
@@ -120,7 +120,7 @@ class Daemon:
             site.engine.settings = config.settings
             for warning in config.warnings:
                 log.warning("%s", warning)
-            await self.roster.update(broker, restart=config.sources if sees_otherwise else ())
+            await self.supervisor.update(broker, restart=config.sources if sees_otherwise else ())
             self._obey_pauses(await site.db.read(controls.paused))
             await self.reporter.load()
             await self._expectations.check()
@@ -130,9 +130,9 @@ class Daemon:
     async def work_once(self) -> None:
         """Run what the first scan found, and whatever was queued before."""
         async with task_group() as group:
-            for feed in self.roster.feeds.values():
+            for feed in self.supervisor.feeds.values():
                 group.start_soon(feed.catch_up)
-        if broker := self.roster.broker:
+        if broker := self.supervisor.broker:
             await broker.changed.wait_for(lambda: broker.problem != "connecting")
         while True:
             await self.dispatcher.changed.wait_for(lambda: self.dispatcher.is_idle)
@@ -154,11 +154,11 @@ class Daemon:
             if not await self.dispatcher.changed.wait_for(lambda: not runners, time.monotonic() + max(grace, 0.2)):
                 log.warning("cutting %s short; each goes on at the next start", text.count(len(runners), "run"))
         with anyio.move_on_after(5):
-            for feed in list(self.roster.feeds.values()):
+            for feed in list(self.supervisor.feeds.values()):
                 await feed.clear_up()
             async with self._changing:
                 await self.reporter.publish()
-                await self.roster.stop_all()
+                await self.supervisor.stop_all()
 
     def cut_grace_short(self) -> None:
         self._grace.cancel()
@@ -179,26 +179,26 @@ class Daemon:
         self._obey_pauses(paused)
         for seq in cancelled & self.dispatcher.runners.keys():
             self.dispatcher.runners[seq].cancel()
-        if reset & self.roster.feeds.keys() and not self.site.is_stopping:
+        if reset & self.supervisor.feeds.keys() and not self.site.is_stopping:
             async with self._changing:
-                await self.roster.update(self.roster.broker, restart=reset)
+                await self.supervisor.update(self.supervisor.broker, restart=reset)
         self.dispatcher.reread()
 
     def _obey_pauses(self, paused: set[str]) -> None:
         self.dispatcher.paused = paused
-        for name, feed in self.roster.feeds.items():
+        for name, feed in self.supervisor.feeds.items():
             feed.set_paused(name in paused)
 
     async def _report(self) -> None:
         while True:
-            await anyio.sleep(_REPORT_EVERY * max(1, len(self.roster.feeds) / _FEEDS_FOR_THAT))
+            await anyio.sleep(_REPORT_EVERY * max(1, len(self.supervisor.feeds) / _FEEDS_FOR_THAT))
             async with self._changing:
                 await self.reporter.publish()
                 await self._expectations.check()
 
     async def _keep_house(self) -> None:
         while True:
-            await housekeeping.clean(self.site, self.roster.feeds)
+            await housekeeping.clean(self.site, self.supervisor.feeds)
             await self._reconfigured.wait(time.monotonic() + housekeeping.interval(self.site.config.settings))
 
     @contextlib.asynccontextmanager
@@ -209,7 +209,7 @@ class Daemon:
         await self.site.engine.threads.submit(lambda: importlib.import_module("filecue.daemon.metrics"))
         from filecue.daemon import metrics
 
-        async with metrics.serving(address, self.site, self.roster.feeds, self.reporter):
+        async with metrics.serving(address, self.site, self.supervisor.feeds, self.reporter):
             yield
 
 

@@ -3,9 +3,9 @@
 import time
 from collections.abc import Mapping
 
-from filecue.daemon.feeds import Feed
-from filecue.jobs.site import Site
 from filecue.model.options import Settings
+from filecue.runs.site import Site
+from filecue.sources.base import Feed
 from filecue.store import files, history, snapshots
 
 # Small transactions, so that runs and other users of the state are not kept waiting.

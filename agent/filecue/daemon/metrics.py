@@ -12,15 +12,15 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from filecue.daemon.feeds import Feed
 from filecue.daemon.reporter import Reporter
 from filecue.detect.monitor import Report
-from filecue.jobs.site import Site
-from filecue.jobs.tally import BUCKETS
 from filecue.model.errors import FilecueError
 from filecue.model.records import EVENTS
+from filecue.runs.counters import BUCKETS
+from filecue.runs.site import Site
+from filecue.sources.base import Feed
 from filecue.store import history
-from filecue_backends.stats import describe
+from filecue_backends.local.stats import describe
 
 _STALE_AFTER = 120.0
 
@@ -88,23 +88,23 @@ class _Metrics(Collector):
             yield gauge
         changes = CounterMetricFamily("filecue_changes", "Changes that became ready.", labels=["monitor", "event"])
         for labels in itertools.product(reports, EVENTS):
-            changes.add_metric(labels, self._site.tally.changes[labels])
+            changes.add_metric(labels, self._site.counters.changes[labels])
         yield changes
 
     def _of_runs(self) -> Iterator[Metric]:
-        config, tally = self._site.config, self._site.tally
+        config, counters = self._site.config, self._site.counters
         # A series that first appears at 1 shows no increase, so an alert would miss the first failure.
         jobs = [(source, chain) for source in config.sources for chain, _ in config.jobs_of(source)]
         jobs += [("", chain) for chain in config.chains]
-        counts = {(*job, status): 0 for job in jobs for status in ("succeeded", "failed")} | tally.runs
+        counts = {(*job, status): 0 for job in jobs for status in ("succeeded", "failed")} | counters.runs
         ended = CounterMetricFamily("filecue_runs", "Runs that have ended.", labels=["monitor", "chain", "status"])
         for labels, number in counts.items():
             ended.add_metric(labels, number)
         yield ended
         durations = HistogramMetricFamily("filecue_run_duration_seconds", "From start to end.", labels=["chain"])
-        for chain, buckets in tally.durations.items():
+        for chain, buckets in counters.durations.items():
             cumulative = zip(map(floatToGoString, BUCKETS), itertools.accumulate(buckets), strict=True)
-            durations.add_metric([chain], list(cumulative), tally.seconds[chain])
+            durations.add_metric([chain], list(cumulative), counters.seconds[chain])
         yield durations
 
 

@@ -5,15 +5,15 @@ import logging
 import time
 from collections.abc import Hashable, Mapping
 
-from filecue.daemon.feeds import Feed
-from filecue.detect.entries import Stage
-from filecue.detect.ledger import is_held
 from filecue.detect.monitor import Report
-from filecue.jobs import queue
-from filecue.jobs.journal import problem_params
-from filecue.jobs.site import Site
+from filecue.detect.settle.entries import Stage
+from filecue.detect.settle.pending import is_held
 from filecue.model.records import as_json
 from filecue.model.text import show
+from filecue.runs import queue
+from filecue.runs.journal import problem_params
+from filecue.runs.site import Site
+from filecue.sources.base import Feed
 from filecue.store import controls
 from filecue.store.database import Db
 
@@ -64,7 +64,7 @@ class Reporter:
             problems["unavailable", ""] = report.failure
         alarmed = self._alarmed.get(name, set())
         long_ago = time.monotonic() - LONG_HOLD
-        for entry in feed.monitor.ledger.entries.values() if feed.monitor and report.held_count else ():
+        for entry in feed.monitor.pending.entries.values() if feed.monitor and report.held_count else ():
             is_old = entry.first_seen <= long_ago and (
                 entry.stage is Stage.HELD or entry.quiet_since > entry.first_seen
             )

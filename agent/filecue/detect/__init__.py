@@ -1,1 +1,1 @@
-"""The engine: hint, look, diff, settle; and its consumers `wait` and `watch`."""
+"""The monitor: hint, look, diff, settle."""

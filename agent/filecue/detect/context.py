@@ -11,18 +11,18 @@ from typing import NamedTuple
 import msgspec
 
 from filecue.config.files import secret_from
-from filecue.detect.engine import Engine
-from filecue.detect.folders import Tree
+from filecue.detect.tree import Tree
 from filecue.model import patterns
 from filecue.model.errors import ConfigError
 from filecue.model.options import MonitorOptions
 from filecue.model.selection import Criteria, Selection
+from filecue.runtime.engine import Engine
 from filecue.store import location, snapshots
 from filecue.store.database import Database, Db
 from filecue.store.snapshots import Baseline, FolderRow
-from filecue_backends import look
-from filecue_backends.disk import Disk, Stalled
-from filecue_backends.paths import Fence, split
+from filecue_backends.blocking.disk import Disk, Stalled
+from filecue_backends.local import look
+from filecue_backends.paths import Excluded, split
 
 
 class Spec(msgspec.Struct, frozen=True, kw_only=True):
@@ -71,7 +71,7 @@ class View(NamedTuple):
 
     options: MonitorOptions
     selection: Selection
-    fence: Fence
+    excluded: Excluded
     denied: tuple[str, ...]
 
 
@@ -83,7 +83,7 @@ class Context(NamedTuple):
     disk: Disk
     options: MonitorOptions
     selection: Selection
-    fence: Fence
+    excluded: Excluded
     snapshot: int
     first_run: bool
     since: int  # When the snapshot got these patterns and filters.
@@ -105,7 +105,7 @@ async def view(engine: Engine, disk: Disk, spec: Spec) -> View:
             raise ConfigError(problem)
         if is_folder:
             folders.add(pattern.fixed)
-    fence = Fence(
+    excluded = Excluded(
         (*denied, *own, location.scratch(engine.db.path)),
         (*engine.own_files, *engine.logs, *await _real_paths(disk, spec.own_files)),
     )
@@ -113,7 +113,7 @@ async def view(engine: Engine, disk: Disk, spec: Spec) -> View:
         names_files = all(not pattern.segments and pattern.fixed not in folders for pattern in criteria.patterns)
         names_files = names_files and not await engine.db.read(_named_a_folder_before, spec, criteria)
         options = msgspec.structs.replace(options, existing=names_files or options.gated or spec.expects_files)
-    return View(options, Selection(criteria._replace(fenced=denied + own), frozenset(folders)), fence, denied)
+    return View(options, Selection(criteria._replace(fenced=denied + own), frozenset(folders)), excluded, denied)
 
 
 def _named_a_folder_before(db: Db, spec: Spec, criteria: Criteria) -> bool:
@@ -124,7 +124,7 @@ def _named_a_folder_before(db: Db, spec: Spec, criteria: Criteria) -> bool:
 
 async def open_context(engine: Engine, disk: Disk, spec: Spec) -> Context:
     started = time.time_ns()  # Before `view`, which a hung share can keep waiting while files land elsewhere.
-    options, selection, fence, _ = await view(engine, disk, spec)
+    options, selection, excluded, _ = await view(engine, disk, spec)
     # Committed before anything is listed, so that a crash cannot turn a file that came later into an old one.
     snapshot, first_run, since, rows = await engine.db.write(
         _open_snapshot, spec.owner, spec.snapshot_name(), selection, options.min_size, started
@@ -132,7 +132,7 @@ async def open_context(engine: Engine, disk: Disk, spec: Spec) -> Context:
     tree = Tree(selection)
     if unreachable := await engine.threads.submit(lambda: [row.path for row in rows if not tree.load(row)]):
         await engine.db.write(snapshots.drop_folders, snapshot, unreachable)
-    return Context(engine, engine.db, disk, options, selection, fence, snapshot, first_run, since, tree)
+    return Context(engine, engine.db, disk, options, selection, excluded, snapshot, first_run, since, tree)
 
 
 def _open_snapshot(

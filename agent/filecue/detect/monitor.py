@@ -10,23 +10,23 @@ from pathlib import Path
 import msgspec
 
 from filecue.detect.context import Context, Spec, open_context
-from filecue.detect.engine import Engine
-from filecue.detect.entries import Entry
-from filecue.detect.folders import Folder, look_at
-from filecue.detect.ledger import BACKLOG, Ledger
-from filecue.detect.sweeper import Sweeper
-from filecue.detect.tasks import task_group
-from filecue.detect.tracker import Tracker
+from filecue.detect.scan.sweeper import Sweeper
+from filecue.detect.settle.entries import Entry
+from filecue.detect.settle.pending import BACKLOG, PendingChanges
+from filecue.detect.settle.tracker import Tracker
+from filecue.detect.tree import Folder, look_at
 from filecue.model.errors import FilecueError
 from filecue.model.patterns import Pattern
 from filecue.model.records import Held
 from filecue.model.selection import Criteria, Selection
 from filecue.model.text import count
+from filecue.runtime.engine import Engine
+from filecue.runtime.tasks import task_group
 from filecue.store import files
 from filecue.store.database import Db
-from filecue_backends.disk import Disk
-from filecue_backends.helpers import HelperError
-from filecue_backends.look import Sight
+from filecue_backends.blocking.disk import Disk
+from filecue_backends.blocking.helpers import HelperError
+from filecue_backends.local.look import Observation
 from filecue_backends.paths import split
 
 _FRESH_FOR = 0.1
@@ -44,7 +44,7 @@ class Report(msgspec.Struct, frozen=True):
 
 
 class Monitor:
-    """Use it as `async with monitor.running():`, then take changes from its ledger and acknowledge them."""
+    """Use it as `async with monitor.running():`, then take changes from its pending and acknowledge them."""
 
     context: Context
     sweeper: Sweeper
@@ -53,7 +53,7 @@ class Monitor:
         """Unless it is `bounded`, it keeps every ready change in memory, for a consumer that wants them all."""
         self.spec = spec
         self.disk = Disk(engine.traffic)
-        self.ledger = Ledger(BACKLOG if bounded else math.inf)
+        self.pending = PendingChanges(BACKLOG if bounded else math.inf)
         self.is_open = self.has_scanned = self.is_armed = False
         self.on_armed: Callable[[], None] = lambda: None
         self._engine = engine
@@ -65,8 +65,8 @@ class Monitor:
     async def running(self) -> AsyncIterator["Monitor"]:
         try:
             self.context = await open_context(self._engine, self.disk, self.spec)
-            self.sweeper = Sweeper(self.context, self.ledger, self._polling_because)
-            self._tracker = Tracker(self.context, self.ledger, self.sweeper.saw_folder)
+            self.sweeper = Sweeper(self.context, self.pending, self._polling_because)
+            self._tracker = Tracker(self.context, self.pending, self.sweeper.saw_folder)
             self.is_open = True
             async with task_group(cancel_on_exit=True) as group:
                 group.start_soon(self._tracker.run, group)
@@ -80,15 +80,15 @@ class Monitor:
 
     async def _sweep(self) -> None:
         await self.sweeper.first_scan()
-        await self.ledger.all_hints_served()
+        await self.pending.all_hints_served()
         if self.context.options.compare == "content":  # The baseline is whole only with its hashes.
-            await self.ledger.one_settle(due_by=time.monotonic())
+            await self.pending.one_settle(due_by=time.monotonic())
         self.has_scanned = True
-        self.ledger.progress.fire()
+        self.pending.progress.fire()
         await self.sweeper.arm()
         self.is_armed = True
         self.on_armed()
-        self.ledger.progress.fire()
+        self.pending.progress.fire()
         self._engine.patrol.beats.add(self.sweeper)
         try:
             await self.sweeper.run()
@@ -96,10 +96,10 @@ class Monitor:
             self._engine.patrol.beats.discard(self.sweeper)
 
     async def scanned(self) -> None:
-        await self.ledger.progress.wait_for(lambda: self.has_scanned)
+        await self.pending.progress.wait_for(lambda: self.has_scanned)
 
     async def armed(self) -> None:
-        await self.ledger.progress.wait_for(lambda: self.is_armed)
+        await self.pending.progress.wait_for(lambda: self.is_armed)
 
     def baseline_notice(self, how_to_report: str) -> str | None:
         number, options = self.sweeper.first_walk.baselined, self.context.options
@@ -110,7 +110,7 @@ class Monitor:
 
     async def take(self, limit: int) -> list[Entry]:
         """Ready changes, if there are any. Those that have waited for the consumer are looked at once more."""
-        return await self.confirm(self.ledger.take(limit))
+        return await self.confirm(self.pending.take(limit))
 
     async def confirm(self, taken: list[Entry]) -> list[Entry]:
         stale = time.monotonic() - _FRESH_FOR
@@ -119,7 +119,7 @@ class Monitor:
             return taken if is_fresh else await self._tracker.confirm(taken)
         except asyncio.CancelledError:
             for entry in taken:
-                self.ledger.give_back(entry, 0, "settling")
+                self.pending.give_back(entry, 0, "settling")
             raise
 
     async def acknowledge(
@@ -132,21 +132,21 @@ class Monitor:
 
         def close(_: object) -> None:
             if written.exception() is None:
-                self.ledger.finish(entries)
+                self.pending.finish(entries)
             else:
                 for entry in entries:
-                    self.ledger.give_back(entry, 1, "its acknowledgement could not be stored")
+                    self.pending.give_back(entry, 1, "its acknowledgement could not be stored")
 
         written.add_done_callback(close)
         await asyncio.shield(written)
 
-    async def look(self, paths: list[str]) -> dict[str, Sight]:
+    async def look(self, paths: list[str]) -> dict[str, Observation]:
         """Sights of files that were reported earlier. Their folders may have been forgotten since."""
         folders: dict[str, Folder] = {}
         for path in {split(path)[0] for path in paths}:
             folders[path] = self.context.tree.get(path) or self._stand_in(path)
         wanted = ((folders[folder], name) for folder, name in map(split, paths))
-        return await look_at(self.disk, self.context.fence, wanted, probe=True)
+        return await look_at(self.disk, self.context.excluded, wanted, probe=True)
 
     def _stand_in(self, folder: str) -> Folder:
         scope = self.context.selection.scope(folder) or Selection(Criteria((Pattern(folder, ("*",)),))).scope(folder)
@@ -158,7 +158,7 @@ class Monitor:
         folder, name = split(path)
         if self.is_open and (known := self.context.tree.get(folder)):
             known.rows_changed()
-            self.ledger.hint(known, name)
+            self.pending.hint(known, name)
 
     def unavailable(self) -> list[Held]:
         """The topmost folders that cannot be looked at."""
@@ -169,7 +169,7 @@ class Monitor:
     def activity(self) -> tuple[int, ...]:
         """Numbers that differ whenever the report may."""
         folders = (len(self.context.tree), len(self.sweeper.coverage.polled)) if self.is_open else ()
-        return self.ledger.progress.fired, *folders
+        return self.pending.progress.fired, *folders
 
     def report(self, limit: int) -> Report:
         if not self.has_scanned:
@@ -177,4 +177,4 @@ class Monitor:
         tree = self.context.tree
         mode, why = self.sweeper.coverage.describe(len(tree))
         seen = sum(folder.files for folder in tree.values())
-        return Report(mode, why, seen, *self.ledger.held(limit), self.unavailable()[:limit])
+        return Report(mode, why, seen, *self.pending.held(limit), self.unavailable()[:limit])

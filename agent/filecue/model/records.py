@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 from filecue.model.text import instant
-from filecue_backends.stats import Stat
+from filecue_backends.local.stats import Stat
 
 Event = Literal["create", "modify", "delete"]
 EVENTS: tuple[Event, ...] = ("create", "modify", "delete")

@@ -6,7 +6,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from filecue.model.records import Event
-from filecue_backends.stats import Stat
+from filecue_backends.local.stats import Stat
 
 Status = Literal["queued", "running", "succeeded", "failed", "vanished", "cancelled"]
 StepStatus = Literal["running", "succeeded", "failed", "skipped"]

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from filecue.model import patterns, siblings
 from filecue.model.patterns import ANY_DEPTH, Pattern
+from filecue_backends.local.scan import Names
 from filecue_backends.paths import PRIVATE_PREFIX, split, within
-from filecue_backends.scan import Names
 
 _IN_FLIGHT_ENDINGS = (".part", ".partial", ".filepart", ".crdownload", ".tmp", "~")
 _IN_FLIGHT_START = "~$"

@@ -6,23 +6,23 @@ import os
 import time
 from typing import Any, NamedTuple
 
-from filecue.daemon.monitors import spec_for
-from filecue.detect import gates
 from filecue.detect.context import View, view
-from filecue.detect.diff import diff
-from filecue.detect.entries import Entry
-from filecue.detect.folders import Folder, Tree, look_at
-from filecue.detect.misses import Misses
+from filecue.detect.settle import gates
+from filecue.detect.settle.diff import diff
+from filecue.detect.settle.entries import Entry
+from filecue.detect.tree import Folder, Tree, look_at
+from filecue.detect.waiting.misses import Misses
 from filecue.model import text
 from filecue.model.errors import FilecueError
 from filecue.model.records import Mark, Row, as_json, path_json
-from filecue.ops import records
-from filecue.ops.desk import Desk
+from filecue.ops import views as records
+from filecue.ops.operations import Desk
+from filecue.sources.monitor import spec_for
 from filecue.store import controls, files, history, snapshots
 from filecue.store.database import Db
-from filecue_backends import look
-from filecue_backends.disk import Disk, Stalled
-from filecue_backends.look import Sight
+from filecue_backends.blocking.disk import Disk, Stalled
+from filecue_backends.local import look
+from filecue_backends.local.look import Observation
 from filecue_backends.paths import split, within
 
 _RUNS = 10
@@ -81,7 +81,7 @@ class _Inquiry:
         real = await self._real(path)
         if any(within(real, folder) for folder in seen.denied):
             return Finding("denied", "it is in a denied folder, which is never read")
-        if seen.fence.excludes(real):
+        if seen.excluded.excludes(real):
             return _OWN
         folder = Tree(seen.selection).reach(split(path)[0])
         if folder is None or not folder.scope.wants(split(path)[1]):
@@ -121,23 +121,23 @@ class _Inquiry:
         spent = files.markers(db, snapshot.id, [path]).get(path, "")
         return _Stored(True, folder, files.rows(db, snapshot.id, [path]).get(path), spent, snapshot.since)
 
-    async def _judge(self, seen: View, folder: Folder, path: str, stored: _Stored) -> Finding:
-        options, name, checks = seen.options, split(path)[1], gates.Gates(seen.options, stored.since)
+    async def _judge(self, shown: View, folder: Folder, path: str, stored: _Stored) -> Finding:
+        options, name, checks = shown.options, split(path)[1], gates.Gates(shown.options, stored.since)
         wanted = [(folder, one) for one in (name, *checks.sibling_names(name))]
-        sights = await look_at(self._disk, seen.fence, wanted, probe=True)
-        sight, row = sights[path], stored.row
-        if sight.kind == "unknown":
-            return Finding("unavailable", f"could not look: {sight.reason}")
-        if sight.stat is None and row is None:
-            return Finding("absent", "it matches, but is not there" if sight.kind == "absent" else "it is a folder")
-        if sight.stat and sight.stat.size < options.min_size:
-            sizes = f"{text.size(sight.stat.size)}, and min_size is {text.size(options.min_size)}"
+        observations = await look_at(self._disk, shown.excluded, wanted, probe=True)
+        seen, row = observations[path], stored.row
+        if seen.kind == "unknown":
+            return Finding("unavailable", f"could not look: {seen.reason}")
+        if seen.stat is None and row is None:
+            return Finding("absent", "it matches, but is not there" if seen.kind == "absent" else "it is a folder")
+        if seen.stat and seen.stat.size < options.min_size:
+            sizes = f"{text.size(seen.stat.size)}, and min_size is {text.size(options.min_size)}"
             return Finding("too small", f"it has {sizes}")
         if not stored.has_snapshot and not options.existing:
             return Finding(
                 "baseline", "the monitor has not run yet, and will not report what is there when it first does"
             )
-        verdict = diff(row, sight.stat, sight.birth, options)
+        verdict = diff(row, seen.stat, seen.birth, options)
         if verdict is None or (verdict.event is None and not verdict.must_settle):
             return await self._unchanged(row, name)
         if verdict.event is None:
@@ -145,15 +145,15 @@ class _Inquiry:
                 "not listened for", f"it has changed, but the monitor hears only {', '.join(options.events)}"
             )
         entry = Entry(path, folder, 0)
-        entry.row, entry.stat, entry.verdict, entry.evidence = row, sight.stat, verdict, gates.Evidence()
+        entry.row, entry.stat, entry.verdict, entry.evidence = row, seen.stat, verdict, gates.Evidence()
         entry.evidence.spent = stored.spent
-        checks.note_siblings(entry, sights, 0)
-        if hold := checks.hold(entry, sights, math.inf) or await self._checksum(checks, entry):
+        checks.note_siblings(entry, observations, 0)
+        if hold := checks.hold(entry, observations, math.inf) or await self._checksum(checks, entry):
             state = "open" if hold == gates.OPEN else "link" if hold == gates.OUTSIDE else "gate"
             return Finding(
-                state, f"{verdict.event}, held: {hold}" + (f" (seen by {sight.writer_check})" * (state == "open"))
+                state, f"{verdict.event}, held: {hold}" + (f" (seen by {seen.writer_check})" * (state == "open"))
             )
-        return self._settling(verdict.event, sight, options.settle_for(sight.writers_visible))
+        return self._settling(verdict.event, seen, options.settle_for(seen.writers_visible))
 
     async def _checksum(self, checks: gates.Gates, entry: Entry) -> str | None:
         if not (self._spec.options.checksum and entry.evidence and entry.stat):
@@ -173,11 +173,11 @@ class _Inquiry:
         is_paused = self._name in await self._desk.db.read(controls.paused)
         return Finding("seen", "this version has been taken note of" + "; the monitor is paused" * is_paused)
 
-    def _settling(self, event: str, sight: Sight, settle: float) -> Finding:
+    def _settling(self, event: str, seen: Observation, settle: float) -> Finding:
         reason = f"{event}, to be run once it has stayed the same for {text.duration(settle)}"
-        if sight.stat:
-            age = max(time.time() - sight.stat.ctime / 1e9, 0)
-            reason += f"; it last changed {text.duration(age)} ago; writers are checked by {sight.writer_check}"
+        if seen.stat:
+            age = max(time.time() - seen.stat.ctime / 1e9, 0)
+            reason += f"; it last changed {text.duration(age)} ago; writers are checked by {seen.writer_check}"
         if not self._desk.agent_is_up():
             return Finding("pending", f"{reason}; no agent is running")
         return Finding("settling", reason)

@@ -6,21 +6,22 @@ import time
 
 import anyio
 
-from filecue.daemon.monitors import spec_for
 from filecue.detect.context import view
-from filecue.jobs import progress, queue
-from filecue.jobs.recovery import recover
 from filecue.model.errors import ConfigError, FilecueError, PathMissingError
 from filecue.model.runs import UNFINISHED, Cursor, Run, RunFile, new_run_id
 from filecue.model.text import show, suggestion
-from filecue.ops.desk import Desk
+from filecue.ops.operations import Desk
+from filecue.runs import queue
+from filecue.runs.recovery import recover
+from filecue.runs.rules import progress
+from filecue.sources.monitor import spec_for
 from filecue.store import history, location, runs, shares, snapshots
 from filecue.store.database import Db
 from filecue.store.history import Moving
-from filecue_backends.disk import Disk
-from filecue_backends.moves import Move
+from filecue_backends.blocking.disk import Disk
+from filecue_backends.local.moves import Move
+from filecue_backends.local.stats import Stat, status_of
 from filecue_backends.paths import split
-from filecue_backends.stats import Stat, status_of
 
 _AGENT_ANSWERS_WITHIN = 10.0
 

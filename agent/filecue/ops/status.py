@@ -8,7 +8,7 @@ from filecue.config.config import Config
 from filecue.detect.monitor import Report
 from filecue.model.records import as_json
 from filecue.model.text import instant
-from filecue.ops.desk import Desk
+from filecue.ops.operations import Desk
 from filecue.store import controls, history, runs
 from filecue.store.database import Db
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from filecue.model.records import Mark, Row
 from filecue.store.database import Db
 from filecue.store.snapshots import FolderRow, folder_id, save_folders
+from filecue_backends.local.scan import Page
+from filecue_backends.local.stats import Stat
 from filecue_backends.paths import split
-from filecue_backends.scan import Page
-from filecue_backends.stats import Stat
 
 _COLUMNS = "size, mtime, ctime, inode, mark, digest"
 

@@ -10,8 +10,8 @@ import msgspec
 from filecue.model.runs import Attempt, Run
 from filecue.store import runs
 from filecue.store.database import Db
-from filecue_backends.moves import Move
-from filecue_backends.stats import Stat
+from filecue_backends.local.moves import Move
+from filecue_backends.local.stats import Stat
 
 _ATTEMPT = ", ".join(Attempt.__struct_fields__)
 _DURATIONS_KEPT = 10

@@ -11,7 +11,7 @@ from typing import TypeVar
 from filecue.model.errors import StateError
 from filecue.model.text import show
 from filecue.store import location
-from filecue_backends import mounts
+from filecue_backends.local import mounts
 
 T = TypeVar("T")
 

@@ -10,7 +10,7 @@ import msgspec
 
 from filecue.model.runs import Cursor, Origin, Run, RunFile
 from filecue.store.database import Db
-from filecue_backends.stats import Stat
+from filecue_backends.local.stats import Stat
 
 Slot = Literal["queued", "active"] | None
 

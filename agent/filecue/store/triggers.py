@@ -6,7 +6,7 @@ from typing import NamedTuple
 from filecue.model.runs import Run
 from filecue.store import runs
 from filecue.store.database import Db
-from filecue_backends.stats import Stat
+from filecue_backends.local.stats import Stat
 
 
 class Spent(NamedTuple):

@@ -1,1 +1,0 @@
-"""Other tools' definitions, as tables of agent.toml."""

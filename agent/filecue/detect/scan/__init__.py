@@ -1,0 +1,1 @@
+"""Finding out which files are worth a look."""

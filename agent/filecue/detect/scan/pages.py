@@ -1,0 +1,132 @@
+"""Comparing listings with the snapshot. What differs becomes a hint; only a baseline is written from here."""
+
+import functools
+import itertools
+import os
+from typing import NamedTuple
+
+from filecue.detect.context import Context
+from filecue.detect.settle.diff import reports_existing
+from filecue.detect.tree import Folder, look_at
+from filecue.model.options import SETTLE_WHERE_THEY_DO_NOT
+from filecue.model.records import Mark
+from filecue.model.selection import Criteria, Selection
+from filecue.store import files, snapshots
+from filecue.store.database import Db
+from filecue.store.snapshots import Baseline
+from filecue_backends.local.scan import Page
+from filecue_backends.paths import join
+from filecue_backends.system import linux
+
+# A lease on every file would triple the time of a first run. /proc shows most writers; a lease, on the files that
+# changed lately, shows those in other containers and of other users too.
+_LATELY_NS = 3600 * 10**9
+_LEASES = 2000
+
+
+class Task(NamedTuple):
+    folder: Folder
+    page: Page
+    baselines: tuple[Baseline, ...]
+    busy: frozenset[bytes]  # Still being written when the baseline began.
+
+
+class Outcome(NamedTuple):
+    suspects: list[bytes]
+    baselined: int
+
+
+class Comparer:
+    def __init__(self, context: Context) -> None:
+        self._context, self._options = context, context.options
+        self._owes_baseline = reports_existing(context.options)
+        self._by_content = context.options.compare == "content"
+        # With either, a row can equal the listing and still need a look, so "equal" means something else.
+        self._salt = bytes((self._owes_baseline, self._by_content))
+        self._leases_left = _LEASES
+
+    def recorded(self, db: Db, pages: list[Page]) -> list[bool]:
+        return [files.page_is_recorded(db, self._context.snapshot, page, self._salt) for page in pages]
+
+    async def task(self, folder: Folder, page: Page) -> Task:
+        # To a monitor that does not hear of creates, "new" would only mean missing the file's next change.
+        asks = folder.baselines and page.names and "create" in self._options.events
+        return Task(folder, page, folder.baselines, await self._busy(folder, page) if asks else frozenset())
+
+    async def _busy(self, folder: Folder, page: Page) -> frozenset[bytes]:
+        context, options = self._context, self._options
+        started = folder.baselines[-1].started
+        busy = set(map(os.fsencode, (await context.engine.open_files()).get(folder.real or "", ())))
+        surely_old = started - int(max(options.settle or 0, SETTLE_WHERE_THEY_DO_NOT) * 10**9)
+        surely_new = started - int(options.settle_for(writers_visible=True) * 10**9)
+        since = min(surely_old, started - _LATELY_NS) if self._leases_left > 0 else surely_old
+        names, _, _, ctimes, _ = page.columns()
+        if max(ctimes) < since:
+            return frozenset(busy)
+        sees_all = linux.may_lease(owner=-1) and not (folder.remote or context.disk.helpers)
+        settle_varies = options.settle is None and not sees_all
+        doubtful = {}
+        for name, ctime in zip(names, ctimes, strict=True):
+            if ctime >= surely_new:
+                busy.add(name)
+            elif ctime >= since and (self._leases_left > 0 or (ctime >= surely_old and settle_varies)):
+                self._leases_left -= 1
+                doubtful[os.fsdecode(name)] = ctime
+        observations = await look_at(context.disk, context.excluded, ((folder, name) for name in doubtful), probe=True)
+        for text, ctime in doubtful.items():
+            seen = observations[join(folder.path, text)]
+            if seen.open_for_writing or ctime >= started - options.settle_for(seen.writers_visible) * 10**9:
+                busy.add(os.fsencode(text))
+        return frozenset(busy)
+
+    def reconcile(self, db: Db, task: Task) -> Outcome:
+        page = task.page
+        folder = snapshots.folder_id(db, self._context.snapshot, page.folder)
+        assert folder is not None
+        rows = dict(files.rows_on(db, folder, page))
+        names, sizes, mtimes, ctimes, inodes = page.columns()
+        listed = zip(names, sizes, mtimes, ctimes, inodes, strict=True)
+        suspects: list[bytes] = []
+        old: list[tuple[bytes, int, int, int, int]] = []
+        small = old[:]
+        if not rows and names and self._all_are_baseline(task, min(sizes), max(ctimes)):
+            old += listed
+        else:
+            for file in listed:
+                name, size, _, ctime, _ = file
+                row = rows.pop(name, None)
+                if row is None and size >= 0 and self._is_baseline(task, name, ctime):
+                    (old if size >= self._options.min_size else small).append(file)
+                elif row is None or row[:4] != file[1:] or self._needs_look(size, row[4], row[5]):
+                    suspects.append(name)
+        unselected = {name for name in rows if not task.folder.scope.wants(os.fsdecode(name))}
+        suspects += (name for name in rows if name not in unselected)
+        if unselected or old or small:
+            files.delete(db, folder, unselected)
+            files.insert(db, folder, Mark.BASELINE, old)
+            files.insert(db, folder, Mark.SMALL, small)
+            files.forget_page(db, folder, page)
+        if self._owes_baseline or self._by_content:
+            suspects = sorted(itertools.chain(suspects, (file[0] for file in old)))
+        if not suspects:
+            files.record_page(db, folder, page, self._salt)
+        return Outcome(suspects, len(old))
+
+    def _needs_look(self, size: int, mark: int, digest: bytes | None) -> bool:
+        is_owed = (self._owes_baseline and mark == Mark.BASELINE) or (self._by_content and digest is None)
+        return is_owed and size >= self._options.min_size
+
+    def _all_are_baseline(self, task: Task, smallest: int, newest: int) -> bool:
+        is_first = any(before is None and newest < started for started, before in task.baselines)
+        return is_first and not task.busy and smallest >= self._options.min_size
+
+    def _is_baseline(self, task: Task, name: bytes, ctime: int) -> bool:
+        return name not in task.busy and any(
+            ctime < started and not (before and _selection(before).matches(join(task.folder.path, os.fsdecode(name))))
+            for started, before in task.baselines
+        )
+
+
+@functools.lru_cache(maxsize=16)
+def _selection(stored: str) -> Selection:
+    return Selection(Criteria.loads(stored))

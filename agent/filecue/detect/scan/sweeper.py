@@ -1,0 +1,219 @@
+"""Where a monitor's hints come from: events, and the walks that catch what events miss or cannot give."""
+
+import asyncio
+import math
+import os
+import time
+from collections.abc import Iterable
+
+from filecue.detect.context import Context
+from filecue.detect.scan.coverage import Coverage
+from filecue.detect.scan.pages import Comparer
+from filecue.detect.scan.walk import Done, Walk
+from filecue.detect.settle.pending import PendingChanges
+from filecue.detect.tree import Folder
+from filecue.runtime.shared_sweep import TICK
+from filecue.runtime.tasks import Pulse
+from filecue_backends.blocking.disk import Stalled
+from filecue_backends.local import scan
+from filecue_backends.paths import join
+
+# Only a stat of every file finds an unannounced write. Resting this many times as long keeps that near 1% of a core.
+_REST = 97
+_LOOK_FOR_MISSING_ROOT = 0.5
+_FOLDERS_BETWEEN_HINTS = 128
+_FILES_FOR_THE_PATROL = 5000
+_FILES_WORTH_A_SECOND_WALK = 50_000
+
+
+class Sweeper:
+    def __init__(self, context: Context, pending: PendingChanges, polling_because: str | None) -> None:
+        self._context, self._pending, self._tree = context, pending, context.tree
+        self._comparer = Comparer(context)
+        self.coverage = Coverage(context, self, polling_because)
+        self.first_walk = Done()
+        self.unavailable: set[Folder] = set()
+        self.last_good_scan: float | None = None
+        self._wake = Pulse()
+        self._turn = asyncio.Lock()
+        self._asked: dict[Folder, None] = {}
+        self._round: list[Folder] = []
+        self._round_seconds = 0.0
+        self._may_wait_for_room = self._has_put_off = False
+        self._distrusts_watch = False
+        self._has_ticked = False
+        self._doubted: list[Folder] = []
+        self._next_full = self._next_poll = self._next_root_look = 0.0
+
+    async def first_scan(self) -> None:
+        async with self._turn:
+            await Walk(self._context, self._comparer, self, self.first_walk).run(self._tree.roots, hurry=True)
+        self._rest_after(self.first_walk.seconds)
+        self._next_poll = time.monotonic() + self._poll_interval
+
+    async def arm(self) -> None:
+        """Watch what the walks have found, then look for what happened in between."""
+        while self.coverage.has_work:
+            armed = await self.coverage.arm()
+            if sum(folder.files for folder in armed) >= _FILES_WORTH_A_SECOND_WALK:
+                armed = await self._with_moved_stamps(armed)
+            await self._walk(armed)
+
+    async def run(self) -> None:
+        self._may_wait_for_room = True
+        while True:
+            async with self._turn:
+                await self._step()
+            if not (self._asked or self._round or self._doubted or self._has_ticked or self.coverage.has_work):
+                await self._wake.wait(min(self._next_poll, self._next_root_look) if self.coverage.polled else math.inf)
+
+    async def look_at_all(self) -> None:
+        async with self._turn:
+            await Walk(self._context, self._comparer, self).run(list(self._tree.values()), hurry=True)
+
+    def poll_now(self) -> None:
+        for folder in self.coverage.polled:
+            self._ask(folder)
+
+    @property
+    def has_put_off_folders(self) -> bool:
+        return self._has_put_off
+
+    @property
+    def _poll_interval(self) -> float:
+        return self._context.options.poll or self._context.engine.settings.poll_interval
+
+    async def _step(self) -> None:
+        now, polled = time.monotonic(), self.coverage.polled
+        is_poll = now >= self._next_poll and bool(polled)
+        doubted, self._doubted = self._doubted, []
+        if self._has_ticked:
+            self._has_ticked = False
+            doubted += await self._with_moved_stamps(watched := self._watched())
+            if not self._round and now + TICK > self._next_full:
+                self._round, self._round_seconds = watched, 0.0
+            if not doubted:
+                self._note_scan()
+        if doubted:
+            await self._walk(doubted, is_sweep=True)
+        if is_poll:
+            await self._walk(list(polled))
+            self._next_poll = time.monotonic() + self._poll_interval
+        elif now >= self._next_root_look:
+            self._next_root_look = math.inf
+            self._asked |= {root: None for root in self._tree.roots if root.missing}
+        if self._asked:
+            asked, self._asked = self._asked, {}
+            await self._walk(asked)
+            if self._has_put_off:
+                await self._pending.all_hints_served()
+                self._has_put_off = False
+        if self._round:
+            part, self._round = self._round[:_FOLDERS_BETWEEN_HINTS], self._round[_FOLDERS_BETWEEN_HINTS:]
+            began = time.monotonic()
+            await self._walk(part, is_sweep=True)
+            self._round_seconds += time.monotonic() - began
+            if not self._round:
+                self._rest_after(self._round_seconds)
+        await self.arm()
+        if doubted or is_poll:
+            self._note_scan()
+
+    def _watched(self) -> list[Folder]:
+        return [folder for folder in self._tree.values() if folder not in self.coverage.polled]
+
+    def _rest_after(self, seconds: float) -> None:
+        self._next_full = time.monotonic() + _REST * seconds
+        self._note_scan()
+
+    def _note_scan(self) -> None:
+        if not self.unavailable:
+            self.last_good_scan = time.time()
+
+    async def _walk(self, folders: Iterable[Folder], *, is_sweep: bool = False) -> None:
+        self._distrusts_watch = is_sweep
+        try:
+            await Walk(self._context, self._comparer, self).run(folders)
+        finally:
+            self._distrusts_watch = False
+
+    async def _with_moved_stamps(self, folders: list[Folder]) -> list[Folder]:
+        paths, stamps = [folder.path for folder in folders], [folder.stamp for folder in folders]
+        try:
+            moved = await self._context.disk.call(scan.moved_stamps, paths, stamps) if folders else []
+        except Stalled:
+            return folders
+        return [folders[index] for index in moved]
+
+    def _ask(self, folder: Folder) -> None:
+        self._asked[folder] = None
+        self._wake.fire()
+
+    def saw_folder(self, parent: Folder, name: str, is_link: bool) -> None:
+        if self._tree.has(parent) and (child := self._tree.place_child(parent, name, is_link=is_link)):
+            self._ask(child)
+
+    # What the patrol asks and tells us:
+
+    def on_tick(self) -> list[scan.Expected]:
+        watched = self._watched()
+        if len(watched) <= _FOLDERS_BETWEEN_HINTS and sum(folder.files for folder in watched) <= _FILES_FOR_THE_PATROL:
+            return [scan.Expected(f.visit(), self._context.excluded, f.stamp, f.clean_pages) for f in watched]
+        self._has_ticked = True
+        self._wake.fire()
+        return []
+
+    def on_patrolled(self, differing: list[str]) -> None:
+        self._doubted = [self._tree[path] for path in differing if path in self._tree]
+        if self._doubted:
+            self._wake.fire()
+        else:
+            self._note_scan()
+
+    # What the event backend tells us:
+
+    def on_hint(self, folder: Folder, name: str | None) -> None:
+        pending = self._pending
+        if name is None:
+            # A folder that is deleted and made again can have the same inode, and has lost its watch.
+            self.coverage.consider(folder, renew=True)
+            self._ask(folder)
+            return
+        pending.hint_sibling(join(folder.path, name))
+        if name in folder.children:
+            self._ask(folder.children[name])
+        if folder.scope.wants(name) or (folder.scope.descends and folder.scope.child(name, is_link=False)):
+            if pending.is_flooded or pending.is_backed_up:
+                self._ask(folder)
+            else:
+                pending.hint(folder, name)
+
+    def on_deaf(self, folder: Folder) -> None:
+        self.coverage.deafened(folder)
+        self._ask(folder)
+
+    # What a walk tells us:
+
+    async def on_suspects(self, folder: Folder, names: list[bytes]) -> None:
+        pending = self._pending
+        for name in names:
+            while pending.is_flooded or pending.is_backed_up:
+                if pending.is_backed_up and not self._may_wait_for_room:  # The consumer waits for this walk to end.
+                    self._has_put_off = True
+                    self._ask(folder)
+                    return
+                await pending.progress.wait()
+            if pending.hint(folder, os.fsdecode(name)) and self._distrusts_watch:
+                self.coverage.consider(folder, renew=True)
+
+    def on_visited(self, folder: Folder, *, is_another: bool) -> None:
+        self.coverage.consider(folder, renew=is_another)
+        if folder.is_root and folder.missing and not (folder.remote or self._context.options.poll):
+            self._next_root_look = time.monotonic() + _LOOK_FOR_MISSING_ROOT
+        if (folder in self.unavailable) != (folder.problem is not None):
+            self.unavailable ^= {folder}
+            self._pending.progress.fire()
+
+    def on_removed(self, folder: Folder) -> None:
+        self.coverage.forget(folder)
+        self.unavailable.discard(folder)

@@ -1,0 +1,262 @@
+"""One walk over some folders, and over the new or changed folders that it finds below them."""
+
+import math
+import os
+import time
+from collections import deque
+from collections.abc import Iterable
+from typing import Protocol
+
+import msgspec
+
+from filecue.detect.context import Context
+from filecue.detect.scan.pages import Comparer, Outcome, Task
+from filecue.detect.tree import HUNG, Folder
+from filecue.runtime.tasks import task_group
+from filecue.store import snapshots
+from filecue.store.database import Db
+from filecue_backends.blocking.disk import Stalled
+from filecue_backends.blocking.helpers import HelperError, Helpers, command
+from filecue_backends.local import scan
+
+_BATCH = 128
+_FILES_WORTH_PROCESSES = 50_000
+# A folder changed this recently may change again without its stamp moving: FAT counts in steps of 2 s.
+_STAMP_GRAIN_NS = 2 * 10**9
+
+
+class Observer(Protocol):
+    async def on_suspects(self, folder: Folder, names: list[bytes]) -> None: ...
+
+    def on_visited(self, folder: Folder, *, is_another: bool) -> None: ...
+
+    def on_removed(self, folder: Folder) -> None: ...
+
+
+class Done(msgspec.Struct):
+    folders: int = 0
+    files: int = 0
+    baselined: int = 0
+    seconds: float = 0  # Spent on the disk, which leaves out waiting for other monitors.
+
+
+class Walk:
+    def __init__(self, context: Context, comparer: Comparer, observer: Observer, done: Done | None = None) -> None:
+        self._context, self._comparer, self._observer = context, comparer, observer
+        self._queue: deque[Folder] = deque()
+        self._queued: set[Folder] = set()
+        # Folders whose pages are still coming: their count of writes when listed, and their clean pages so far.
+        self._open: dict[Folder, tuple[int, list[bytes]]] = {}
+        self._helpers_work = True
+        self._done = done or Done()
+
+    async def run(self, folders: Iterable[Folder], *, hurry: bool = False) -> None:
+        """`hurry` allows several processes. Threads would not help: a scan is bound by the GIL."""
+        self._enqueue(folders)
+        while self._queue:
+            ahead = self._done.files * len(self._queue) // max(self._done.folders, 1)
+            if hurry and self._helpers_work and ahead >= _FILES_WORTH_PROCESSES and len(self._queue) > 1:
+                await self._in_processes()
+            else:
+                await self._survey(self._batch(16 if hurry and self._done.folders < 32 else _BATCH), None)
+        self._queued.clear()
+
+    def _enqueue(self, folders: Iterable[Folder]) -> None:
+        for folder in folders:
+            if folder not in self._queued:
+                self._queued.add(folder)
+                self._queue.append(folder)
+
+    def _batch(self, limit: int) -> list[Folder]:
+        batch = [self._queue.popleft()]
+        while self._queue and len(batch) < limit and self._queue[0].share == batch[0].share:
+            batch.append(self._queue.popleft())
+        return batch
+
+    async def _in_processes(self) -> None:
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        count = min(cores, 3)
+        if count == 1 or self._context.disk.helpers:
+            self._helpers_work = False
+            return
+        helpers = Helpers(command())
+
+        async def work() -> None:
+            while self._queue and self._helpers_work:
+                batch = self._batch(min(_BATCH, math.ceil(len(self._queue) / (2 * count))))
+                try:
+                    await self._survey(batch, helpers)
+                except HelperError:  # An embedded interpreter may have no `python` to start.
+                    self._helpers_work = False
+                    self._queue.extend(batch)
+
+        try:
+            while self._queue and self._helpers_work:
+                async with task_group() as group:
+                    for _ in range(count):
+                        group.start_soon(work)
+        finally:
+            await self._context.engine.unhurried(helpers.close)
+
+    async def _survey(self, batch: list[Folder], helpers: Helpers | None) -> None:
+        context = self._context
+        waiting = {folder.path: folder for folder in batch if context.tree.has(folder)}
+        await self._absorb([finding for f in waiting.values() if (finding := self._known_already(f))], waiting)
+        if not waiting:
+            return
+        visits = [folder.visit() for folder in waiting.values()]
+        stream = context.disk.stream(scan.survey, visits, context.excluded, share=batch[0].share, helpers=helpers)
+        try:
+            while not stream.finished:
+                await self._absorb(await stream.next(), waiting)
+        except Stalled as stall:
+            await self._absorb(stream.salvage(), waiting)
+            if waiting:
+                blamed = stall.folder if stall.folder in waiting else next(iter(waiting))
+                await self._absorb([scan.Unavailable(blamed, HUNG)], waiting)
+            self._queue.extend(waiting.values())
+        self._done.seconds += stream.busy
+
+    def _known_already(self, folder: Folder) -> scan.Finding | None:
+        if folder.severed:
+            return scan.Missing(folder.path)
+        return scan.Unavailable(folder.path, HUNG) if self._context.disk.is_stuck(folder.share or folder.path) else None
+
+    async def _absorb(self, findings: list[scan.Finding], waiting: dict[str, Folder]) -> None:
+        pages: list[tuple[Folder, scan.Page]] = []
+        touched: list[Folder] = []
+        fenced: list[Folder] = []
+        for finding in findings:
+            folder = waiting[finding.folder]
+            if not self._context.tree.has(folder):
+                continue
+            if isinstance(finding, scan.Page):
+                pages.append((folder, finding))
+            elif isinstance(finding, scan.Listed):
+                touched += await self._listed(folder, finding)
+            elif isinstance(finding, scan.Missing):
+                touched.append(folder)
+                pages.append((folder, self._missing(folder)))
+            elif isinstance(finding, scan.LeftOut) and not any(below.is_root for below in folder.subtree()):
+                fenced += folder.subtree()
+            else:
+                self._unavailable(folder, getattr(finding, "reason", "it leads into a denied folder"))
+        for finding in findings:
+            if not isinstance(finding, scan.Listed) and getattr(finding, "upto", None) is None:
+                del waiting[finding.folder]
+        if pages or touched:
+            await self._compare(pages, touched)
+        await self._remove([*reversed(fenced)])
+
+    async def _listed(self, folder: Folder, listed: scan.Listed) -> list[Folder]:
+        """Take note of a listing, and return the folders that may have to be saved."""
+        identity = listed.stamp[:2]
+        is_another = folder.visited and (identity, listed.real) != (folder.identity, folder.real)
+        was_lost = folder.missing or folder.problem is not None
+        folder.real = folder.path if listed.real == folder.path else listed.real
+        folder.mount, folder.remote = listed.mount.point, listed.mount.remote
+        folder.identity, folder.files, folder.all_utf8 = identity, listed.files, listed.all_utf8
+        folder.stamp = listed.stamp if time.time_ns() - listed.stamp.ctime > _STAMP_GRAIN_NS else None
+        folder.missing, folder.problem, folder.visited = False, None, True
+        self._done.folders += 1
+        self._done.files += listed.files
+        self._open[folder] = (folder.writes, [])
+        for name, is_link in listed.subfolders.items():
+            self._context.tree.place_child(folder, name, is_link=is_link)
+        for name, child in folder.children.items():
+            is_gone = name not in listed.subfolders or child.severed
+            if is_another or was_lost or not child.visited or child.missing != is_gone:
+                self._enqueue([child])
+        self._observer.on_visited(folder, is_another=is_another or was_lost)
+        if not folder.baselines:
+            return [folder]
+        heirs = [child for child in folder.children.values() if child.saved is None and not child.visited]
+        for child in await self._not_moved_in(folder, listed, heirs):
+            child.baselines = folder.baselines
+        return [folder, *heirs]
+
+    async def _not_moved_in(self, folder: Folder, listed: scan.Listed, children: list[Folder]) -> list[Folder]:
+        """The files in a folder that was moved in after the baseline began are new, although their times are old."""
+        started = folder.baselines[-1].started
+        if not children or listed.stamp.mtime < started:
+            return children
+        try:
+            stamps = await self._context.disk.call(scan.stamps, [child.path for child in children], share=folder.share)
+        except Stalled:
+            return children
+        # A rename moves a folder's ctime and leaves its mtime; a file that lands in it moves both.
+        pairs = zip(children, stamps, strict=True)
+        return [
+            child for child, stamp in pairs if not (stamp and stamp.ctime >= started and stamp.ctime != stamp.mtime)
+        ]
+
+    def _missing(self, folder: Folder) -> scan.Page:
+        is_news = not folder.missing
+        folder.missing, folder.visited, folder.problem = True, True, None
+        folder.files, folder.stamp, folder.baselines = 0, None, ()
+        self._open[folder] = (folder.writes, [])
+        for child in folder.children.values():
+            child.severed |= folder.severed and not child.is_root
+        self._enqueue(child for child in folder.children.values() if is_news or not child.missing)
+        self._observer.on_visited(folder, is_another=False)
+        return scan.Page.empty(folder.path)
+
+    def _unavailable(self, folder: Folder, reason: str) -> None:
+        is_news = folder.problem is None
+        folder.problem, folder.visited, folder.missing, folder.stamp = reason, True, False, None
+        self._enqueue(child for child in folder.children.values() if is_news or not child.visited)
+        self._observer.on_visited(folder, is_another=False)
+
+    async def _compare(self, pages: list[tuple[Folder, scan.Page]], touched: list[Folder]) -> None:
+        context, comparer = self._context, self._comparer
+        unsure = [(folder, page) for folder, page in pages if page.digest not in folder.clean_pages]
+        recorded: set[tuple[Folder, bytes]] = set()
+        if asked := [(folder, page) for folder, page in unsure if folder.saved and not folder.baselines]:
+            answers = await context.db.read(comparer.recorded, [page for _, page in asked])
+            recorded = {(folder, page.after) for (folder, page), yes in zip(asked, answers, strict=True) if yes}
+        tasks = [await comparer.task(folder, page) for folder, page in unsure if (folder, page.after) not in recorded]
+        ended = [folder for folder, page in pages if page.upto is None]
+        judged = {folder for folder in ended if folder.problem is None}
+        rows = {folder: folder.row(is_judged=folder in judged) for folder in dict.fromkeys((*touched, *ended))}
+        rows = {folder: row for folder, row in rows.items() if row != folder.saved}
+        outcomes = await context.db.write(self._write, list(rows.values()), tasks) if rows or tasks else []
+        for folder, row in rows.items():
+            folder.saved, folder.baselines = row, row.baselines
+        dirty = set()
+        for task, outcome in zip(tasks, outcomes, strict=True):
+            self._done.baselined += outcome.baselined
+            if outcome.suspects:
+                dirty.add((task.folder, task.page.after))
+        for folder, page in pages:
+            if (folder, page.after) not in dirty:
+                self._open[folder][1].append(page.digest)
+        for folder in ended:
+            writes, clean = self._open.pop(folder)
+            folder.clean_pages = tuple(clean) if writes == folder.writes else ()
+        for task, outcome in zip(tasks, outcomes, strict=True):
+            if outcome.suspects:
+                await self._observer.on_suspects(task.folder, outcome.suspects)
+        await self._remove_emptied(ended)
+
+    def _write(self, db: Db, rows: list[snapshots.FolderRow], tasks: list[Task]) -> list[Outcome]:
+        snapshots.save_folders(db, self._context.snapshot, rows)
+        return [self._comparer.reconcile(db, task) for task in tasks]
+
+    async def _remove_emptied(self, folders: list[Folder]) -> None:
+        """A missing folder is remembered until the deletes of all its files have been delivered."""
+        while gone := [
+            folder
+            for folder in folders
+            if folder.missing and folder.clean_pages and not (folder.is_root or folder.children or folder.entries)
+        ]:
+            await self._remove(gone)
+            folders = list({folder.parent for folder in gone if folder.parent})
+
+    async def _remove(self, folders: list[Folder]) -> None:
+        context = self._context
+        for folder in folders:
+            if context.tree.has(folder):
+                context.tree.remove(folder)
+                self._observer.on_removed(folder)
+        if saved := [folder.path for folder in folders if folder.saved]:
+            await context.db.write(snapshots.drop_folders, context.snapshot, saved)

@@ -1,0 +1,84 @@
+"""A change on its way from the first look to its acknowledgement, and the rule for when it has settled."""
+
+import enum
+import math
+from typing import TYPE_CHECKING
+
+from filecue.detect.settle.diff import Verdict
+from filecue.detect.tree import Folder
+from filecue.model.options import MonitorOptions
+from filecue.model.records import Change, Event, Row
+from filecue.store.files import Update
+from filecue_backends.local.stats import Stat
+from filecue_backends.paths import split
+
+if TYPE_CHECKING:
+    from filecue.detect.settle.gates import Evidence
+
+
+class Stage(enum.Enum):
+    SETTLING = enum.auto()
+    HELD = enum.auto()
+    READING = enum.auto()
+    READY = enum.auto()
+    TAKEN = enum.auto()  # A consumer has it, or the snapshot is being written.
+    DONE = enum.auto()
+
+
+class Entry:
+    __slots__ = (
+        *("due", "evidence", "first_seen", "folder", "hinted", "path", "quiet_since", "reason", "row", "settle"),
+        *("stage", "stat", "verdict"),
+    )
+
+    def __init__(self, path: str, folder: Folder, now: float) -> None:
+        self.path, self.folder = path, folder
+        self.stage = Stage.SETTLING
+        self.reason = ""
+        self.row: Row | None = None
+        self.stat: Stat | None = None
+        self.verdict: Verdict | None = None  # None while it could not be looked at.
+        self.evidence: Evidence | None = None
+        self.first_seen = self.quiet_since = now
+        self.settle = 0.0
+        self.due = math.inf  # When it is looked at next; once it is ready, when it last was.
+        self.hinted = False  # While it was taken.
+
+    @property
+    def name(self) -> str:
+        return split(self.path)[1]
+
+    @property
+    def event(self) -> Event:
+        assert self.verdict and self.verdict.event
+        return self.verdict.event
+
+    def change(self) -> Change:
+        return Change.of(self.event, self.path, self.stat)
+
+    def update(self) -> Update:
+        """The snapshot advances to the stat that was reported, so that a later write is the next change."""
+        assert self.verdict
+        evidence, mark = self.evidence, self.verdict.mark
+        after = None
+        if self.stat is not None and mark is not None:
+            digest = evidence.hashes.get("sha256") if evidence else None
+            if digest is None and self.row and not self.verdict.must_settle:
+                digest = self.row.digest
+            after = Row(self.stat, mark, digest)
+        if evidence and evidence.signals:
+            return Update(self.path, self.row, after, evidence.spent or None, evidence.signals)
+        return Update(self.path, self.row, after)
+
+
+def settled_at(entry: Entry, options: MonitorOptions) -> float:
+    return min(entry.quiet_since + entry.settle, must_go_at(entry, options))
+
+
+def must_go_at(entry: Entry, options: MonitorOptions) -> float:
+    return entry.first_seen + options.max_settle if options.max_settle and entry.stat else math.inf
+
+
+def next_try(entry: Entry, now: float, longest: float) -> float:
+    """No event says that a writer has closed a file, so a held one is tried again: soon at first, then less often."""
+    return now + min(max((now - entry.quiet_since - entry.settle) / 4, 0.005), longest)

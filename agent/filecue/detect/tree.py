@@ -1,0 +1,159 @@
+"""The folders that a monitor knows, and looking at files in them."""
+
+from collections.abc import Iterable, Iterator
+
+from filecue.model.selection import Scope, Selection
+from filecue.store.snapshots import Baseline, FolderRow
+from filecue_backends.blocking.disk import Disk, Stalled
+from filecue_backends.local import look
+from filecue_backends.local.look import Observation, Target
+from filecue_backends.local.mounts import Recorded
+from filecue_backends.local.scan import Stamp, Visit
+from filecue_backends.paths import Excluded, join, split
+
+HUNG = "it does not answer"
+
+
+class Folder:
+    __slots__ = (
+        *("all_utf8", "baselines", "children", "clean_pages", "entries", "files", "identity", "is_root", "missing"),
+        *("mount", "parent", "path", "problem", "real", "remote", "saved", "scope", "severed", "stamp", "visited"),
+        *("watched_as", "writes"),
+    )
+
+    def __init__(self, path: str, scope: Scope, parent: "Folder | None") -> None:
+        self.path, self.scope, self.parent = path, scope, parent
+        self.children: dict[str, Folder] = {}
+        self.is_root = False
+        # As stored:
+        self.mount: str | None = None
+        self.remote = False
+        self.baselines: tuple[Baseline, ...] = ()
+        self.saved: FolderRow | None = None
+        # As last seen:
+        self.visited = False
+        self.missing = False
+        self.severed = False  # A link that no pattern follows has taken its place, or that of a folder above.
+        self.problem: str | None = None
+        self.real: str | None = None
+        self.identity: tuple[int, int] | None = None
+        self.stamp: Stamp | None = None
+        self.files = 0
+        self.all_utf8 = True
+        self.watched_as: str | None = None
+        # The digests of pages that equal the snapshot, good until the next write to its rows.
+        self.clean_pages: tuple[bytes, ...] = ()
+        self.writes = 0
+        self.entries = 0  # Changes in it that are on their way.
+
+    @property
+    def share(self) -> str | None:
+        """The network mount that it is on, or for a new folder probably is."""
+        if self.mount is None and self.parent:
+            return self.parent.share
+        return self.mount if self.remote else None
+
+    @property
+    def recorded_mount(self) -> Recorded | None:
+        return None if self.mount is None else Recorded(self.mount, self.remote)
+
+    def row(self, *, is_judged: bool) -> FolderRow:
+        return FolderRow(self.path, self.mount, self.remote, () if is_judged else self.baselines)
+
+    def visit(self) -> Visit:
+        return Visit(self.path, self.scope.names, self.scope.descends, self.recorded_mount)
+
+    def rows_changed(self) -> None:
+        self.clean_pages = ()
+        self.writes += 1
+
+    def subtree(self) -> Iterator["Folder"]:
+        stack = [self]
+        while stack:
+            yield (folder := stack.pop())
+            stack += folder.children.values()
+
+
+class Tree(dict[str, Folder]):
+    def __init__(self, selection: Selection) -> None:
+        self._selection = selection
+        self.roots: list[Folder] = []
+        for path in sorted(set(selection.roots.values())):
+            if root := self.reach(path):
+                root.is_root = True
+                self.roots.append(root)
+
+    def load(self, row: FolderRow) -> bool:
+        """Take in a stored folder, unless no pattern can match in it any more."""
+        if folder := self.reach(row.path):
+            folder.mount, folder.remote, folder.baselines, folder.saved = row.mount, row.remote, row.baselines, row
+        return folder is not None
+
+    def reach(self, path: str) -> Folder | None:
+        """The folder, made together with those between it and a root."""
+        if path in self:
+            return self[path]
+        above, name = split(path)
+        if parent := self.get(above):
+            scope = parent.scope.child(name, is_link=False)
+        else:
+            scope = self._selection.scope(path)
+            parent = self.reach(above) if scope and path != "/" else None
+        return self.add(path, scope, parent) if scope else None
+
+    def add(self, path: str, scope: Scope, parent: Folder | None) -> Folder:
+        self[path] = folder = Folder(path, scope, parent)
+        if parent:
+            parent.children[split(path)[1]] = folder
+        return folder
+
+    def place_child(self, parent: Folder, name: str, *, is_link: bool) -> Folder | None:
+        """Enter a subfolder that was seen on the disk, or sever the one that a link has replaced."""
+        child = parent.children.get(name)
+        if child and child.is_root:
+            return child
+        scope = parent.scope.child(name, is_link=is_link)
+        if child is None:
+            return self.add(join(parent.path, name), scope, parent) if scope else None
+        child.scope, child.severed = scope or child.scope, scope is None
+        return child
+
+    def remove(self, folder: Folder) -> None:
+        del self[folder.path]
+        if folder.parent:
+            del folder.parent.children[split(folder.path)[1]]
+
+    def has(self, folder: Folder) -> bool:
+        return self.get(folder.path) is folder
+
+
+async def look_at(
+    disk: Disk, excluded: Excluded, files: Iterable[tuple[Folder, str]], *, probe: bool
+) -> dict[str, Observation]:
+    """A seen for each (folder, name), by path."""
+    names: dict[Folder, list[str]] = {}
+    for folder, name in files:
+        names.setdefault(folder, []).append(name)
+    observations: dict[str, Observation] = {}
+    by_share: dict[str | None, list[Target]] = {}
+    for folder, wanted in names.items():
+        if folder.severed:
+            observations |= {join(folder.path, name): Observation("absent", writers_visible=True) for name in wanted}
+        elif not disk.is_stuck(folder.share or folder.path):
+            target = Target(folder.path, wanted, folder.recorded_mount, folder.scope.bases)
+            by_share.setdefault(folder.share, []).append(target)
+    for share, targets in by_share.items():
+        stream = disk.stream(look.look, targets, excluded, probe, share=share)
+        try:
+            results = await stream.next(seconds=float("inf"))
+        except Stalled:
+            results = stream.salvage()
+        for result in results:
+            observations |= result
+    for folder, wanted in names.items():
+        for name in wanted:
+            observations.setdefault(join(folder.path, name), _NO_ANSWER)
+    return observations
+
+
+_NO_ANSWER = Observation("unknown", reason=HUNG)

@@ -1,1 +1,0 @@
-"""Runs: the queue, the rules of chains, hooks and actions."""

@@ -1,0 +1,1 @@
+"""What the monitors and runs of one process share."""

@@ -1,0 +1,1 @@
+"""Whatever queues runs: monitors, inboxes and missed deadlines."""

@@ -1,0 +1,209 @@
+"""An inbox that shares a NATS subject with other workers. A message stays the server's until its run has ended."""
+
+import contextlib
+import os
+import time
+from collections.abc import Hashable
+
+import anyio
+from nats.aio.msg import Msg
+from nats.js import JetStreamContext, api
+
+from filecue.config.schema import END
+from filecue.detect.monitor import Report
+from filecue.model.messages import Message
+from filecue.model.runs import Run
+from filecue.runs import queue
+from filecue.runs.queue import Seen
+from filecue.runs.site import Site
+from filecue.runtime.tasks import Pulse, task_group
+from filecue.sources.base import log
+from filecue.sources.broker import FAILED_PREFIX, OUTAGE, Broker, describe, name_for
+from filecue.sources.inbox import Accepted, InboxFeed
+from filecue.store import runs
+from filecue.store.database import Db
+
+_GIVEN_BACK = "its worker stopped, and NATS gives the message to the next that asks"
+
+
+class NatsInbox(InboxFeed):
+    def __init__(self, site: Site, name: str, changed: Pulse, broker: Broker, held: dict[str, Msg]) -> None:
+        """`held` has the messages that are ours to answer for, by run id."""
+        super().__init__(site, name, changed)
+        self._broker, self._subject = broker, self.table.subject or ""
+        self._held = held
+        self._room = Pulse()
+        self._settling = anyio.Lock()
+        self._problem: str | None = None
+        self._last_contact: float | None = None
+        self._is_drained = False
+
+    @classmethod
+    def identity_in(cls, site: Site, name: str) -> Hashable:
+        return site.config.inboxes[name].subject, site.config.nats
+
+    def activity(self) -> Hashable:
+        return self.failure, self._problem
+
+    def last_good_scan(self) -> float | None:
+        return self._last_contact
+
+    def report(self) -> Report:
+        if self.failure:
+            return super().report()
+        return Report("nats", self._subject, failure=self._problem and f"NATS: {self._problem}")
+
+    async def catch_up(self) -> None:
+        while not (self._is_drained or self._problem or self.failure or self.is_paused):
+            await anyio.sleep(0.05)
+        self.takes_more = False
+
+    async def serve(self) -> None:
+        await self.site.db.write(_give_back, self.name, set(self._held))
+        self.opened()
+        try:
+            while True:
+                try:
+                    await self._consume()
+                except OUTAGE as error:
+                    if self._broker.is_connected and self._problem != describe(error):
+                        log.warning("%s: NATS: %s", self.name, describe(error))
+                    self._problem = self._broker.problem or describe(error)
+                    self.became_ready()
+                await self._broker.changed.wait(time.monotonic() + 1)
+        finally:
+            with anyio.move_on_after(2, shield=True), contextlib.suppress(*OUTAGE):
+                # Others need not wait for these to time out.
+                for message in self._held.values() if self.site.is_stopping else ():
+                    await self._broker.reply(message, Msg.Ack.Nak)
+
+    async def _consume(self) -> None:
+        broker = self._broker
+        await broker.changed.wait_for(lambda: broker.problem != "connecting")
+        stream, jetstream, durable = await broker.stream_for(self._subject), broker.jetstream(), name_for(self._subject)
+        # Deliveries are counted here: at the server's own limit a message would just stop coming, and stay put.
+        config = api.ConsumerConfig(
+            durable_name=durable,
+            filter_subject=self._subject,
+            ack_policy=api.AckPolicy.EXPLICIT,
+            ack_wait=broker.table.ack_wait,
+            max_deliver=-1,
+            max_ack_pending=100_000,
+        )
+        await jetstream.add_consumer(stream, config)
+        subscription = await jetstream.pull_subscribe_bind(durable, stream)
+        self._problem, self._last_contact = None, time.time()
+        self.became_ready()
+        try:
+            async with task_group() as group:
+                group.start_soon(self._signal_progress)
+                group.start_soon(self._answer)
+                await self._fetch(subscription)
+        finally:
+            with anyio.move_on_after(1, shield=True), contextlib.suppress(*OUTAGE):
+                await subscription.unsubscribe()
+
+    def _wants_more(self) -> bool:
+        """A worker takes only what it can start, and leaves the rest to the others."""
+        slots = self.site.config.settings.concurrency
+        has_room = len(self._held) < min(slots, self.table.concurrency or slots)
+        return has_room and self.takes_more and not (self.is_paused or self.site.is_stopping)
+
+    async def _fetch(self, subscription: JetStreamContext.PullSubscription) -> None:
+        while True:
+            if await self._room.wait_for(self._wants_more, time.monotonic() + 0.5):
+                try:
+                    (message,) = await subscription.fetch(1, timeout=1)
+                except TimeoutError:
+                    self._is_drained = True
+                    await subscription.consumer_info()  # Silence is also all that a deleted consumer says.
+                else:
+                    await self._take(message)
+            self._broker.jetstream()
+            self._last_contact = time.time()
+
+    async def _take(self, message: Msg) -> None:
+        try:
+            accepted = self.accept(Message.decode(message.data), leased=True)
+        except ValueError as error:
+            await self._bury(message, str(error))
+            return
+        before = message.metadata.num_delivered - 1
+        if before >= self._broker.table.max_deliveries:
+            ours = await self.site.db.read(runs.with_ids, [accepted.run.id])
+            if all(map(_was_given_back, ours)):
+                await self._bury(message, f"it was delivered {before} times, and no worker finished it")
+                return
+        run, is_new = await self.site.db.write(_store, accepted)
+        self._held[run.id] = message
+        self.announce(accepted, run, is_new)
+
+    async def claim(self, run: Run) -> Seen | None:
+        """The count of deliveries would not do: a server can bring a message again, and call that the first time."""
+        job = self.site.config.job(run.source, run.route, run.chain)
+        if not (run.cursor.leased and job and any(step.on_interrupt == "fail" for step in job.steps)):
+            return None
+        # The time tells our copy of the run from that of another worker with the same host name.
+        claimant = os.fsencode(f"{os.uname().nodename} {run.created}")
+        try:
+            if await self._broker.claim(run.id, claimant):
+                return None
+        except OUTAGE as error:
+            return Seen("wait", reason=f"cannot claim its run: NATS: {describe(error)}", is_outage=True)
+        return Seen("refuse", reason="another worker may have begun it, and on_interrupt forbids a repeat")
+
+    async def _signal_progress(self) -> None:
+        while True:
+            for message in list(self._held.values()):
+                await self._broker.reply(message, Msg.Ack.Progress)
+            await anyio.sleep(min(self._broker.table.ack_wait / 3, 2))
+
+    async def _answer(self) -> None:
+        while True:
+            seen = self.runs_ended.fired
+            await self.clear_up()
+            if self.runs_ended.fired == seen:
+                await self.runs_ended.wait(time.monotonic() + 2)
+
+    async def clear_up(self) -> None:
+        """Answer for the messages whose runs have ended. One that cannot be answered stays, and holds up no other."""
+        async with self._settling:
+            found = await self.site.db.read(runs.with_ids, list(self._held)) if self._held else []
+            for run in sorted((run for run in found if run.finished), key=lambda run: run.status != "succeeded"):
+                message = self._held[run.id]
+                with contextlib.suppress(*OUTAGE):
+                    if run.status == "succeeded":
+                        await self._broker.reply(message, Msg.Ack.Ack, confirm=True)
+                    else:
+                        await self._bury(message, f"run {run.id} {run.status}: {run.cursor.error or 'by hand'}")
+                    del self._held[run.id]
+                    self._room.fire()
+
+    async def _bury(self, message: Msg, reason: str) -> None:
+        subject, stored = f"{FAILED_PREFIX}.{self._subject}", message.metadata
+        message_id = f"{stored.stream}:{stored.sequence.stream}:{stored.timestamp.timestamp()}"
+        await self._broker.send(subject, message_id, message.data[: 1 << 16], {"Filecue-Reason": reason[:1000]})
+        await self._broker.reply(message, Msg.Ack.Ack, confirm=True)
+        log.error("%s: moved a message to %s: %s", self.name, subject, reason)
+
+
+def _give_back(db: Db, inbox: str, still_held: set[str]) -> None:
+    """The messages of these runs may be with another worker by now, so they go on only if they come here again."""
+    for run in runs.leased(db, inbox):
+        if run.cursor.phase == "steps" and run.cursor.step != END and run.id not in still_held:
+            run.cursor.error = run.cursor.error or _GIVEN_BACK
+            run.cursor.given_back = True
+            queue.end(db, run, "cancelled", time.time())
+
+
+def _was_given_back(run: Run) -> bool:
+    return run.status == "cancelled" and run.cursor.given_back
+
+
+def _store(db: Db, accepted: Accepted) -> tuple[Run, bool]:
+    run, is_new = accepted.store(db)
+    if _was_given_back(run):
+        run.cursor.given_back = False
+        run.cursor.error = run.cursor.error if run.cursor.failed_step else None
+        run = queue.requeue(db, run, run.cursor)
+    return run, is_new

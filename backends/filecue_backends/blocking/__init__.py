@@ -1,0 +1,1 @@
+"""Blocking calls, kept off the event loop in threads and helper processes."""

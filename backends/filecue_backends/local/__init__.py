@@ -1,0 +1,1 @@
+"""The file system of this host, mounted shares included."""

@@ -1,0 +1,49 @@
+"""The four numbers by which one version of a file is told from another."""
+
+import errno
+import os
+from typing import NamedTuple
+
+from filecue_backends.system import linux
+
+# The errors that mean "not there". Any other means "could not look".
+ABSENT = frozenset({errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG})
+
+
+class Stat(NamedTuple):
+    size: int
+    mtime: int
+    ctime: int
+    inode: int
+
+    @classmethod
+    def of(cls, status: linux.Status) -> "Stat":
+        return cls(status.size, _signed(status.mtime), _signed(status.ctime), _signed(status.inode))
+
+
+def _signed(number: int) -> int:
+    """Inodes, and times after the year 2262, can exceed SQLite's signed 64 bits."""
+    return number if -(2**63) <= number < 2**63 else (number + 2**63) % 2**64 - 2**63
+
+
+def status_of(found: os.stat_result) -> linux.Status:
+    born = getattr(found, "st_birthtime", None)
+    birth = int(born * 10**9) if born else None
+    return linux.Status(
+        found.st_mode, found.st_uid, found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino, birth
+    )
+
+
+def status(folder_fd: int, name: bytes, *, follow: bool = False, fresh: bool = False) -> linux.Status:
+    found = linux.statx(folder_fd, name, follow=follow, fresh=fresh)
+    return found or status_of(os.stat(name, dir_fd=folder_fd, follow_symlinks=follow))
+
+
+def open_folder(path: str) -> tuple[int, str]:
+    """A descriptor for the folder, and its real path."""
+    fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    return fd, linux.path_of(fd) or os.path.realpath(path)
+
+
+def describe(error: OSError) -> str:
+    return (error.strerror or str(error)).lower()

@@ -1,0 +1,1 @@
+"""Processes, locks, wake-ups and the service manager."""
