@@ -129,7 +129,7 @@ class Site:
 
     def cli(self, *args, code=0, **options):
         options = {"cwd": self.root, "env": self.env, "capture_output": True, "errors": "surrogateescape"} | options
-        done = subprocess.run([*self.wrapper, FILECUE, *map(str, args)], timeout=2 * PATIENCE, **options)
+        done = subprocess.run([*self.wrapper, FILECUE, *map(str, args)], **{"timeout": 2 * PATIENCE} | options)
         assert code in (None, done.returncode), f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
         assert "Traceback" not in (done.stderr or ""), done.stderr
         return done

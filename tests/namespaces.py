@@ -1,7 +1,9 @@
 """Mounts and accounts, for tests marked `private`, which run in a mount namespace of their own."""
 
+import fcntl
 import os
 import signal
+import struct
 import subprocess
 import sys
 from pathlib import Path
@@ -82,3 +84,35 @@ def add_accounts(site, passwords):
         subprocess.run(["useradd", "-l", "-M", "-u", str(uid), "-g", name, "-s", "/bin/sh", name], check=True)
         subprocess.run(["chpasswd"], input=f"{name}:{passwords[name]}\n".encode(), check=True)
     return uids
+
+
+class LoopDisk:
+    """An ext4 file system of our own, whose power can be cut."""
+
+    _SHUT_DOWN, _WITHOUT_FLUSHING = 0x8004587D, 2  # EXT4_IOC_SHUTDOWN and EXT4_GOING_FLAGS_NOLOGFLUSH
+
+    def __init__(self, site, point):
+        self.point, self._image = point, site.root.parent / f"{point.name}.img"
+        point.mkdir(parents=True, exist_ok=True)
+        subprocess.run(
+            ["mkfs.ext4", "-q", "-I", "256", "-N", "8000", self._image, "96M"], check=True, capture_output=True
+        )
+        self.mount()
+        (point / "lost+found").rmdir()
+
+    def mount(self):
+        mount("-o", "loop,commit=600", self._image, self.point)
+
+    def cut_power(self):
+        """Whatever has not been synced is lost."""
+        fd = os.open(self.point, os.O_RDONLY)
+        fcntl.ioctl(fd, self._SHUT_DOWN, struct.pack("I", self._WITHOUT_FLUSHING))
+        os.close(fd)
+
+
+def cut_power(*disks):
+    for disk in disks:
+        disk.cut_power()
+    for disk in disks:
+        subprocess.run(["umount", disk.point], check=True)
+        disk.mount()

@@ -9,11 +9,11 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
+import mixed_soak
 from harness import Site, until
 from servers import NatsServer
 
 _JOB = 'echo "$FILECUE_RUN_ID $(md5sum "$FILECUE_PATH")" >> {}'
-_UNFINISHED = "SELECT count(*) FROM runs WHERE finished IS NULL"
 
 
 class _Sender:
@@ -51,27 +51,6 @@ def _audit(lines, digests):
     return len(lines) - len(handled)
 
 
-def crash_the_agent(site, files, kills, seed):
-    chance = random.Random(seed)
-    sender = _Sender(site / "in", files, chance)
-    site.configure(f"[monitors.m]\npath = 'in/*'\nsettle = 0.05\narchive = 'done'\nshell = '{_JOB.format('handled')}'")
-    for kill in range(1, kills + 1):
-        agent = site.start("run")
-        if chance.random() < 0.8:  # The other kills fall into start-up and recovery.
-            agent.logged("ready: ")
-        sender.send(kill / kills)
-        time.sleep(chance.uniform(0, 0.6))
-        agent.kill()
-    sender.finish()
-    agent = site.agent()
-    until(lambda: not site.files("in") and not site.query(_UNFINISHED), 600)
-    agent.stop()
-    archived = {name: hashlib.md5((site / "done" / name).read_bytes()).hexdigest() for name in site.files("done")}
-    assert archived == sender.digests
-    assert site.query("SELECT count(*) FROM runs") == site.query("SELECT sum(status = 'succeeded') FROM runs") == files
-    return {"archived whole": len(archived), "kills": kills, "repeats": _audit(site.lines("handled"), sender.digests)}
-
-
 def crash_the_cluster(site, files, kills, seed):
     chance, server = random.Random(seed), NatsServer(site)
     sender = _Sender(site / "in", files, chance)
@@ -103,7 +82,9 @@ def crash_the_cluster(site, files, kills, seed):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=1)
-    seed = parser.parse_args().seed
-    for soak, files, kills in ((crash_the_agent, 10_000, 100), (crash_the_cluster, 2000, 50)):
+    parser.add_argument("--files", type=int, default=10_000)
+    args = parser.parse_args()
+    for soak, files in ((mixed_soak.soak, args.files), (crash_the_cluster, args.files // 5)):
         with tempfile.TemporaryDirectory() as folder, contextlib.closing(Site(Path(folder))) as site:
-            print(soak.__name__, soak(site, files, kills, seed), flush=True)
+            kills = max(files // (100 if soak is mixed_soak.soak else 40), 5)
+            print(soak.__name__, soak(site, files, kills, args.seed), flush=True)

@@ -2,7 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
-from filecue.api.library import Watch, wait, watch
+from filecue.api.wait import wait
+from filecue.api.watch import Watch, watch
 from filecue.model.errors import ConfigError, FilecueError, PathMissingError, StateError
 from filecue.model.job import Job
 from filecue.model.records import Change, Held, WaitResult

@@ -27,6 +27,12 @@ def fit_name(stem: str, ending: str) -> str:
     return stem + ending
 
 
+def second_name(name: str, tag: str) -> str:
+    """For a file whose name is taken: the tag goes before the extension."""
+    stem, suffix = os.path.splitext(name)
+    return fit_name(stem, f".{tag}{suffix[:40]}")
+
+
 class Excluded(NamedTuple):
     """Real paths that are treated as if they were not there."""
 

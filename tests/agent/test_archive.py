@@ -5,8 +5,10 @@ import os
 
 import pytest
 
+from filecue_backends.filesystem import Confined, Move, Version
 from filecue_backends.local import moves
-from filecue_backends.local.stats import Stat, status_of
+from filecue_backends.local.stats import stat_of, status_of
+from filecue_backends.paths import Excluded
 from filecue_backends.system import linux
 
 from namespaces import tmpfs
@@ -89,7 +91,8 @@ def test_a_move_cut_short_at_any_call_is_finished_by_a_repeat(site, monkeypatch,
     for archive in ("near", "far"):
         for fatal in itertools.count():
             source, target = site.write("in/a", "data"), site.write(f"{archive}/{fatal}/a", "older")
-            move = moves.Move(str(source), str(target), Stat.of(status_of(source.stat())), "tag")
+            ends = (Confined(str(end), str(end.parent), (str(end.parent),)) for end in (source, target))
+            move = Move(*ends, Version(stat_of(status_of(source.stat()))), "tag")
             calls = itertools.count()
 
             def crashing(real, calls=calls, fatal=fatal):
@@ -101,14 +104,14 @@ def test_a_move_cut_short_at_any_call_is_finished_by_a_repeat(site, monkeypatch,
                 return call
 
             with monkeypatch.context() as patch:
-                for name in ("rename", "link", "unlink", "fsync", "utime", "makedirs"):
+                for name in ("rename", "link", "unlink", "fsync", "utime", "mkdir"):
                     patch.setattr(os, name, crashing(getattr(os, name)))
                 try:
-                    list(moves.move([move]))
+                    list(moves.move([move], Excluded()))
                     break
                 except Crash:
                     pass
-            assert list(moves.move([move]))[-1] == [moves.Moved(str(target.with_name("a.tag")))]
+            assert [moved.target for moved in list(moves.move([move], Excluded()))[-1]] == [f"{target}.tag"]
             assert site.files("in") == []
             assert {path.name: path.read_text() for path in target.parent.iterdir()} == {"a": "older", "a.tag": "data"}
         assert fatal >= 3

@@ -9,16 +9,11 @@ import pytest
 
 import filecue
 
-import soaks
 from harness import PATIENCE, eventually, is_alive, names, steps, until
 from namespaces import tmpfs
 
 MONITOR = "[monitors.m]\npath = 'in/*'\nsettle = 0.05\n"
 UNTIL_GO = "shell = 'echo $$ >> began; until [ -e go ]; do sleep 0.02; done; echo $FILECUE_RUN_ID >> finished'\n"
-
-
-def test_random_kills_lose_and_double_nothing(site):
-    assert soaks.crash_the_agent(site, files=300, kills=8, seed=1)["archived whole"] == 300
 
 
 def test_after_a_crash_the_run_resumes_under_its_id_and_not_beside_a_survivor(site):

@@ -215,7 +215,9 @@ def test_one_file_does_not_hold_up_the_retry_of_its_batch(site):
         f"{MONITOR}existing = true\nmin_size = 1\nbatch = {{ max_files = 2 }}\n"
         f"shell = '{script}'\nretries = 1\nretry_delay = 0"
     )
-    assert [(run["status"], names(run["paths"])) for run in site.ended(1)] == [("succeeded", ["b"]), ("queued", ["a"])]
+    assert [(run["status"], names(run["paths"])) for run in site.ended(1)] == [("succeeded", ["b"])]
+    site.write("in/a", "whole again"), site.write("in/c")
+    assert names(site.ended(2)[1]["paths"]) == ["a", "c"]
 
 
 def test_a_batch_that_a_crash_cut_short_keeps_its_files(site):

@@ -164,12 +164,11 @@ def test_a_run_that_goes_on_past_its_first_step_waits_for_a_writer(site):
     site.write("in/a")
     (run,) = site.ended(1)
     site.write("mended")
-    with (site / "in/a").open("wb", buffering=0) as writer:
-        writer.write(b"half, ")
+    with (site / "in/a").open("ab"):
         site.cli("retry", run["id"])
-        site.monitor("m", lambda m: "being written" in (m["waiting"] or ""))
-        writer.write(b"whole\n")
-    assert site.has_lines("loaded", 1)[0] == "half, whole"
+        site.monitor("m", lambda m: "open for writing" in (m["waiting"] or ""))
+        assert site.lines("loaded") == []
+    assert [run["status"] for run in site.ended(1)] == ["succeeded"] and site.lines("loaded") == ["x"]
 
 
 def test_a_stop_gives_the_command_of_a_wait_step_its_grace(site):

@@ -5,8 +5,9 @@ import threading
 
 import pytest
 
-from filecue_backends.blocking.disk import Disk, Stalled, Traffic
+from filecue_backends.blocking.disk import Disk, Traffic
 from filecue_backends.blocking.threads import Threads
+from filecue_backends.filesystem import Stalled
 
 
 @pytest.fixture

@@ -13,9 +13,9 @@ import pytest
 from blockbuster import blockbuster_ctx
 
 import filecue
-from filecue.api import library
+from filecue.api import keywords
 from filecue.detect import monitor
-from filecue.detect.settle import pending as ledger
+from filecue.detect.settle import pending
 from filecue.model.options import MonitorOptions, WaitOptions, keys
 
 from harness import eventually
@@ -99,7 +99,7 @@ async def test_a_second_watcher_stands_by_and_takes_over(site, options):
 
 
 async def test_a_slow_consumer_leaves_the_backlog_on_the_disk(site, options, monkeypatch):
-    for module in (ledger, monitor):
+    for module in (pending, monitor):
         monkeypatch.setattr(module, "BACKLOG", 20)
     await left(site, options)
     for number in range(600):
@@ -161,8 +161,8 @@ async def test_a_wrong_option_is_named():
 
 def test_the_typed_keywords_are_the_options():
     ours = {"state", "deny", "name"}
-    assert library.MonitorKeywords.__annotations__.keys() == keys(MonitorOptions).keys() - {"path"} | ours
-    assert library.WaitKeywords.__annotations__.keys() == keys(WaitOptions).keys() - {"path", "exit_code"} | ours
+    assert keywords.MonitorKeywords.__annotations__.keys() == keys(MonitorOptions).keys() - {"path"} | ours
+    assert keywords.WaitKeywords.__annotations__.keys() == keys(WaitOptions).keys() - {"path", "exit_code"} | ours
 
 
 def test_the_public_names():

@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from filecue.config.routes import Routes
 from filecue.config.schema import END, Chain, Step
 from filecue.model.runs import Cursor
-from filecue.runs.rules import critical, progress
+from filecue.runs.rules import critical
+from filecue.runs.rules import cursor as progress
 
 MOMENTS = st.integers(1_700_000_000, 1_900_000_000)
 
@@ -45,9 +46,11 @@ def test_no_mode_skips_a_critical_step_or_an_error_route(chain, only_critical, s
             started=started,
             now=started + elapsed,
         )
-        if step.critical or step.name in routes.error_route or (step.critical is None and not only_critical):
+        is_left_alone = only_critical and not any(other.critical for other in chain.steps)
+        is_spared = step.critical is None and (is_left_alone or not only_critical)
+        if step.critical or step.name in routes.error_route or is_spared:
             assert reason is None
-        elif only_critical is not None:
+        elif only_critical is not None and not is_left_alone:
             assert reason
 
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from filecue.detect.settle.diff import diff
 from filecue.model.options import MonitorOptions
 from filecue.model.records import EVENTS, Mark, Row
-from filecue_backends.local.stats import Stat
+from filecue_backends.filesystem import Stat
 
 KNOWN = Stat(size=5, mtime=100, ctime=100, inode=1)
 STATS = st.builds(Stat, *[st.integers(0, 3)] * 4)

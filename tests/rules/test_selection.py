@@ -1,7 +1,7 @@
 import pytest
 
 from filecue.config.tables import Place
-from filecue.detect.context import Spec
+from filecue.detect.spec import Spec
 from filecue.model.errors import ConfigError
 from filecue.model.options import MonitorOptions
 from filecue.model.selection import Selection

@@ -63,7 +63,7 @@ def test_a_useless_checksum_file_says_why(content):
 def test_step_output():
     written = '\ufeffa=1=2\r\n\n{"b": "x\\ny", "c": 3}\n'.encode()
     assert outputs.parse(written) == {"a": "1=2", "b": "x\ny", "c": "3"}
-    for wrong in (b"hunter2", b'{"a": {}}', b"a b=1", b'{"a":' * 100_000, b"a=" + b"x" * outputs.LIMIT):
+    for wrong in (b"hunter2", b'{"a": {}}', b"a b=1", b'{"a":' * 100_000, b"a=" + b"x" * (1 << 20)):
         with pytest.raises(ValueError, match="FILECUE_OUTPUT") as error:
             outputs.parse(wrong)
         assert "hunter2" not in str(error.value)

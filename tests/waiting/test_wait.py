@@ -13,8 +13,8 @@ import time
 import pytest
 
 from filecue.detect.waiting.steady import still_changing
-from filecue_backends.blocking.disk import Disk, Traffic
 from filecue_backends.blocking.threads import Threads
+from filecue_backends.local.filesystem import LocalHost
 
 from harness import FILECUE, is_alive, names, until
 
@@ -218,7 +218,7 @@ def test_steady(site):
 async def test_steadys_last_look_is_at_the_timeout(site, written_at, verdict):
     threads, path = Threads(), str(site.write("a"))
     asyncio.get_running_loop().call_later(written_at, site.write, "a", "more")
-    assert names(await still_changing(Disk(Traffic(threads)), [path], timeout=1.5, interval=1)) == verdict
+    assert names(await still_changing(LocalHost(threads).files(), [path], timeout=1.5, interval=1)) == verdict
     await threads.close()
 
 

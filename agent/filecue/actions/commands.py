@@ -1,109 +1,54 @@
-"""The actions `run`, `shell` and `call`."""
+"""The actions `run`, `shell` and `call`, and the commands of hooks."""
 
-import contextlib
 import errno
-import json
+import functools
 import os
 import re
 import sys
 
-import msgspec
-
 from filecue.actions import outputs
 from filecue.config import placeholders
-from filecue.config.schema import Command
-from filecue.detect.waiting.output import describe_exit, exit_code_of
-from filecue.model.job import Job
-from filecue.model.records import change_json
-from filecue.model.runs import RunFile
-from filecue.model.text import duration, show
-from filecue.runs.attempt import StepError, Trial, scratch_stem
-from filecue.runs.rules.progress import SUCCESS, Postponed, Result, failure
-from filecue_backends.local.stats import describe
-from filecue_backends.system.processes import Process
+from filecue.config.config import Config
+from filecue.config.schema import Command, check_size
+from filecue.model.text import describe_exit, duration, show
+from filecue.runs.context import StepContext, StepError
+from filecue.runs.rules.cursor import SUCCESS, Result, failure
+from filecue_backends.filesystem import describe
 
-# Every process of an attempt inherits this variable, with a value that no other attempt has.
-MARK_VARIABLE = "FILECUE_OUTPUT"
+# An agent that was started by another's job must not pass that job's values on.
+_OF_A_RUN = re.compile(rb"FILECUE_(PARAM_.*|PATH|EVENT|MONITOR|STEP_STATUS|EXIT_CODE|DURATION)")
 
 
-def mark(stem: str) -> str:
-    return stem + ".out"
+async def run_own_command(context: StepContext) -> Result:
+    return await run_command(context, context.step, edits=context.step.edits)
 
 
-async def run_command(trial: Trial, command: Command) -> Result:
+async def run_command(context: StepContext, command: Command, *, edits: bool) -> Result:
     """Run a step's own command or a hook's. A result of `skipped` means that it asked for the step to be skipped."""
-    stem = scratch_stem(trial.site.db.path, trial.run)
-    # Making and deleting a file would be a large part of the cost of a short job, so these are used again.
-    spares = trial.site.spare_run_files
-    job, argv = trial.job(), arguments(trial, command)
-    env = environment(trial, command, job)
-    run_file = spares.pop() if spares else stem + ".json"
-    env |= {MARK_VARIABLE.encode(): os.fsencode(mark(stem)), b"FILECUE_RUN_FILE": os.fsencode(run_file)}
-    timeout = command.timeout or trial.step.timeout
-    process = trial.process = Process()
-    written = bytearray()
-
-    def run() -> int:
-        try:
-            _write_run_file(run_file, job, trial.journal.files)
-            return process.run(argv, cwd=trial.config.base, env=env, timeout=timeout, output=trial.output)
-        finally:
-            written.extend(_take_output(mark(stem)))
-
+    argv, timeout, is_own = (
+        arguments(context, command),
+        command.timeout or context.step.timeout,
+        command is context.step,
+    )
     try:
-        threads, convoy = trial.site.engine.threads, trial.convoy
-        running = convoy.submit(stem, process, run) if convoy else threads.submit(run, lasting=True)
-        code = await exit_code_of(process, running)
+        ended = await context.launch(argv, environment(context, command), timeout, is_own=is_own, edits=edits)
     except OSError as error:
         return _not_started(error, argv[0])
-    finally:
-        spares.append(run_file)
-        if command is trial.step:
-            trial.record.pid = process.pid
-    if process.timed_out:
-        return failure(f"timed out after {duration(timeout or 0)}", code)
+    if ended.timed_out:
+        return failure(f"timed out after {duration(timeout or 0)}", ended.code)
     try:
-        params = outputs.parse(bytes(written)) if written else {}
+        params = outputs.parse(ended.written) if ended.written else {}
         asks_skip = params.pop(outputs.SKIP, "").strip().lower() == "true"
-        outputs.check_size(trial.params | params)
+        check_size(context.params | params)
     except ValueError as error:
-        return failure(describe_exit(code) if code else str(error), code)
-    trial.run.params |= params
-    if code:
-        return failure(describe_exit(code), code)
-    return Result("skipped") if asks_skip and command is not trial.step else SUCCESS
-
-
-def _take_output(path: str) -> bytes:
-    if os.access(path, os.F_OK):  # Most jobs write none.
-        with contextlib.suppress(OSError), open(path, "rb") as file:
-            os.unlink(path)
-            return file.read(outputs.LIMIT + 1)
-    return b""
-
-
-def _write_run_file(path: str, job: Job, run_files: list[RunFile]) -> None:
-    files = [change_json(event, path, stat) for path, event, stat in run_files]
-    data = json.dumps(
-        msgspec.structs.asdict(job) | {"files": files, "paths": [file["path"] for file in files]}
-    ).encode()
-    data += b" " * (-len(data) % 1024)  # A file that keeps its length is much cheaper to write again.
-    try:
-        fd = os.open(path, os.O_WRONLY | os.O_CREAT, 0o600)
-        try:
-            if os.fstat(fd).st_size > len(data):
-                os.ftruncate(fd, len(data))
-            while data:
-                data = data[os.write(fd, data) :]
-        finally:
-            os.close(fd)
-    except OSError as error:
-        raise Postponed(f"cannot write to {show(os.path.dirname(path))}: {describe(error)}") from None
+        return failure(describe_exit(ended.code) if ended.code else str(error), ended.code)
+    context.run.params |= params
+    if ended.code:
+        return failure(describe_exit(ended.code), ended.code)
+    return Result("skipped") if asks_skip and not is_own else SUCCESS
 
 
 def _not_started(error: OSError, program: str) -> Result:
-    if error.errno in (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM):
-        raise Postponed(f"cannot start a process now: {describe(error)}")
     advice = {
         errno.E2BIG: "; lower max_files, or read the paths from FILECUE_RUN_FILE",
         errno.ENOEXEC: "; a script needs a #! line",
@@ -114,33 +59,42 @@ def _not_started(error: OSError, program: str) -> Result:
     )
 
 
-def arguments(trial: Trial, command: Command) -> list[str]:
+def arguments(context: StepContext, command: Command) -> list[str]:
     if command.shell:
         return ["/bin/sh", "-c", command.shell]
     if command.call:
         # A process of its own is the only place where a timeout can stop any Python function.
-        search = [trial.config.base, *(os.path.abspath(path) for path in sys.path)]
+        search = [context.config.base, *(os.path.abspath(path) for path in sys.path)]
         boot = "import sys; sys.path[:] = sys.argv[2:]; from filecue.actions.call import main; main(sys.argv[1])"
         return [sys.executable, "-u", "-c", boot, command.call, *search]
     argv: list[str] = []
     for argument in command.run:
         if argument == "{paths}":
-            argv += (file.path for file in trial.journal.files)
+            argv += (file.path for file in context.files)
         else:
-            argv.append(placeholders.fill(argument, trial.value_of))
+            argv.append(placeholders.fill(argument, context.value_of))
     if not argv:
         raise StepError("the command is empty")
     return argv
 
 
-def environment(trial: Trial, command: Command, job: Job) -> dict[bytes, bytes]:
+def environment(context: StepContext, command: Command) -> dict[bytes, bytes]:
+    job, files = context.job(), context.files
     ours = {"RUN_ID": job.id, "ATTEMPT": job.attempt, "MONITOR": job.monitor, "CHAIN": job.chain, "STEP": job.step}
     ours |= {"STEP_STATUS": job.step_status, "EXIT_CODE": job.exit_code}
     ours["DURATION"] = None if job.duration is None else f"{job.duration:.3f}"
-    is_batch = getattr(trial.config.sources.get(trial.run.source), "batch", None)
-    if len(trial.journal.files) == 1 and not is_batch:
-        ours |= {"PATH": trial.journal.files[0].path, "EVENT": trial.journal.files[0].event}
+    monitor = context.config.monitors.get(context.run.source)
+    if len(files) == 1 and not (monitor and monitor.batch):
+        ours |= {"PATH": files[0].path, "EVENT": files[0].event}
     ours |= {"PARAM_" + re.sub(r"\W", "_", name).upper(): value for name, value in job.params.items()}
     added = {f"FILECUE_{name}": str(value) for name, value in ours.items() if value is not None}
-    added |= {name: placeholders.fill(value, trial.value_of) for name, value in command.env.items()}
-    return trial.site.environment | {name.encode(): os.fsencode(value) for name, value in added.items()}
+    added |= {name: placeholders.fill(value, context.value_of) for name, value in command.env.items()}
+    return _inherited(context.config) | {name.encode(): os.fsencode(value) for name, value in added.items()}
+
+
+@functools.lru_cache(maxsize=4)
+def _inherited(config: Config) -> dict[bytes, bytes]:
+    withheld = {b"NOTIFY_SOCKET", *map(os.fsencode, config.secret_variables)}
+    return {
+        name: value for name, value in os.environb.items() if name not in withheld and not _OF_A_RUN.fullmatch(name)
+    }

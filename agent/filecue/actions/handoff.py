@@ -2,36 +2,43 @@
 
 import errno
 import time
+from collections.abc import Awaitable, Callable
 
 from filecue.model.messages import Message
 from filecue.model.text import show
 from filecue.runs import shares
-from filecue.runs.attempt import StepError, Trial
-from filecue.runs.rules.progress import SUCCESS, Postponed, Result
+from filecue.runs.context import StepContext, StepError
+from filecue.runs.rules.cursor import SUCCESS, Postponed, Result
+from filecue.runtime.engine import Engine
 from filecue.store import triggers
-from filecue_backends.blocking.disk import Disk, Stalled
-from filecue_backends.local import moves
-from filecue_backends.local.stats import describe
-from filecue_backends.paths import fit_name, join, split, within
+from filecue_backends.filesystem import Confined, Unreachable, describe
+from filecue_backends.paths import Excluded, fit_name, join, split
+
+# It gets the subject, the message's id and its data. It raises `Postponed` or `StepError`.
+Publish = Callable[[str, str, bytes], Awaitable[None]]
 
 _OUTAGES = (errno.EIO, errno.ENOENT, errno.ENOSPC, errno.ENOTCONN, errno.ESTALE, errno.EHOSTDOWN, errno.ETIMEDOUT)
 
 
-def _messages(trial: Trial) -> list[Message]:
-    if not trial.journal.files:
+def _messages(context: StepContext) -> list[Message]:
+    if not context.files:
         raise StepError("this run has no file to hand on")
-    return [Message.of(trial.run, trial.step.name, file) for file in trial.journal.files]
+    run, monitor = context.run, context.config.monitors.get(context.run.source)
+    options = monitor.options if monitor else None
+    vouches = options is not None and bool(options.marker or options.checksum) and not options.takes_changing_files
+    gated = vouches or (run.origin is not None and run.origin.gated)
+    return [Message.of(run, context.step.name, file, gated=gated) for file in context.files]
 
 
-async def write_triggers(trial: Trial) -> Result:
-    assert trial.step.trigger
-    folder, disk = trial.config.absolute(trial.step.trigger), Disk(trial.site.engine.traffic)
-    await shares.require(trial.site, folder)
+async def write_triggers(engine: Engine, context: StepContext) -> Result:
+    assert context.step.trigger
+    folder, is_daily = context.config.absolute(context.step.trigger), context.step.trigger_counter_reset != "never"
+    await shares.require(engine, folder)
     try:
-        for message in _messages(trial):
-            path = await _write_trigger(trial, disk, folder, message)
-            trial.say(f"wrote {show(path)}, for the receiver's run {message.key}")
-    except Stalled as error:
+        for message in _messages(context):
+            path = await _write_trigger(engine, folder, message, is_daily=is_daily)
+            context.say(f"wrote {show(path)}, for the receiver's run {message.key}")
+    except Unreachable as error:
         raise Postponed(f"{show(folder)}: {error}") from None
     except OSError as error:
         kind = Postponed if error.errno in _OUTAGES else StepError
@@ -39,26 +46,22 @@ async def write_triggers(trial: Trial) -> Result:
     return SUCCESS
 
 
-async def _write_trigger(trial: Trial, disk: Disk, folder: str, message: Message) -> str:
-    is_daily = trial.step.trigger_counter_reset != "never"
+async def _write_trigger(engine: Engine, folder: str, message: Message, *, is_daily: bool) -> str:
     while True:
         day = time.strftime("%y%m%d")
-        number = await trial.site.db.write(triggers.next_number, folder, day, daily=is_daily)
+        number = await engine.db.write(triggers.next_number, folder, day, daily=is_daily)
         path = join(folder, fit_name(split(message.file)[1], f".{day}_j{number}.trigger"))
         try:
-            await disk.call(moves.publish, path, message.encode())
-        except FileExistsError as error:
-            if error.filename and within(folder, error.filename):
-                raise StepError(f"{show(error.filename)} is not a folder") from None
-        else:  # Otherwise another sender shares the folder, and has this number.
-            return path
+            await engine.files().create(Confined(path, folder), message.encode(), Excluded())
+        except FileExistsError:  # Another sender shares the folder, and has this number.
+            continue
+        return path
 
 
-async def publish(trial: Trial) -> Result:
-    subject, send = trial.step.publish, trial.site.publish
-    if not (subject and send):
-        raise Postponed("[nats] is not configured")
-    for message in _messages(trial):
+async def publish(send: Publish, context: StepContext) -> Result:
+    subject = context.step.publish
+    assert subject
+    for message in _messages(context):
         await send(subject, message.key, message.encode())
-        trial.say(f"published to {subject}, for the receiver's run {message.key}")
+        context.say(f"published to {subject}, for the receiver's run {message.key}")
     return SUCCESS

@@ -1,85 +1,95 @@
 """The action `wait`."""
 
+import functools
+
 import msgspec
 
 from filecue.actions import commands
 from filecue.config import placeholders
 from filecue.config.schema import Command
-from filecue.detect.context import Spec
+from filecue.detect.spec import Spec
 from filecue.detect.waiting.output import deliver
 from filecue.detect.waiting.wait import Wait
 from filecue.model import patterns
 from filecue.model.options import WaitOptions
-from filecue.model.runs import RunFile
+from filecue.model.runs import FoundFile, RunFile
 from filecue.model.text import show
-from filecue.runs.attempt import Trial
-from filecue.runs.rules.progress import SUCCESS, Result, failure
-from filecue.store import runs
-from filecue.store.database import Db
-from filecue_backends.system.processes import Process
+from filecue.runs.context import StepContext
+from filecue.runs.rules.cursor import SUCCESS, Result, failure
+from filecue.runtime.engine import Engine
+from filecue.store import run_files
 
 
-async def run_wait(trial: Trial) -> Result:
-    if trial.run.cursor.delivered:  # A crash came after the changes were taken, while a hook ran.
+async def run_wait(engine: Engine, context: StepContext) -> Result:
+    if context.run.cursor.delivered:  # A crash came after the changes were taken, while a hook ran.
         return SUCCESS
-    trial.give_up_slot()
-    trial.is_waiting = True
-    options, base, engine = _options(trial), trial.config.base, trial.site.engine
+    context.give_up_slot()
+    context.is_waiting = True
+    options, base = _options(context), context.config.base
     # Each step is a consumer of its own, whatever else waits for the same files.
-    name = f"{trial.run.chain}/{trial.step.name}:{Spec(options=options, base=base).snapshot_name()}"
-    wait = Wait(engine, options, base, name=name, tell=trial.say, existing_as="existing = true")
-    env = commands.environment(trial, trial.step, trial.job())
+    name = f"{context.run.chain}/{context.step.name}:{Spec(options=options, base=base).snapshot_name()}"
+    wait = Wait(engine, options, base, name=name, tell=context.say, existing_as="existing = true")
+    env = commands.environment(context, context.step)
 
-    def run(process: Process, argv: list[str]) -> int:
-        return process.run(argv, cwd=base, env=env, output=trial.output)
+    async def run(argv: list[str]) -> int:
+        return (await context.launch(argv, env, None, is_own=True, edits=False)).code
 
     async with wait.outcome(explain=True) as result:
-        trial.is_waiting = False
+        context.is_waiting = False
         for held in (*result.unavailable, *result.pending[:20]):
-            trial.say(f"{show(held.path)}: {held.reason}")
+            context.say(f"{show(held.path)}: {held.reason}")
         if wait.is_blind and not result.changes:
             return failure(f"timed out while {show(result.unavailable[0].path)} was unavailable", 4)
         if not result.changes:
             return failure("timed out", options.exit_code)
-        await deliver(engine, wait, options, run)
-        _take(trial, wait)
-        await trial.journal.commit()
+        await deliver(engine.files(), wait, options, run)
+        _take(context, wait)
+        await context.journal.commit()
     return SUCCESS
 
 
-def _options(trial: Trial) -> WaitOptions:
-    options = trial.step.wait
+def _options(context: StepContext) -> WaitOptions:
+    options = context.step.wait
     assert options
 
     def filled(text: str | None) -> str | None:
-        return text and placeholders.fill(text, trial.value_of)
+        return text and placeholders.fill(text, context.value_of)
+
+    def literal(name: str) -> str:
+        """A value matches only itself, whatever wildcards a file's name has in it."""
+        return patterns.quote(context.value_of(name))
 
     return msgspec.structs.replace(
         options,
-        # A value matches only itself, whatever wildcards a file's name has in it.
-        path=tuple(placeholders.fill(text, lambda name: patterns.quote(trial.value_of(name))) for text in options.path),
+        path=tuple(placeholders.fill(text, literal) for text in options.path),
         name=filled(options.name),
         output_file=filled(options.output_file),
-        exec=tuple(commands.arguments(trial, Command(run=options.exec))) if options.exec else (),
-        timeout=trial.step.timeout if options.timeout is None else options.timeout,
+        exec=tuple(commands.arguments(context, Command(run=options.exec))) if options.exec else (),
+        timeout=context.step.timeout if options.timeout is None else options.timeout,
     )
 
 
-def _take(trial: Trial, wait: Wait) -> None:
+def _take(context: StepContext, wait: Wait) -> None:
     """The changes are acknowledged in the transaction that gives them to the run."""
-    journal, run = trial.journal, trial.run
-    pairs = zip(wait.result.changes, wait.updates, strict=True)
-    found = [RunFile(update.path, change.event, update.after and update.after.stat) for change, update in pairs]
-    for file in found[:100]:
-        trial.say(f"{file.event} {show(file.path)}")
-    run.params |= {"wait_path": found[0].path, "wait_event": found[0].event, "wait_count": str(len(found))}
+    journal, run, by_content = (
+        context.journal,
+        context.run,
+        context.step.wait and context.step.wait.compare == "content",
+    )
+    files = []
+    for change, update in zip(wait.result.changes, wait.updates, strict=True):
+        row = update.after
+        files.append(RunFile(update.path, change.event, row and row.stat, row.digest if row and by_content else None))
+    for file in files[:100]:
+        context.say(f"{file.event} {show(file.path)}")
+    run.params |= {"wait_path": files[0].path, "wait_event": files[0].event, "wait_count": str(len(files))}
     run.cursor.delivered = True
+    # A later wait may be for the next version of what an earlier one found, and then the run has that one.
+    newest = {file.path: FoundFile(context.step.name, wait.snapshot, wait.bases[file.path], file) for file in files}
+    journal.found = found = [*(one for one in journal.found if one.file.path not in newest), *newest.values()]
     journal.note(wait.record_delivery)
-
-    def adopt(db: Db) -> None:
-        for file in found:
-            runs.add_file(db, run.seq, run.source, file, None)
-
+    journal.note(lambda db: run_files.save_found(db, run.seq, found))
     if not journal.files:
-        journal.files = found
-        journal.note(adopt)
+        journal.files = files
+        for file in files:
+            journal.note(functools.partial(run_files.add, run=run, file=file, slot=None))

@@ -10,7 +10,7 @@ import anyio
 
 from filecue.daemon.daemon import Daemon, load_for_running, log
 from filecue.model.errors import FilecueError
-from filecue.ops import submission
+from filecue.ops.operations import Operations
 from filecue.runtime.tasks import Apart, Pulse
 from filecue_backends.blocking.threads import Threads
 
@@ -76,10 +76,12 @@ class Agent:
 
     async def submit(self, chain: str, params: Mapping[str, str] | None = None) -> str:
         """Queue a run of a chain, and return its id."""
-        site = self._running().site
-        run = await site.db.write(submission.submit, chain, submission.checked(site.config, chain, params or {}))
-        site.on_queued("", chain, 0)
-        return run.id
+        daemon = self._running()
+        run_id = await Operations(daemon.engine, daemon.config.current, daemon.engine.db.path).submit(
+            chain, params or {}
+        )
+        daemon.queue.queued("", chain)
+        return run_id
 
     async def wait_closed(self) -> None:
         """Wait for as long as the agent runs, and raise the error if one ends it."""

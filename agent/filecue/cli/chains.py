@@ -5,13 +5,10 @@ import sys
 import click
 
 from filecue.cli import common
-from filecue.cli.operating import at_desk, confirm, mention_if_down
+from filecue.cli.operating import confirm, mention_if_down, operate
 from filecue.config.load import load
-from filecue.config.schema import ALL_CHAINS
-from filecue.ops import drawing, repair, submission
-from filecue.ops import views as records
-from filecue.ops.operations import Desk
-from filecue.store import controls
+from filecue.ops import drawing
+from filecue.ops.operations import Operations
 
 _exclude_option = click.option("--exclude", multiple=True, metavar="CHAIN", help="Leave this one out; repeatable.")
 
@@ -27,20 +24,19 @@ def submit(chain: str, pairs: tuple[str, ...], wait: bool, config_path: str, as_
     if not all("=" in pair for pair in pairs):
         raise click.UsageError("write --param as KEY=VALUE")
 
-    async def work(desk: Desk) -> bool:
-        params = submission.checked(desk.config, chain, dict(pair.split("=", 1) for pair in pairs))
-        run = await desk.db.write(submission.submit, chain, params)
+    async def work(operations: Operations) -> bool:
+        run_id = await operations.submit(chain, dict(pair.split("=", 1) for pair in pairs))
         if not as_json:
-            click.echo(run.id)
-        mention_if_down(desk)
+            click.echo(run_id)
+        await mention_if_down(operations)
+        run = await (operations.outcome if wait else operations.run)(run_id)
         if wait:
-            run = await repair.outcome(desk, run)
-            common.say(f"run {run.id} {run.status}" + (f": {run.cursor.error}" if run.cursor.error else ""))
+            common.say(f"run {run.id} {run.status}" + (f": {run.error}" if run.error else ""))
         if as_json:
-            common.print_json(await desk.db.read(records.describe, run))
+            common.print_json(run)
         return not wait or run.status == "succeeded"
 
-    sys.exit(0 if at_desk(config_path, work, changes=True) else 1)
+    sys.exit(0 if operate(config_path, work, creates=True) else 1)
 
 
 @click.command()
@@ -56,17 +52,12 @@ def skip(
 
     With no CHAIN it applies to all. It reaches runs that have started, and survives restarts.
     """
-
-    async def work(desk: Desk) -> None:
-        for name in (*chains, *exclude):
-            submission.require_chain(desk.config, name)
-        names = desk.config.chains_named(chains or [ALL_CHAINS], exclude)
-        await desk.db.write(controls.skip, names, only_critical)
-        steps = "all but the critical steps" if only_critical else "the optional steps"
-        fields = {"chains": names, "only_critical": only_critical}
-        confirm(as_json, fields, f"Skipping {steps} of: {', '.join(names) or 'no chain'}")
-
-    at_desk(config_path, work, changes=True)
+    done = operate(config_path, lambda ops: ops.skip(chains, exclude, only_critical=only_critical), creates=True)
+    if done.left_alone:
+        common.say(f"left alone, since no step of theirs is marked critical: {', '.join(done.left_alone)}")
+    steps = "all but the critical steps" if only_critical else "the optional steps"
+    fields = {"chains": done.chains, "only_critical": only_critical, "left_alone": done.left_alone}
+    confirm(as_json, fields, f"Skipping {steps} of: {', '.join(done.chains) or 'no chain'}")
 
 
 @click.command()
@@ -76,16 +67,8 @@ def skip(
 @common.json_option
 def unskip(chains: tuple[str, ...], exclude: tuple[str, ...], config_path: str, as_json: bool) -> None:
     """Let chains run all their steps again."""
-
-    async def work(desk: Desk) -> None:
-        skipping = await desk.db.read(controls.skips)
-        for name in {*chains, *exclude} - skipping.keys():
-            submission.require_chain(desk.config, name)
-        names = [name for name in chains or skipping if name not in exclude]
-        await desk.db.write(controls.unskip, names)
-        confirm(as_json, {"chains": names}, f"Running all steps of: {', '.join(names) or 'every chain'}")
-
-    at_desk(config_path, work)
+    names = operate(config_path, lambda operations: operations.unskip(chains, exclude))
+    confirm(as_json, {"chains": names}, f"Running all steps of: {', '.join(names) or 'every chain'}")
 
 
 @click.command()
@@ -96,7 +79,7 @@ def unskip(chains: tuple[str, ...], exclude: tuple[str, ...], config_path: str, 
 def show(chain: str, mermaid: bool, config_path: str, as_json: bool) -> None:
     """Draw a chain's steps, routes, marks and hooks."""
     config = load(config_path)
-    submission.require_chain(config, chain)
+    config.require_chain(chain)
     if as_json:
         common.print_json({"name": chain, "steps": list(drawing.as_data(config, chain))})
     else:

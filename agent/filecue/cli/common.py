@@ -7,7 +7,7 @@ import os
 import signal
 import stat
 import sys
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 import anyio
@@ -17,6 +17,7 @@ import msgspec
 from filecue.config.tables import Place
 from filecue.model import values
 from filecue.model.options import Settings
+from filecue.model.records import as_json
 from filecue.model.text import one_line
 from filecue_backends.system import linux
 
@@ -102,8 +103,8 @@ def say(line: str) -> None:
         click.echo(f"filecue: {one_line(line)}", err=True)
 
 
-def print_json(value: Mapping[str, Any] | list[Any]) -> None:
-    click.echo(json.dumps(value))
+def print_json(value: object) -> None:
+    click.echo(json.dumps(as_json(value)))
 
 
 def own_logs() -> tuple[str, ...]:

@@ -10,23 +10,28 @@ import click
 from filecue.cli import common
 from filecue.config.load import from_tables, load
 from filecue.model import text
-from filecue.model.records import path_from_json
-from filecue.ops.operations import Desk, open_desk
+from filecue.ops.operations import Operations
+from filecue.ops.views import RunView
 
 T = TypeVar("T")
 
-_COLOURS = {"succeeded": "green", "failed": "red", "running": "cyan", "skipped": "yellow", "cancelled": "yellow"}
+_COLOURS = {"succeeded": "green", "failed": "red", "running": "cyan"}
+_COLOURS |= dict.fromkeys(("skipped", "cancelled", "vanished", "superseded"), "yellow")
 
 
-def at_desk(
-    config_path: str | None, work: Callable[[Desk], Awaitable[T]], *, changes: bool = False, state: str | None = None
+def operate(
+    config_path: str | None,
+    work: Callable[[Operations], Awaitable[T]],
+    *,
+    creates: bool = False,
+    state: str | None = None,
 ) -> T:
-    """`changes` makes the state file if there is none yet."""
+    """`creates` makes the state file if there is none yet. With no configuration, the state is that of waits."""
     config = from_tables({"agent": {"state": state}}, "--state") if config_path is None else load(config_path)
 
     async def opened() -> T:
-        async with open_desk(config, changes=changes) as desk:
-            return await work(desk)
+        async with Operations.open(config, creates=creates, for_waits=config_path is None) as operations:
+            return await work(operations)
 
     return common.run_until_signal(opened)
 
@@ -49,25 +54,24 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     click.echo("\n".join(line.rstrip() for line in drawn.get().splitlines()))
 
 
-def local_time(instant: str | None) -> str | None:
-    return instant and datetime.fromisoformat(instant).astimezone().strftime("%Y-%m-%d %H:%M:%S")
+def local_time(moment: datetime | None) -> str | None:
+    return moment.astimezone().strftime("%Y-%m-%d %H:%M:%S") if moment else None
 
 
-def took(described: dict[str, Any]) -> str | None:
-    return None if described["duration"] is None else text.duration(described["duration"])
+def took(seconds: float | None) -> str | None:
+    return None if seconds is None else text.duration(seconds)
 
 
-def shown_path(described: dict[str, Any]) -> str:
-    return text.show(path_from_json(described))
-
-
-def print_runs(runs: Iterable[dict[str, Any]]) -> None:
-    def row(run: dict[str, Any]) -> Sequence[object]:
-        files, last = run["files"], run["steps"][-1] if run["steps"] else {}
-        named = shown_path(files[0]) + (f" and {len(files) - 1:,} more" if files[1:] else "") if files else None
-        job = run["chain"] if run["monitor"] in (None, run["chain"]) else f"{run['monitor']}/{run['chain']}"
-        when = local_time(run["started"] or run["created"])
-        return run["id"], when, job, run["status"], took(run), last.get("pid"), last.get("exit_code"), named
+def print_runs(runs: Iterable[RunView]) -> None:
+    def row(run: RunView) -> Sequence[object]:
+        named = (
+            text.show(run.paths[0]) + (f" and {len(run.paths) - 1:,} more" if run.paths[1:] else "")
+            if run.paths
+            else None
+        )
+        job = run.chain if run.monitor in (None, run.chain) else f"{run.monitor}/{run.chain}"
+        last = (run.steps[-1].pid, run.steps[-1].exit_code) if run.steps else (None, None)
+        return run.id, local_time(run.started or run.created), job, run.status, took(run.duration), *last, named
 
     print_table(("RUN", "STARTED", "JOB", "STATUS", "TOOK", "PID", "EXIT", "FILE"), map(row, runs))
 
@@ -79,6 +83,6 @@ def confirm(as_json: bool, fields: dict[str, Any], sentence: str) -> None:
         click.echo(text.one_line(sentence))
 
 
-def mention_if_down(desk: Desk) -> None:
-    if not desk.agent_is_up():
+async def mention_if_down(operations: Operations) -> None:
+    if not await operations.agent_is_up():
         common.say("no agent is running; this waits in the queue until one starts")

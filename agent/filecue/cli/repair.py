@@ -6,12 +6,10 @@ import sys
 import click
 
 from filecue.cli import common
-from filecue.cli.operating import at_desk, confirm, mention_if_down
+from filecue.cli.operating import confirm, mention_if_down, operate
 from filecue.model import text, values
 from filecue.model.errors import FilecueError
-from filecue.ops import repair
-from filecue.ops.operations import Desk
-from filecue.store import controls, history
+from filecue.ops.operations import Operations
 
 
 @click.command()
@@ -23,33 +21,26 @@ from filecue.store import controls, history
 def retry(run_ids: tuple[str, ...], failed: bool, monitor: str | None, config_path: str, as_json: bool) -> None:
     """Run a failed run again, from the step that failed.
 
-    It keeps its id. A quarantined file is brought back first.
+    It keeps its id. A quarantined file is brought back first. A file that was mended by hand gets a new run instead,
+    if no step had finished on it.
     """
     if bool(run_ids) == failed:
         raise click.UsageError("give a RUN, or --failed")
 
-    async def work(desk: Desk) -> bool:
-        if monitor:
-            desk.require_source(monitor)
-        chosen = [await desk.run(given) for given in run_ids]
-        chosen = chosen or await desk.db.read(history.find, history.Filter(monitor, status="failed"), -1)
-        queued, refused = [], 0
-        for run in chosen:
-            if failed and (later := await desk.db.read(repair.taken_over_by, run)):
-                common.say(f"run {run.id} is left as it is: run {later.id} has its file since")
-                continue
-            try:
-                await repair.retry(desk, run)
-                queued.append(run.id)
-            except FilecueError as error:
-                common.say(str(error))
-                refused += 1
-        confirm(as_json, {"queued": queued}, f"Queued {text.count(len(queued), 'run')} again.")
-        if queued:
-            mention_if_down(desk)
-        return not refused
+    async def work(operations: Operations) -> bool:
+        done = await (operations.retry_failed(monitor) if failed else operations.retry(run_ids))
+        for run_id, later in done.taken_over.items():
+            common.say(f"run {run_id} is left as it is: run {later} has its file since")
+        for run_id, new in done.started_anew.items():
+            common.say(f"the file of run {run_id} has changed, so it starts anew, once it is ready: {', '.join(new)}")
+        for error in done.refused:
+            common.say(str(error))
+        confirm(as_json, {"queued": done.queued}, f"Queued {text.count(len(done.queued), 'run')} again.")
+        if done.queued:
+            await mention_if_down(operations)
+        return not done.refused
 
-    sys.exit(0 if at_desk(config_path, work) else FilecueError.exit_code)
+    sys.exit(0 if operate(config_path, work) else FilecueError.exit_code)
 
 
 @click.command()
@@ -60,17 +51,15 @@ def retry(run_ids: tuple[str, ...], failed: bool, monitor: str | None, config_pa
 def replay(path: str, monitor: str | None, config_path: str, as_json: bool) -> None:
     """Start a new run for a file, as if it had just landed.
 
-    An archived or quarantined file is brought back for it.
+    An archived or quarantined file is brought back for it. One that a gate holds is refused.
     """
 
-    async def work(desk: Desk) -> None:
-        if monitor:
-            desk.require_source(monitor)
-        ids = [run.id for run in await repair.replay(desk, values.absolute(path, os.getcwd()), monitor)]
+    async def work(operations: Operations) -> None:
+        ids = await operations.replay(values.absolute(path, os.getcwd()), monitor)
         confirm(as_json, {"queued": ids}, f"Queued {', '.join(ids)}.")
-        mention_if_down(desk)
+        await mention_if_down(operations)
 
-    at_desk(config_path, work, changes=True)
+    operate(config_path, work, creates=True)
 
 
 @click.command()
@@ -82,21 +71,13 @@ def cancel(run_id: str, config_path: str, as_json: bool) -> None:
 
     Its process group is ended, and its file stays where it is.
     """
-
-    async def work(desk: Desk) -> None:
-        run = await repair.cancel(desk, await desk.run(run_id))
-        confirm(as_json, {"id": run.id, "status": run.status}, f"Run {run.id} is {run.status}.")
-
-    at_desk(config_path, work)
+    run = operate(config_path, lambda operations: operations.cancel(run_id))
+    confirm(as_json, {"id": run.id, "status": run.status}, f"Run {run.id} is {run.status}.")
 
 
 def _set_paused(name: str, config_path: str, as_json: bool, *, is_paused: bool) -> None:
-    async def work(desk: Desk) -> None:
-        desk.require_source(name)
-        await desk.db.write(controls.set_paused, name, is_paused)
-        confirm(as_json, {"monitor": name, "paused": is_paused}, f"{'Paused' if is_paused else 'Resumed'} {name}.")
-
-    at_desk(config_path, work, changes=True)
+    operate(config_path, lambda operations: operations.set_paused(name, is_paused=is_paused), creates=True)
+    confirm(as_json, {"monitor": name, "paused": is_paused}, f"{'Paused' if is_paused else 'Resumed'} {name}.")
 
 
 @click.command()
@@ -127,11 +108,7 @@ def reset(name: str, state: str | None, config_path: str, as_json: bool) -> None
 
     NAME is a monitor, or the --name of a wait. Queued runs and history stay.
     """
-
-    async def work(desk: Desk) -> None:
-        await repair.reset(desk, name)
-        confirm(as_json, {"reset": text.show(name)}, f"Forgot the snapshot of {text.show(name)}.")
-
     is_default = click.get_current_context().get_parameter_source("config_path") is click.core.ParameterSource.DEFAULT
     needs_no_config = state is not None or (is_default and not os.path.exists(config_path))
-    at_desk(None if needs_no_config else config_path, work, state=state)
+    operate(None if needs_no_config else config_path, lambda operations: operations.reset(name), state=state)
+    confirm(as_json, {"reset": text.show(name)}, f"Forgot the snapshot of {text.show(name)}.")

@@ -61,13 +61,13 @@ class _Service:
         for number, handler in ((signal.SIGTERM, stop), (signal.SIGINT, stop), (signal.SIGHUP, self._hangups.fire)):
             loop.add_signal_handler(number, handler)
         with starting:
-            async with Daemon.running(config, once=self._once, has_host=False, logs=common.own_logs()) as daemon:
+            async with Daemon.running(config, once=self._once, shares_loop=False, logs=common.own_logs()) as daemon:
                 self._daemon = daemon
                 with working:
                     await self._work(daemon)
                 systemd.notify("STOPPING=1")
                 await daemon.drain()
-                self._exit_code = 1 if self._once and daemon.site.counters.failures else self._exit_code
+                self._exit_code = 1 if self._once and daemon.counters.failures else self._exit_code
         log.info("stopped")
         return self._exit_code
 
@@ -100,14 +100,13 @@ class _Service:
 async def _name_what_is_left(daemon: Daemon) -> int:
     """Returns the exit code."""
     is_blind = False
-    for name, feed in daemon.supervisor.feeds.items():
-        report = feed.report()
+    for name, report in daemon.reports().items():
         is_blind |= bool(report.failure or report.unavailable)
         for held in report.held:
             log.warning("%s: left %s: %s", name, text.show(held.path), held.reason)
         if report.held_count > len(report.held):
             log.warning("%s: left %s more", name, f"{report.held_count - len(report.held):,}")
-    for name, depth in (await daemon.site.db.read(history.depths)).items():
-        why = "it is paused" if name in daemon.dispatcher.paused else depth.waiting or "see `filecue status`"
+    for name, depth in (await daemon.engine.db.read(history.depths)).items():
+        why = "it is paused" if name in daemon.queue.paused else depth.waiting or "see `filecue status`"
         log.warning("%s: left %s in the queue: %s", name or "submitted", text.count(depth.queued, "run"), why)
     return FilecueError.exit_code if is_blind else 0

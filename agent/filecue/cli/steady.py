@@ -9,8 +9,8 @@ import click
 from filecue.cli import common
 from filecue.detect.waiting.steady import still_changing
 from filecue.model import text
-from filecue_backends.blocking.disk import Disk, Traffic
 from filecue_backends.blocking.threads import Threads
+from filecue_backends.local.filesystem import LocalHost
 
 
 @click.command()
@@ -31,7 +31,7 @@ def steady(file: str, timeout: float, interval: float, exit_code: int) -> None:
     async def work() -> list[str]:
         threads = Threads()
         try:
-            return await still_changing(Disk(Traffic(threads)), [os.path.abspath(file)], timeout, interval)
+            return await still_changing(LocalHost(threads).files(), [os.path.abspath(file)], timeout, interval)
         finally:
             with anyio.CancelScope(shield=True):
                 await threads.close()

@@ -14,6 +14,7 @@ import msgspec
 from filecue.cli import common
 from filecue.cli.common import say
 from filecue.config.files import read_settings
+from filecue.detect.monitor import Monitor
 from filecue.detect.waiting.output import deliver
 from filecue.detect.waiting.wait import Wait
 from filecue.model import records, values
@@ -23,6 +24,7 @@ from filecue.model.patterns import has_wildcards
 from filecue.model.records import WaitResult
 from filecue.model.text import show
 from filecue.runtime.engine import Engine
+from filecue_backends.system.processes import run_attached
 
 _LISTED = 10
 _NEGATABLE = ("existing", "default_ignores")
@@ -119,10 +121,9 @@ class _Command:
 
     async def run(self) -> int:
         options = self._options
-        async with Engine.open(self._settings) as engine:
-            engine.logs = common.own_logs()
+        async with Engine.open(self._settings, logs=common.own_logs()) as engine:
             waiter = Wait(engine, options, os.getcwd(), password=self._password, tell=say, existing_as="--existing")
-            async with waiter.outcome(explain=True, during=lambda: _progress(waiter)) as result:
+            async with waiter.outcome(explain=True, during=_progress) as result:
                 return await self._report(engine, waiter, result)
 
     async def _report(self, engine: Engine, waiter: Wait, result: WaitResult) -> int:
@@ -134,7 +135,7 @@ class _Command:
             _explain_timeout(result)
             return FilecueError.exit_code if waiter.is_blind else options.exit_code
         stdout = 2 if self._as_json or options.null else None  # The command must not spoil what a program reads.
-        await deliver(engine, waiter, options, lambda process, argv: process.run(argv, stdout=stdout))
+        await deliver(engine.files(), waiter, options, lambda argv: run_attached(engine.threads, argv, stdout=stdout))
         printing = engine.threads.submit(lambda: self._print(result), lasting=True)
         with anyio.move_on_after(1, shield=True):  # A signal waits for this, unless the reader is stuck.
             await asyncio.wait([printing])
@@ -165,9 +166,8 @@ def _explain_timeout(result: WaitResult) -> None:
     say("timed out")
 
 
-async def _progress(waiter: Wait) -> None:
+async def _progress(monitor: Monitor) -> None:
     """Show how far a long first scan has come."""
-    monitor = waiter.monitor
     await anyio.sleep(0.7)
     if monitor.has_scanned or not os.isatty(2):
         return
@@ -177,4 +177,4 @@ async def _progress(waiter: Wait) -> None:
         while not monitor.has_scanned:
             walk = monitor.sweeper.first_walk
             status.update(f"scanning: {walk.files:,} files in {walk.folders:,} folders")
-            await monitor.pending.progress.wait_for(lambda: monitor.has_scanned, time.monotonic() + 0.2)
+            await monitor.progress.wait_for(lambda: monitor.has_scanned, time.monotonic() + 0.2)

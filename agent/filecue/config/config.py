@@ -22,8 +22,11 @@ from filecue.config.schema import (
     Work,
 )
 from filecue.model import patterns, values
+from filecue.model.errors import ConfigError
+from filecue.model.text import show, suggestion
 
-_INHERITED = ("timeout", "retries", "retry_delay", "on_interrupt", "trigger_counter_reset")
+TRIGGER_NAMES = ("*.trigger", ".*.trigger")
+_INHERITED = ("timeout", "retries", "retry_delay", "on_interrupt", "trigger_counter_reset", "edits_file")
 
 
 class Config:
@@ -109,6 +112,36 @@ class Config:
             self._hooks[key] = sorted(chosen, key=lambda named: named[1].order)
         return self._hooks[key]
 
+    def has_before_hooks(self, chain: str, step: Step) -> bool:
+        return any(name == STEADY or hook.before for name, hook in self.hooks_for(chain, step))
+
+    @functools.cached_property
+    def move_folders(self) -> tuple[str, ...]:
+        """All archive and quarantine folders."""
+        named = (folder for table in self.sources.values() for folder in (table.archive, table.quarantine))
+        return tuple({self.absolute(folder) for folder in named if folder})
+
+    def require_chain(self, name: str) -> None:
+        if name not in self.chains:
+            raise ConfigError(f'there is no chain "{show(name)}"' + suggestion(name, self.chains))
+
+    def require_source(self, name: str) -> None:
+        if name not in self.sources:
+            raise ConfigError(f'there is no monitor or inbox "{show(name)}"' + suggestion(name, self.sources))
+
+    def patterns_of(self, source: str) -> list[str]:
+        """What it watches, in absolute form. It tells a monitor or inbox apart whatever its name is."""
+        if monitor := self.monitors.get(source):
+            return sorted({str(patterns.parse(text, self.base)) for text in monitor.options.path})
+        inbox = self.inboxes[source]
+        if inbox.triggers:
+            return [f"{self.absolute(inbox.triggers)}/{name}" for name in TRIGGER_NAMES]
+        return [inbox.subject or ""]
+
+    def able_to_skip(self, chains: Iterable[str], only_critical: bool) -> list[str]:
+        """With `only_critical`, a chain that marks no step critical would do nothing at all, so it is left alone."""
+        return [name for name in chains if not only_critical or self.chains[name].has_critical_step]
+
     def chains_named(self, names: Iterable[str], exclude: Iterable[str]) -> list[str]:
         return [name for name in (self.chains if ALL_CHAINS in names else names) if name not in exclude]
 
@@ -119,6 +152,13 @@ class Config:
         names = [options.password_env for options in (*(m.options for m in self.monitors.values()), *waits)]
         names += [self.nats.password_env, self.nats.token_env] if self.nats else []
         return frozenset(name for name in names if name)
+
+
+class LiveConfig:
+    """The configuration in force. A reload replaces `current`, and whoever must not be disturbed keeps the old one."""
+
+    def __init__(self, config: Config) -> None:
+        self.current = config
 
 
 def _works(table: Source) -> tuple[Work, ...]:

@@ -1,5 +1,6 @@
 """The tables of agent.toml."""
 
+import os
 import re
 from collections.abc import Iterator, Mapping
 from datetime import time
@@ -42,6 +43,16 @@ def read_params(value: object) -> dict[str, str]:
     return {name: item.isoformat() if hasattr(item, "isoformat") else values.word(item) for name, item in value.items()}
 
 
+def check_size(params: Mapping[str, str]) -> None:
+    """Linux refuses to start a program with one variable over 128 KiB, or with all of them over 2 MiB."""
+    sizes = {name: len(name) + len(os.fsencode(value)) + 24 for name, value in params.items()}
+    for name, size in sizes.items():
+        if size > 64 << 10:
+            raise ValueError(f"the parameter {name} is longer than the limit of 64 KiB")
+    if sum(sizes.values()) > 512 << 10:
+        raise ValueError("the parameters together are larger than the limit of 512 KiB")
+
+
 def _chain_names(value: object) -> tuple[str, ...]:
     return (ALL_CHAINS,) if value is True or value == [] else values.several(values.text)(value)
 
@@ -78,6 +89,7 @@ class Command(Table, frozen=True, kw_only=True):
     call: Annotated[str | None, Key(_function)] = None
     env: Annotated[dict[str, str], Key(read_params)] = {}
     timeout: Annotated[float | None, Key(values.interval)] = None
+    edits_file: Annotated[bool | None, Key(values.switch)] = None
 
     def choices(self) -> tuple[str, ...]:
         return ("run", "shell", "call")
@@ -119,6 +131,11 @@ class Step(Task, frozen=True, kw_only=True):
     on_error: Annotated[str | None, Key(values.text)] = None
     next: Annotated[str | None, Key(values.text)] = None
 
+    @property
+    def edits(self) -> bool:
+        """A step takes `edits_file` from its monitor too, but only a command can edit anything."""
+        return bool(self.edits_file and (self.run or self.shell or self.call or (self.wait and self.wait.exec)))
+
     def choices(self) -> tuple[str, ...]:
         return (*super().choices(), "wait", "skip", "unskip")
 
@@ -131,6 +148,10 @@ class Chain(Table, frozen=True, kw_only=True):
     finish_by: Annotated[time | None, Key(clock.time_of_day)] = None
     timezone: Annotated[str | None, Key(clock.zone_name)] = None
 
+    @property
+    def has_critical_step(self) -> bool:
+        return any(step.critical for step in self.steps)
+
     def conflicts(self) -> Iterator[str]:
         if not 0 < len(self.steps) <= 1000:
             yield "needs from 1 to 1,000 steps"
@@ -139,6 +160,7 @@ class Chain(Table, frozen=True, kw_only=True):
 class Hook(Table, frozen=True, kw_only=True):
     before: Annotated[Command | None, Key(Nested(Command))] = None
     after: Annotated[Command | None, Key(Nested(Command))] = None
+    edits_file: Annotated[bool, Key(values.switch)] = False  # For both parts, unless one says otherwise.
     order: Annotated[int, Key(values.whole(-(10**6), 10**6))] = 0
     enforce: Annotated[tuple[str, ...], Key(values.several(values.text))] = ()
     except_: Annotated[tuple[str, ...], Key(values.several(values.text), aliases=("except",))] = ()

@@ -9,11 +9,12 @@ import msgspec
 
 from filecue.model.errors import ConfigError
 from filecue.model.options import Table, keys
+from filecue.model.secrets import is_secret
 from filecue.model.text import one_line, suggestion
 
 T = TypeVar("T", bound=Table)
 
-_SECRET = re.compile(r"pass|secret|token|credential|^env$|^url$", re.IGNORECASE)
+_MAY_HOLD_SECRETS = ("env", "params", "url")
 
 
 class Nested(NamedTuple):
@@ -59,7 +60,8 @@ class Place:
     def say(self, message: str, key: str | None = None, value: object = None) -> str:
         where = [f"[{self._table}]"] if self._table else []
         if key is not None:
-            where.append(self._spell(key, None if value is None or _SECRET.search(key) else _shown(value)))
+            is_hidden = value is None or key.lower() in _MAY_HOLD_SECRETS or is_secret(key, str(value))
+            where.append(self._spell(key, None if is_hidden else _shown(value)))
         return one_line(": ".join(filter(None, (self._source, " ".join(where), message))))
 
     def complain(self, message: str, key: str | None = None, value: object = None) -> None:

@@ -3,15 +3,22 @@
 import logging
 import re
 
-from filecue.model.runs import Attempt, Run, RunFile
+from filecue.model.runs import Run, RunFile
 from filecue.model.text import show
+from filecue.runs.observer import StatusChange
 
 log = logging.getLogger("filecue.audit")
 
-_PLAIN = re.compile(r"[\w/.+-]+")
+_PLAIN = re.compile(r"[\w/.,+-]+")
 
 
-def log_run(run: Run, files: list[RunFile], attempt: Attempt | None) -> None:
+class AuditLog:
+    def on_status(self, change: StatusChange) -> None:
+        if change.run.finished is not None:
+            _log_end(*change)
+
+
+def _log_end(run: Run, files: tuple[RunFile, ...], pid: int | None) -> None:
     fields = {
         "run": run.id,
         "status": run.status,
@@ -19,8 +26,9 @@ def log_run(run: Run, files: list[RunFile], attempt: Attempt | None) -> None:
         "job": run.chain,
         "file": files[0].path if files else None,
         "files": len(files) if len(files) > 1 else None,
-        "pid": attempt.pid if attempt else None,
+        "pid": pid,
         "duration": round(run.finished - run.started, 3) if run.started and run.finished else 0,
+        "skipped": ",".join(run.cursor.skipped) or None,
         "sender_host": run.origin.host if run.origin else None,
         "sender_run": run.origin.run_id if run.origin else None,
         "error": run.cursor.error if run.status != "succeeded" else None,

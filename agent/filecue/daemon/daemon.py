@@ -5,33 +5,47 @@ import importlib
 import logging
 import math
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
 
 import anyio
+from anyio.abc import TaskGroup
 
-from filecue.config.config import Config
+from filecue.actions.catalogue import all_actions
+from filecue.config.config import Config, LiveConfig
 from filecue.config.load import load
 from filecue.daemon import extras, housekeeping
+from filecue.daemon.audit import AuditLog
 from filecue.daemon.reporter import Reporter
 from filecue.daemon.supervisor import Supervisor
 from filecue.model import text
-from filecue.model.errors import ConfigError, FilecueError, StateError
+from filecue.model.errors import ConfigError, FilecueError, StateError, WriteRefusedError
+from filecue.model.reports import Report
+from filecue.model.runs import Run, RunFile
+from filecue.runs.counters import Counters
 from filecue.runs.dispatcher import Dispatcher
+from filecue.runs.queue import RunQueue
 from filecue.runs.recovery import recover
-from filecue.runs.site import Site
+from filecue.runs.runner import Services
 from filecue.runtime.engine import Engine
 from filecue.runtime.tasks import Pulse, task_group
+from filecue.sources.base import Registry, Surroundings
 from filecue.sources.expectations import Expectations
-from filecue.store import controls, location, runs, snapshots
+from filecue.sources.neighbours import SharedFolders
+from filecue.store import controls, location, ownership, run_files, runs, snapshots
 from filecue.store.database import Db
+from filecue_backends.executor import Executor
 from filecue_backends.system import bell
+from filecue_backends.system.executor import PosixExecutor
+from filecue_backends.system.locks import Lock
 
 log = logging.getLogger("filecue")
 
 _LISTEN_UNASKED_EVERY = 3.0  # A command can be killed between its commit and ringing the bell.
+_CHECK_STATE_EVERY = 1.0
 _REPORT_EVERY = 0.5
-_FEEDS_FOR_THAT = 200  # With more, reports come less often, and cost an idle agent no more.
+_SOURCES_FOR_THAT = 200  # With more, reports come less often, and cost an idle agent no more.
 _POSTPONEMENTS_ONCE_WAITS_OUT = 3
+_CATCH_UPS_ONCE_MAKES = 3
 
 
 def load_for_running(path: str) -> Config:
@@ -42,17 +56,27 @@ def load_for_running(path: str) -> Config:
 
 
 class Daemon:
-    """Enter `running()`, wait for `ready()`, and call `drain()` to stop gracefully."""
+    """Enter `running()`, wait for `ready()`, and call `drain()` to stop gracefully.
 
-    def __init__(self, site: Site, supervisor: Supervisor, *, once: bool) -> None:
-        self.site, self.supervisor = site, supervisor
-        self.dispatcher = Dispatcher(site, closes_batches=once)
-        self.reporter = Reporter(site, supervisor.feeds)
-        self._expectations = Expectations(site)
+    It holds the agent's lock throughout, and stops if that or the state is deleted, since a second agent could then
+    start beside it. One change of the configuration or of the set of sources is made at a time.
+    """
+
+    def __init__(self, engine: Engine, config: Config, executor: Executor, group: TaskGroup, *, once: bool) -> None:
+        self.engine, self.config = engine, LiveConfig(config)
+        self.counters, self._sources = Counters(), Registry()
+        self.queue = RunQueue(self.config, (AuditLog(), self.counters, self._sources))
+        self._around = Surroundings(engine, self.config, self.queue, self.counters, SharedFolders(engine), Pulse())
+        self._supervisor = Supervisor(self._around, self._sources, group)
+        actions = all_actions(engine, self._supervisor.publish)
+        services = Services(engine, self.config, self.queue, self._sources, executor, actions)
+        self._dispatcher = Dispatcher(services, closes_batches=once)
+        self._reporter = Reporter(self._around, self._sources)
+        self._expectations = Expectations(self._around)
         self._changing = anyio.Lock()
         self._reconfigured = Pulse()
         self._grace = anyio.CancelScope()
-        site.on_queued, site.on_opened = self.dispatcher.queued, self.dispatcher.opened
+        self._refusal: str | None = None
 
     @classmethod
     @contextlib.asynccontextmanager
@@ -61,47 +85,56 @@ class Daemon:
         config: Config,
         *,
         once: bool = False,
-        has_host: bool = True,
+        shares_loop: bool = True,
         logs: tuple[str, ...] = (),
         on_standby: Callable[[], None] | None = None,
     ) -> AsyncIterator["Daemon"]:
         """With `on_standby`, it calls that and waits if another agent has the state; without, it is refused."""
-        async with Engine.open(config.settings) as engine, _sole_agent(engine, on_standby):
-            engine.has_host, engine.logs, engine.db.on_trouble = has_host, logs, _log_trouble
+        opening = Engine.open(
+            config.settings,
+            locate=lambda: ownership.state_of(config, creates=True),
+            logs=logs,
+            shares_loop=shares_loop,
+            on_trouble=_log_trouble,
+        )
+        async with opening as engine, _sole_agent(engine, on_standby) as lock:
+            executor = PosixExecutor(engine.threads, location.scratch(engine.db.path))
             try:
-                await recover(engine)
+                await recover(engine.db, executor)
                 async with task_group(cancel_on_exit=True) as group:
-                    site = Site(engine, config)
-                    daemon = cls(site, Supervisor(site, group), once=once)
+                    daemon = cls(engine, config, executor, group, once=once)
+                    group.start_soon(daemon._guard_state, lock)
                     async with daemon._serving_metrics():
                         await daemon._apply(config)
-                        for loop in (daemon.dispatcher.run, daemon._listen, daemon._report, daemon._keep_house):
+                        for loop in (daemon._dispatcher.run, daemon._listen, daemon._report, daemon._keep_house):
                             group.start_soon(loop)
                         yield daemon
             finally:
                 engine.db.stop_waiting()
             # So that no run shows as running while no agent is. The next start does this if it cannot be done now.
             with anyio.move_on_after(5), contextlib.suppress(StateError, OSError):
-                await recover(engine)
+                await recover(engine.db, executor)
 
     async def ready(self) -> None:
         """Wait until every monitor is armed and has its baseline, or cannot be. A wrong one ends the start."""
-        feeds = self.supervisor.feeds
-        for name in list(feeds):
-            while (feed := feeds.get(name)) and not (feed.is_ready or feed.failure):
-                await self.supervisor.changed.wait()
-            if feed and isinstance(feed.failure, ConfigError):
-                raise ConfigError(f"{text.show(self.site.config.path)}: {name}: {feed.failure}")
+        for name in list(self._sources):
+            while (source := self._sources.get(name)) and not (source.is_ready or source.failure):
+                await self._around.changed.wait()
+            if source and isinstance(source.failure, ConfigError):
+                raise ConfigError(f"{text.show(self.config.current.path)}: {name}: {source.failure}")
         async with self._changing:
-            await self.reporter.publish()
-        config = self.site.config
+            await self._reporter.publish()
+        config = self.config.current
         inboxes = f", {len(config.inboxes)} inbox{'es' * (len(config.inboxes) > 1)}" if config.inboxes else ""
         log.info("ready: %s%s", text.count(len(config.monitors), "monitor"), inboxes)
 
+    def reports(self) -> dict[str, Report]:
+        return {name: source.report() for name, source in self._sources.items()}
+
     async def reload(self, adjust: Callable[[Config], None] = lambda _: None) -> None:
         """Raises ConfigError, and then nothing has changed."""
-        old = self.site.config
-        config = await self.site.engine.threads.submit(lambda: load_for_running(old.path))
+        old, submit = self.config.current, self.engine.threads.submit
+        config = await submit(lambda: load_for_running(old.path))
         adjust(config)
         if config.settings.state != old.settings.state:
             raise ConfigError(f"{text.show(old.path)}: [agent] state: cannot change while the agent runs")
@@ -109,122 +142,158 @@ class Daemon:
             if getattr(config.settings, key) != getattr(old.settings, key):
                 log.warning("[agent] %s takes effect at the next start", key)
         await self._apply(config)
+        with contextlib.suppress(StateError):  # Its new patterns go on record, in case the file is moved later.
+            await submit(lambda: ownership.state_of(config, creates=True))
         log.info("reloaded %s", text.show(config.path))
 
     async def _apply(self, config: Config) -> None:
-        site, broker = self.site, await self.supervisor.broker_for(config)
+        broker = await self._supervisor.broker_for(config)
         async with self._changing:
-            old = site.config.settings
+            old = self.config.current.settings
             sees_otherwise = (old.deny, old.poll_interval) != (config.settings.deny, config.settings.poll_interval)
-            site.use(config)
-            site.engine.settings = config.settings
+            self.config.current, self.engine.settings = config, config.settings
             for warning in config.warnings:
                 log.warning("%s", warning)
-            await self.supervisor.update(broker, restart=config.sources if sees_otherwise else ())
-            self._obey_pauses(await site.db.read(controls.paused))
-            await self.reporter.load()
+            self.queue.paused = await self.engine.db.read(controls.paused)
+            await self._supervisor.update(broker, restart=config.sources if sees_otherwise else ())
+            await self._reporter.load()
             await self._expectations.check()
-        self.dispatcher.reread()
+        self.queue.reread()
         self._reconfigured.fire()
 
     async def work_once(self) -> None:
         """Run what the first scan found, and whatever was queued before."""
-        async with task_group() as group:
-            for feed in self.supervisor.feeds.values():
-                group.start_soon(feed.catch_up)
-        if broker := self.supervisor.broker:
-            await broker.changed.wait_for(lambda: broker.problem != "connecting")
+        sources = list(self._sources.values())
+        # A run can ask its monitor for a file, as a replay or a superseded one does. That is part of its work.
+        for _ in range(_CATCH_UPS_ONCE_MAKES):
+            async with task_group() as group:
+                for source in sources:
+                    group.start_soon(source.catch_up)
+            if broker := self._supervisor.broker:
+                await broker.has_tried()
+            await self._empty_the_queue()
+            if not (sources := [source for source in sources if source.has_work_for_a_run]):
+                return
+
+    async def _empty_the_queue(self) -> None:
+        dispatcher = self._dispatcher
         while True:
-            await self.dispatcher.changed.wait_for(lambda: self.dispatcher.is_idle)
-            seen = self.dispatcher.changed.fired
-            waits = await self.site.db.read(runs.soon_due, _POSTPONEMENTS_ONCE_WAITS_OUT)
-            if not waits and self.dispatcher.is_idle and seen == self.dispatcher.changed.fired:
+            await dispatcher.changed.wait_for(lambda: dispatcher.is_idle)
+            seen = dispatcher.changed.fired
+            waits = await self.engine.db.read(runs.soon_due, _POSTPONEMENTS_ONCE_WAITS_OUT)
+            if not waits and dispatcher.is_idle and seen == dispatcher.changed.fired:
                 return
             await anyio.sleep(0.05)
 
     async def drain(self) -> None:
         """Start no more steps, and let those that run finish within the grace period."""
-        self.site.is_stopping = True
-        runners, grace = self.dispatcher.runners, self.site.config.settings.grace
+        self.queue.is_closing = True
+        runners, grace = self._dispatcher.runners, self.config.current.settings.grace
         for runner in runners.values():
             runner.stop_waiting()
-        if busy := sum(runner.has_slot for runner in runners.values()):
+        if busy := self._dispatcher.busy:
             log.info("stopping: waiting up to %s for %s", text.duration(grace), text.count(busy, "run"))
         with self._grace:
-            if not await self.dispatcher.changed.wait_for(lambda: not runners, time.monotonic() + max(grace, 0.2)):
+            if not await self._dispatcher.changed.wait_for(lambda: not runners, time.monotonic() + max(grace, 0.2)):
                 log.warning("cutting %s short; each goes on at the next start", text.count(len(runners), "run"))
         with anyio.move_on_after(5):
-            for feed in list(self.supervisor.feeds.values()):
-                await feed.clear_up()
+            for source in list(self._sources.values()):
+                await source.clear_up()
             async with self._changing:
-                await self.reporter.publish()
-                await self.supervisor.stop_all()
+                await self._reporter.publish()
+                await self._supervisor.stop_all()
 
     def cut_grace_short(self) -> None:
         self._grace.cancel()
 
+    async def _guard_state(self, lock: Lock) -> None:
+        state, submit = self.engine.db.path, self.engine.threads.submit
+        identity = await submit(lambda: location.identity(state))
+        while await submit(lambda: location.identity(state) == identity and lock.is_in_place()):
+            await anyio.sleep(_CHECK_STATE_EVERY)
+        raise StateError(
+            f"the state file {text.show(state)} or the folder {text.show(location.scratch(state))} has been deleted or "
+            "replaced, so the agent stops; restore the state, or start again from a new baseline"
+        )
+
     async def _listen(self) -> None:
         """Operators' commands write to the state, whether or not an agent is up; this is how a running one hears."""
-        db, version, rung = self.site.db, -1, Pulse()
-        with bell.listening(await self.site.engine.unhurried(lambda: bell.install(location.bell(db.path))), rung.fire):
+        db, version, rung = self.engine.db, -1, Pulse()
+        with bell.listening(await self.engine.threads.finish(lambda: bell.install(location.bell(db.path))), rung.fire):
             while True:
                 heard = rung.fired
                 if (current := await db.read(controls.version)) != version:
                     version = current
-                    await self._obey(*await db.read(_orders))
+                    with self._surviving_refusals():
+                        await self._obey(*await db.read(_orders))
                 if rung.fired == heard:
                     await rung.wait(time.monotonic() + _LISTEN_UNASKED_EVERY)
 
-    async def _obey(self, paused: set[str], cancelled: set[int], reset: set[str]) -> None:
-        self._obey_pauses(paused)
-        for seq in cancelled & self.dispatcher.runners.keys():
-            self.dispatcher.runners[seq].cancel()
-        if reset & self.supervisor.feeds.keys() and not self.site.is_stopping:
+    async def _obey(self, paused: set[str], cancelled: set[int], reset: set[str], has_unannounced: bool) -> None:
+        resumed, self.queue.paused = self.queue.paused - paused, paused
+        for source in filter(None, map(self._sources.get, resumed)):
+            source.wake()
+        for seq in cancelled & self._dispatcher.runners.keys():
+            self._dispatcher.runners[seq].cancel()
+        if reset & self._sources.keys() and not self.queue.is_closing:
             async with self._changing:
-                await self.supervisor.update(self.supervisor.broker, restart=reset)
-        self.dispatcher.reread()
-
-    def _obey_pauses(self, paused: set[str]) -> None:
-        self.dispatcher.paused = paused
-        for name, feed in self.supervisor.feeds.items():
-            feed.set_paused(name in paused)
+                await self._supervisor.update(self._supervisor.broker, restart=reset)
+        self.queue.reread()
+        for run, files in await self.engine.db.write(_take_unannounced) if has_unannounced else ():
+            self.queue.announce(run, files)
 
     async def _report(self) -> None:
         while True:
-            await anyio.sleep(_REPORT_EVERY * max(1, len(self.supervisor.feeds) / _FEEDS_FOR_THAT))
+            await anyio.sleep(_REPORT_EVERY * max(1, len(self._sources) / _SOURCES_FOR_THAT))
             async with self._changing:
-                await self.reporter.publish()
-                await self._expectations.check()
+                with self._surviving_refusals():
+                    await self._reporter.publish()
+                with self._surviving_refusals():
+                    await self._expectations.check()
 
     async def _keep_house(self) -> None:
         while True:
-            await housekeeping.clean(self.site, self.supervisor.feeds)
-            await self._reconfigured.wait(time.monotonic() + housekeeping.interval(self.site.config.settings))
+            with self._surviving_refusals():
+                await housekeeping.clean(self.engine, self.config.current, self._sources.values())
+            await self._reconfigured.wait(time.monotonic() + housekeeping.interval(self.config.current.settings))
+
+    @contextlib.contextmanager
+    def _surviving_refusals(self) -> Iterator[None]:
+        """The state is sound, so the monitors and their runs have no reason to stop."""
+        try:
+            yield
+        except WriteRefusedError as error:
+            if str(error) != self._refusal:
+                self._refusal = str(error)
+                log.error("%s", error)
 
     @contextlib.asynccontextmanager
     async def _serving_metrics(self) -> AsyncIterator[None]:
-        if not (address := self.site.config.settings.listen):
+        if not (address := self.config.current.settings.listen):
             yield
             return
-        await self.site.engine.threads.submit(lambda: importlib.import_module("filecue.daemon.metrics"))
+        await self.engine.threads.submit(lambda: importlib.import_module("filecue.daemon.metrics"))
         from filecue.daemon import metrics
 
-        async with metrics.serving(address, self.site, self.supervisor.feeds, self.reporter):
+        async with metrics.serving(address, self._around, self._sources, self._reporter):
             yield
 
 
-def _orders(db: Db) -> tuple[set[str], set[int], set[str]]:
-    return controls.paused(db), runs.to_cancel(db), snapshots.to_reset(db)
+def _orders(db: Db) -> tuple[set[str], set[int], set[str], bool]:
+    return controls.paused(db), runs.to_cancel(db), snapshots.to_reset(db), runs.has_unannounced(db)
+
+
+def _take_unannounced(db: Db) -> list[tuple[Run, list[RunFile]]]:
+    return [(run, run_files.of_run(db, run.seq)) for run in runs.take_unannounced(db)]
 
 
 @contextlib.asynccontextmanager
-async def _sole_agent(engine: Engine, on_standby: Callable[[], None] | None) -> AsyncIterator[None]:
-    lock = location.agent_lock(engine.db.path)
+async def _sole_agent(engine: Engine, on_standby: Callable[[], None] | None) -> AsyncIterator[Lock]:
     # Not at the first try: `status` holds the lock for an instant, to see whether an agent does.
     for until in (time.monotonic() + 0.5, math.inf):
-        async with engine.holding(lock, until) as is_ours:
-            if is_ours:
-                yield
+        async with engine.holding(location.agent_lock(engine.db.path), until) as lock:
+            if lock:
+                yield lock
                 return
         if on_standby is None:
             raise FilecueError(f"another agent is running on the state file {text.show(engine.db.path)}")

@@ -1,12 +1,13 @@
 """Keeping the state bounded."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable
 
+from filecue.config.config import Config
 from filecue.model.options import Settings
-from filecue.runs.site import Site
-from filecue.sources.base import Feed
-from filecue.store import files, history, snapshots
+from filecue.runtime.engine import Engine
+from filecue.sources.base import SupervisedSource
+from filecue.store import files, history, snapshots, transfers
 
 # Small transactions, so that runs and other users of the state are not kept waiting.
 _RUNS_AT_ONCE = 500
@@ -17,12 +18,12 @@ def interval(settings: Settings) -> float:
     return max(1.0, min(settings.history / 4, settings.retention / 4, 3600.0))
 
 
-async def clean(site: Site, feeds: Mapping[str, Feed]) -> None:
-    db, settings, now = site.db, site.config.settings, time.time()
-    in_use = [feed.monitor.context.snapshot for feed in feeds.values() if feed.monitor and feed.monitor.is_open]
-    await db.write(snapshots.touch, in_use)
-    await site.engine.drop_unused_snapshots(keep=lambda owner, name: owner == "agent" and name in site.config.sources)
-    await db.write(files.drop_markers_of_gone_files, now - settings.retention)
+async def clean(engine: Engine, config: Config, sources: Iterable[SupervisedSource]) -> None:
+    db, settings, now = engine.db, config.settings, time.time()
+    await db.write(snapshots.touch, [source.snapshot for source in sources if source.snapshot])
+    await engine.drop_unused_snapshots(keep=lambda owner, name: owner == "agent" and name in config.sources)
+    await db.write(files.drop_releases_of_gone_files, now - settings.retention)
+    await db.write(transfers.prune_left_behind, now - settings.retention)
     while await db.write(history.prune, now - settings.history, _RUNS_AT_ONCE):
         pass
     while await db.write(history.give_space_back, _PAGES_AT_ONCE):

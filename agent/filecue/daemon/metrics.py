@@ -13,56 +13,54 @@ from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
 from filecue.daemon.reporter import Reporter
-from filecue.detect.monitor import Report
 from filecue.model.errors import FilecueError
 from filecue.model.records import EVENTS
+from filecue.model.reports import Report
 from filecue.runs.counters import BUCKETS
-from filecue.runs.site import Site
-from filecue.sources.base import Feed
+from filecue.sources.base import SupervisedSource, Surroundings
 from filecue.store import history
-from filecue_backends.local.stats import describe
+from filecue_backends.filesystem import describe
 
 _STALE_AFTER = 120.0
 
 
 class _Metrics(Collector):
-    def __init__(self, site: Site, feeds: Mapping[str, Feed], reporter: Reporter) -> None:
-        self._site, self._feeds, self._reporter = site, feeds, reporter
+    def __init__(self, around: Surroundings, sources: Mapping[str, SupervisedSource], reporter: Reporter) -> None:
+        self._around, self._db, self._sources, self._reporter = around, around.engine.db, sources, reporter
         self._depths: dict[str, history.Depth] = {}
 
     async def scrape(self, _: web.Request) -> web.Response:
-        self._depths = await self._site.db.read(history.depths)
+        self._depths = await self._db.read(history.depths)
         return web.Response(body=generate_latest(self), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
 
     async def health(self, _: web.Request) -> web.Response:
-        problems = {name: problem for name in self._feeds if (problem := self._problem(name))}
-        state = "cannot be written" if self._site.db.trouble else "ok"
-        is_healthy = not problems and not self._site.db.trouble
+        problems = {name: problem for name in self._sources if (problem := self._problem(name))}
+        state = "cannot be written" if self._db.trouble else "ok"
+        is_healthy = not problems and not self._db.trouble
         body = {"healthy": is_healthy, "state": state, "problems": problems}
         return web.json_response(body, status=200 if is_healthy else 503)
 
     def _problem(self, name: str) -> str | None:
         """With no paths in it: the endpoint asks for no password."""
-        feed, report = self._feeds[name], self._reporter.reports.get(name, Report())
+        source, report = self._sources[name], self._reporter.reports.get(name, Report())
         if report.failure:
             return "it has failed"
         if report.unavailable:
             return "a folder is unavailable"
-        if not feed.is_ready:
+        if not source.is_ready:
             return "it is starting"
-        poll = feed.monitor.spec.options.poll if feed.monitor else None
-        allowed = _STALE_AFTER + 3 * (poll or self._site.config.settings.poll_interval)
-        return "its last good scan is too old" if time.time() - (feed.last_good_scan() or 0) > allowed else None
+        allowed = _STALE_AFTER + 3 * source.poll_interval
+        return "its last good scan is too old" if time.time() - (source.last_good_scan() or 0) > allowed else None
 
     def collect(self) -> Iterator[Metric]:
         yield from self._of_monitors()
         yield from self._of_runs()
-        is_writable = not self._site.db.trouble
+        is_writable = not self._db.trouble
         yield GaugeMetricFamily("filecue_state_writable", "Whether the state file can be written.", value=is_writable)
 
     def _of_monitors(self) -> Iterator[Metric]:
         now = time.time()
-        reports = {name: self._reporter.reports.get(name, Report()) for name in self._feeds}
+        reports = {name: self._reporter.reports.get(name, Report()) for name in self._sources}
         depths = dict.fromkeys(("", *reports), history.Depth()) | self._depths
         gauges: dict[tuple[str, str], Mapping[str, float]] = {
             ("files", "Files that match."): {name: report.files for name, report in reports.items()},
@@ -71,9 +69,9 @@ class _Metrics(Collector):
                 n: len(r.unavailable) for n, r in reports.items()
             },
             ("healthy", "Whether scans succeed."): {name: self._problem(name) is None for name in reports},
-            ("paused", "Whether runs are held."): {name: feed.is_paused for name, feed in self._feeds.items()},
+            ("paused", "Whether runs are held."): {name: source.is_paused for name, source in self._sources.items()},
             ("last_good_scan_timestamp_seconds", "When every folder was last looked at."): {
-                name: feed.last_good_scan() or 0 for name, feed in self._feeds.items()
+                name: source.last_good_scan() or 0 for name, source in self._sources.items()
             },
             ("queued_runs", "Runs in the queue."): {name: depth.queued for name, depth in depths.items()},
             ("running_runs", "Runs under way."): {name: depth.running for name, depth in depths.items()},
@@ -88,11 +86,11 @@ class _Metrics(Collector):
             yield gauge
         changes = CounterMetricFamily("filecue_changes", "Changes that became ready.", labels=["monitor", "event"])
         for labels in itertools.product(reports, EVENTS):
-            changes.add_metric(labels, self._site.counters.changes[labels])
+            changes.add_metric(labels, self._around.counters.changes[labels])
         yield changes
 
     def _of_runs(self) -> Iterator[Metric]:
-        config, counters = self._site.config, self._site.counters
+        config, counters = self._around.config.current, self._around.counters
         # A series that first appears at 1 shows no increase, so an alert would miss the first failure.
         jobs = [(source, chain) for source in config.sources for chain, _ in config.jobs_of(source)]
         jobs += [("", chain) for chain in config.chains]
@@ -109,8 +107,10 @@ class _Metrics(Collector):
 
 
 @contextlib.asynccontextmanager
-async def serving(address: str, site: Site, feeds: Mapping[str, Feed], reporter: Reporter) -> AsyncIterator[None]:
-    metrics = _Metrics(site, feeds, reporter)
+async def serving(
+    address: str, around: Surroundings, sources: Mapping[str, SupervisedSource], reporter: Reporter
+) -> AsyncIterator[None]:
+    metrics = _Metrics(around, sources, reporter)
     app = web.Application()
     app.add_routes([web.get("/metrics", metrics.scrape), web.get("/healthz", metrics.health)])
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)

@@ -1,6 +1,7 @@
-"""The feeds that the configuration asks for: starting them, and replacing those that an edit has changed."""
+"""The sources that the configuration asks for: starting them, and replacing those that an edit has changed."""
 
 import importlib
+import logging
 import time
 from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
@@ -8,14 +9,16 @@ from typing import TYPE_CHECKING, Any
 from anyio.abc import TaskGroup
 
 from filecue.config.config import Config
-from filecue.runs.site import Site
-from filecue.runtime.tasks import Pulse
-from filecue.sources.base import Feed
-from filecue.sources.monitor import MonitorFeed
+from filecue.runs.rules.cursor import Postponed
+from filecue.sources.base import Registry, SupervisedSource, Surroundings
+from filecue.sources.monitor import MonitorSource
 from filecue.sources.trigger_inbox import TriggerInbox
+from filecue.store import renaming
 
 if TYPE_CHECKING:
     from filecue.sources.broker import Broker
+
+log = logging.getLogger("filecue")
 
 # A monitor needs far more memory while it starts than afterwards, and the process would keep what all needed at once.
 _WAVE = 100
@@ -23,19 +26,18 @@ _PATIENCE_WITH_A_WAVE = 0.5
 
 
 class Supervisor:
-    def __init__(self, site: Site, group: TaskGroup) -> None:
-        self._site, self._group = site, group
-        self.feeds: dict[str, Feed] = {}
-        self.changed = Pulse()
+    """It alone adds to the registry and takes from it. A source has ended before another takes its name or snapshot."""
+
+    def __init__(self, around: Surroundings, sources: Registry, group: TaskGroup) -> None:
+        self._around, self._sources, self._group = around, sources, group
         self.broker: Broker | None = None
         self._held: dict[str, dict[str, Any]] = {}  # Each inbox's messages, which outlast a reload as their runs do.
-        site.feeds = self.feeds
 
     async def broker_for(self, config: Config) -> "Broker | None":
         """The present one if it will do. Raises ConfigError before anything has been changed."""
         if config.nats is None:
             return None
-        submit, table = self._site.engine.threads.submit, config.nats
+        submit, table = self._around.engine.threads.submit, config.nats
         await submit(lambda: importlib.import_module("filecue.sources.nats_inbox"))
         from filecue.sources.broker import Broker, connect_options
 
@@ -45,51 +47,71 @@ class Supervisor:
             return self.broker
         return Broker(table, options, config.settings.history)
 
+    async def publish(self, subject: str, message_id: str, data: bytes) -> None:
+        if self.broker is None:
+            raise Postponed("[nats] is not configured")
+        await self.broker.publish(subject, message_id, data)
+
     async def update(self, broker: "Broker | None", restart: Collection[str] = ()) -> None:
-        """Bring the feeds in line with the site's configuration."""
-        stale = [feed for name, feed in self.feeds.items() if name in restart or not self._is_current(feed)]
-        await self._stop(stale)
-        self.changed.fire()
+        """Bring the sources in line with the configuration in force."""
+        sources, changed = self._sources, self._around.changed
+        await self._stop(
+            [source for name, source in sources.items() if name in restart or not self._is_current(source)]
+        )
+        changed.fire()
         if broker is not self.broker:
             if self.broker:
                 self.broker.scope.cancel()
             if broker:
                 self._group.start_soon(broker.run)
-            self.broker, self._site.publish = broker, broker.publish if broker else None
-        wave: list[Feed] = []
-        for name in [name for name in self._site.config.sources if name not in self.feeds]:
+            self.broker = broker
+        await self._follow_renames()
+        wave: list[SupervisedSource] = []
+        for name in [name for name in self._around.config.current.sources if name not in sources]:
             if len(wave) == _WAVE:
                 give_up = time.monotonic() + _PATIENCE_WITH_A_WAVE
-                await self.changed.wait_for(lambda: all(feed.is_ready or feed.failure for feed in wave), give_up)
+                await changed.wait_for(lambda: all(source.is_ready or source.failure for source in wave), give_up)
                 wave.clear()
-            self.feeds[name] = feed = self._make(name)
-            self._group.start_soon(feed.run)
-            wave.append(feed)
+            sources[name] = source = self._make(name)
+            self._group.start_soon(source.run)
+            wave.append(source)
 
     async def stop_all(self) -> None:
-        await self._stop(list(self.feeds.values()))
+        await self._stop(list(self._sources.values()))
 
-    async def _stop(self, feeds: list[Feed]) -> None:
-        for feed in feeds:
-            feed.cancel()
-        for feed in feeds:
-            await feed.ended()
-            del self.feeds[feed.name]
+    async def _follow_renames(self) -> None:
+        around, renamed = self._around, self._sources.renamed
+        for old, new in (await around.engine.db.write(renaming.follow, around.config.current)).items():
+            log.info("%s has the patterns that %s had, and takes over its snapshot and its runs", new, old)
+            renamed |= {name: new for name, its in (*renamed.items(), (old, old)) if its == old}
+            if old in around.queue.paused:
+                around.queue.paused.add(new)
 
-    def _is_current(self, feed: Feed) -> bool:
-        kind = self._kind(feed.name) if feed.name in self._site.config.sources else None
-        return type(feed) is kind and feed.identity == feed.identity_in(self._site, feed.name) and not feed.failure
+    async def _stop(self, sources: list[SupervisedSource]) -> None:
+        for source in sources:
+            source.cancel()
+        for source in sources:
+            await source.ended()
+            del self._sources[source.name]
 
-    def _kind(self, name: str) -> type[Feed]:
-        if name in self._site.config.monitors:
-            return MonitorFeed
-        if self._site.config.inboxes[name].triggers:
+    def _is_current(self, source: SupervisedSource) -> bool:
+        config = self._around.config.current
+        kind = self._kind(source.name) if source.name in config.sources else None
+        return (
+            type(source) is kind and source.identity == source.identity_in(config, source.name) and not source.failure
+        )
+
+    def _kind(self, name: str) -> type[SupervisedSource]:
+        config = self._around.config.current
+        if name in config.monitors:
+            return MonitorSource
+        if config.inboxes[name].triggers:
             return TriggerInbox
         from filecue.sources.nats_inbox import NatsInbox
 
         return NatsInbox
 
-    def _make(self, name: str) -> Feed:
+    def _make(self, name: str) -> SupervisedSource:
         kind = self._kind(name)
-        extra = () if kind in (MonitorFeed, TriggerInbox) else (self.broker, self._held.setdefault(name, {}))
-        return kind(self._site, name, self.changed, *extra)
+        extra = () if kind in (MonitorSource, TriggerInbox) else (self.broker, self._held.setdefault(name, {}))
+        return kind(self._around, name, *extra)

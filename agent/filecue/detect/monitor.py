@@ -4,109 +4,130 @@ import asyncio
 import contextlib
 import math
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
 from pathlib import Path
+from typing import TypeVar
 
-import msgspec
+import anyio
 
-from filecue.detect.context import Context, Spec, open_context
+from filecue.detect.context import Context, open_context
 from filecue.detect.scan.sweeper import Sweeper
-from filecue.detect.settle.entries import Entry
-from filecue.detect.settle.pending import BACKLOG, PendingChanges
-from filecue.detect.settle.tracker import Tracker
-from filecue.detect.tree import Folder, look_at
+from filecue.detect.settle.entries import Entry, Stage
+from filecue.detect.settle.inspector import Inspector
+from filecue.detect.settle.pending import BACKLOG, PendingChanges, is_held
+from filecue.detect.settle.tracker import SETTLING, Tracker
+from filecue.detect.spec import Spec
 from filecue.model.errors import FilecueError
-from filecue.model.patterns import Pattern
+from filecue.model.holds import Hold, HoldKind
 from filecue.model.records import Held
-from filecue.model.selection import Criteria, Selection
+from filecue.model.reports import Report
 from filecue.model.text import count
 from filecue.runtime.engine import Engine
 from filecue.runtime.tasks import task_group
 from filecue.store import files
 from filecue.store.database import Db
-from filecue_backends.blocking.disk import Disk
-from filecue_backends.blocking.helpers import HelperError
-from filecue_backends.local.look import Observation
+from filecue_backends.filesystem import FileSystem, Unreachable
 from filecue_backends.paths import split
+
+T = TypeVar("T")
 
 _FRESH_FOR = 0.1
 
 
-class Report(msgspec.Struct, frozen=True):
-    mode: str = "starting"
-    why: str = ""
-    files: int = 0
-    held_count: int = 0
-    held: list[Held] = []
-    unavailable: list[Held] = []
-    failure: str | None = None
-    loop: str | None = None
-
-
 class Monitor:
-    """Use it as `async with monitor.running():`, then take changes from its pending and acknowledge them."""
+    """Use it as `async with Monitor.running(...) as monitor:`, then take changes and acknowledge them.
 
-    context: Context
-    sweeper: Sweeper
+    A path has at most one change on its way. One that has been taken stays the consumer's until it is acknowledged or
+    given back, and only an acknowledgement advances the snapshot past it. So after any kind of end it comes again.
+    """
 
-    def __init__(self, engine: Engine, spec: Spec, *, polling_because: str | None = None, bounded: bool = True) -> None:
-        """Unless it is `bounded`, it keeps every ready change in memory, for a consumer that wants them all."""
-        self.spec = spec
-        self.disk = Disk(engine.traffic)
-        self.pending = PendingChanges(BACKLOG if bounded else math.inf)
-        self.is_open = self.has_scanned = self.is_armed = False
-        self.on_armed: Callable[[], None] = lambda: None
-        self._engine = engine
-        options = spec.options
-        as_user = "it looks as another user" if options.user else None
-        self._polling_because = polling_because or ("poll is set" if options.poll else as_user)
+    def __init__(self, context: Context, polling_because: str | None, ready_limit: float) -> None:
+        self.context = context
+        self.pending = PendingChanges(ready_limit)
+        self.progress = self.pending.progress  # Fires whenever a consumer's condition may have come true.
+        self.sweeper = Sweeper(context, self.pending, polling_because)
+        self.has_scanned = self.is_armed = self._has_ended = False
+        self._tracker = Tracker(context, self.pending, self.sweeper.saw_folder)
 
+    @classmethod
     @contextlib.asynccontextmanager
-    async def running(self) -> AsyncIterator["Monitor"]:
+    async def running(
+        cls,
+        engine: Engine,
+        spec: Spec,
+        fs: FileSystem | None = None,
+        *,
+        polling_because: str | None = None,
+        bounded: bool = True,
+        on_armed: Callable[["Monitor"], None] = lambda _: None,
+    ) -> AsyncIterator["Monitor"]:
+        """Unless it is `bounded`, it keeps every ready change in memory, for a consumer that wants them all."""
+        as_user = "it looks as another user" if spec.options.user else None
+        polling_because = polling_because or ("poll is set" if spec.options.poll else as_user)
+        monitor = None
         try:
-            self.context = await open_context(self._engine, self.disk, self.spec)
-            self.sweeper = Sweeper(self.context, self.pending, self._polling_because)
-            self._tracker = Tracker(self.context, self.pending, self.sweeper.saw_folder)
-            self.is_open = True
+            context = await open_context(engine, fs or engine.files(), spec)
+            monitor = cls(context, polling_because, BACKLOG if bounded else math.inf)
             async with task_group(cancel_on_exit=True) as group:
-                group.start_soon(self._tracker.run, group)
-                group.start_soon(self._sweep)
-                yield self
-        except HelperError as error:
+                group.start_soon(monitor._tracker.run, group)
+                group.start_soon(monitor._sweep, on_armed)
+                yield monitor
+        except Unreachable as error:
             raise FilecueError(str(error)) from error
         finally:
-            for folder in self.context.tree.values() if self.is_open else ():
-                self.sweeper.coverage.forget(folder)
+            if monitor:
+                monitor._end()
 
-    async def _sweep(self) -> None:
+    async def _sweep(self, on_armed: Callable[["Monitor"], None]) -> None:
         await self.sweeper.first_scan()
         await self.pending.all_hints_served()
         if self.context.options.compare == "content":  # The baseline is whole only with its hashes.
             await self.pending.one_settle(due_by=time.monotonic())
         self.has_scanned = True
-        self.pending.progress.fire()
+        self.progress.fire()
         await self.sweeper.arm()
         self.is_armed = True
-        self.on_armed()
-        self.pending.progress.fire()
-        self._engine.patrol.beats.add(self.sweeper)
+        on_armed(self)
+        self.progress.fire()
+        members = self.context.engine.sweep.members
+        members.add(self.sweeper)
         try:
             await self.sweeper.run()
         finally:
-            self._engine.patrol.beats.discard(self.sweeper)
+            members.discard(self.sweeper)
+
+    def _end(self) -> None:
+        self._has_ended = True
+        for folder in self.context.tree.values():
+            self.sweeper.coverage.forget(folder)
+        self.progress.fire()
 
     async def scanned(self) -> None:
-        await self.pending.progress.wait_for(lambda: self.has_scanned)
+        await self.progress.wait_for(lambda: self.has_scanned)
 
     async def armed(self) -> None:
-        await self.pending.progress.wait_for(lambda: self.is_armed)
+        await self.progress.wait_for(lambda: self.is_armed)
 
-    def baseline_notice(self, how_to_report: str) -> str | None:
-        number, options = self.sweeper.first_walk.baselined, self.context.options
-        if not number or options.existing:
-            return None
-        advice = f"; {how_to_report} reports such files" if "create" in options.events else ""
-        return f"first run: {count(number, 'file')} taken as the baseline{advice}"
+    async def caught_up(self, takes_none: Callable[[], bool]) -> None:
+        """Wait until what is known of now has had one settle, and has been acknowledged if it was ready then."""
+        pending, sweeper, is_behind = self.pending, self.sweeper, True
+        while not self._has_ended:
+            if is_behind or sweeper.has_put_off_folders:  # A huge backlog is taken in several walks.
+                is_behind = sweeper.has_put_off_folders or pending.has_unserved_hints
+                pending.owe_settle()
+            elif not pending.owes_settle and (takes_none() or not pending.has_undelivered):
+                return
+            await anyio.sleep(0.01)
+
+    # Taking changes
+
+    @property
+    def has_ready(self) -> bool:
+        return bool(self.pending.ready)
+
+    def take_unconfirmed(self, limit: int) -> list[Entry]:
+        """Ready changes, for a consumer that looks at each file again before it uses it."""
+        return self.pending.take(limit)
 
     async def take(self, limit: int) -> list[Entry]:
         """Ready changes, if there are any. Those that have waited for the consumer are looked at once more."""
@@ -119,61 +140,93 @@ class Monitor:
             return taken if is_fresh else await self._tracker.confirm(taken)
         except asyncio.CancelledError:
             for entry in taken:
-                self.pending.give_back(entry, 0, "settling")
+                self.pending.give_back(entry, 0, SETTLING)
             raise
 
+    def give_back(self, entry: Entry, after: float, reason: str) -> None:
+        self.pending.give_back(entry, after, Hold(HoldKind.CONSUMER, reason))
+
     async def acknowledge(
-        self, entries: list[Entry], together: Callable[[Db], object] = lambda _: None, *, synced: bool = True
-    ) -> None:
-        """`together` runs first, in the same transaction. Once begun, it goes through even if we are cancelled."""
-        snapshot, updates = self.context.snapshot, [entry.update() for entry in entries]
-        write = self._engine.db.write if synced else self._engine.db.write_unsynced
-        written = write(lambda db: (together(db), files.advance(db, snapshot, updates)))
+        self, entries: list[Entry], together: Callable[[Db, list[Entry]], T], *, synced: bool = True
+    ) -> T:
+        """Once begun, it goes through even if we are cancelled. Returns what `together` does.
+
+        A change whose row has been written since it was found, as a run does when it moves or edits its file, is not
+        acknowledged but looked at anew. `together` gets the others, in the same transaction.
+        """
+        db, snapshot, updates = self.context.db, self.context.snapshot, [entry.update() for entry in entries]
+
+        def write(db: Db) -> tuple[set[str], T]:
+            outdated = set(files.advance(db, snapshot, updates, only_if_unchanged=True))
+            return outdated, together(db, [entry for entry in entries if entry.path not in outdated])
 
         def close(_: object) -> None:
-            if written.exception() is None:
-                self.pending.finish(entries)
-            else:
+            if written.exception() is not None:
                 for entry in entries:
-                    self.pending.give_back(entry, 1, "its acknowledgement could not be stored")
+                    self.give_back(entry, 1, "its acknowledgement could not be stored")
+                return
+            for entry in entries:
+                entry.hinted |= entry.path in written.result()[0]
+            self.pending.finish(entries)
 
+        written = db.write(write) if synced else db.write_unsynced(write)
         written.add_done_callback(close)
-        await asyncio.shield(written)
+        return (await asyncio.shield(written))[1]
 
-    async def look(self, paths: list[str]) -> dict[str, Observation]:
-        """Sights of files that were reported earlier. Their folders may have been forgotten since."""
-        folders: dict[str, Folder] = {}
-        for path in {split(path)[0] for path in paths}:
-            folders[path] = self.context.tree.get(path) or self._stand_in(path)
-        wanted = ((folders[folder], name) for folder, name in map(split, paths))
-        return await look_at(self.disk, self.context.excluded, wanted, probe=True)
+    # Single files
 
-    def _stand_in(self, folder: str) -> Folder:
-        scope = self.context.selection.scope(folder) or Selection(Criteria((Pattern(folder, ("*",)),))).scope(folder)
-        assert scope
-        return Folder(folder, scope, None)
+    def inspector(self) -> Inspector:
+        """For files that were reported earlier. It stays usable after the monitor has ended."""
+        context = self.context
+        return Inspector(context.fs, context.options, context.excluded, context.tree.target, context.since)
 
-    def hint(self, path: str) -> None:
-        """Look at a file again, after changing it or its row."""
-        folder, name = split(path)
-        if self.is_open and (known := self.context.tree.get(folder)):
-            known.rows_changed()
-            self.pending.hint(known, name)
+    def look_again(self, paths: Iterable[str]) -> None:
+        """Call after changing a file or its row."""
+        for folder, name in map(split, paths):
+            if not self._has_ended and (known := self.context.tree.get(folder)):
+                known.rows_changed()
+                self.pending.hint(known, name)
+
+    def hold_of(self, path: str) -> Hold | None:
+        entry = self.pending.entries.get(path)
+        return entry.hold if entry else None
+
+    # How it is doing
+
+    @property
+    def last_good_scan(self) -> float | None:
+        return self.sweeper.last_good_scan
+
+    def baseline_notice(self, how_to_report: str) -> str | None:
+        number, options = self.sweeper.first_walk.baselined, self.context.options
+        if not number or options.existing:
+            return None
+        advice = f"; {how_to_report} reports such files" if "create" in options.events else ""
+        return f"first run: {count(number, 'file')} taken as the baseline{advice}"
+
+    def held(self) -> list[Held]:
+        return [Held(one.path, one.reason) for one in self.pending.held()[1]]
+
+    def held_since(self) -> Iterator[tuple[str, Hold, float]]:
+        """Each held path, and since when on the monotonic clock. A file that only has its first quiet time is not."""
+        for entry in self.pending.entries.values():
+            if entry.hold and is_held(entry):
+                is_kept = entry.stage is Stage.HELD or entry.quiet_since > entry.first_seen
+                yield entry.path, entry.hold, entry.first_seen if is_kept else math.inf
 
     def unavailable(self) -> list[Held]:
         """The topmost folders that cannot be looked at."""
-        folders = self.sweeper.unavailable if self.is_open else set()
+        folders = self.sweeper.unavailable
         topmost = sorted((f.path, f.problem or "") for f in folders if f.parent not in folders)
         return [Held(Path(path), problem) for path, problem in topmost]
 
     def activity(self) -> tuple[int, ...]:
         """Numbers that differ whenever the report may."""
-        folders = (len(self.context.tree), len(self.sweeper.coverage.polled)) if self.is_open else ()
-        return self.pending.progress.fired, *folders
+        return id(self), self.progress.fired, len(self.context.tree), len(self.sweeper.coverage.polled)
 
     def report(self, limit: int) -> Report:
         if not self.has_scanned:
-            return Report(files=self.sweeper.first_walk.files if self.is_open else 0, unavailable=self.unavailable())
+            return Report(files=self.sweeper.first_walk.files, unavailable=self.unavailable())
         tree = self.context.tree
         mode, why = self.sweeper.coverage.describe(len(tree))
         seen = sum(folder.files for folder in tree.values())

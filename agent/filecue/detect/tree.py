@@ -4,17 +4,17 @@ from collections.abc import Iterable, Iterator
 
 from filecue.model.selection import Scope, Selection
 from filecue.store.snapshots import Baseline, FolderRow
-from filecue_backends.blocking.disk import Disk, Stalled
-from filecue_backends.local import look
-from filecue_backends.local.look import Observation, Target
-from filecue_backends.local.mounts import Recorded
-from filecue_backends.local.scan import Stamp, Visit
-from filecue_backends.paths import Excluded, join, split
-
-HUNG = "it does not answer"
+from filecue_backends.filesystem import FileSystem, Mount, Observation, Stamp, Target, Visit
+from filecue_backends.paths import Excluded, join, split, within
 
 
 class Folder:
+    """One folder in which, or below which, a pattern can match.
+
+    It stays in the tree for as long as the snapshot has files in it, even while it is missing. `clean_pages` is true
+    only while `writes` has not moved, so whoever writes its rows calls `rows_changed`.
+    """
+
     __slots__ = (
         *("all_utf8", "baselines", "children", "clean_pages", "entries", "files", "identity", "is_root", "missing"),
         *("mount", "parent", "path", "problem", "real", "remote", "saved", "scope", "severed", "stamp", "visited"),
@@ -54,14 +54,17 @@ class Folder:
         return self.mount if self.remote else None
 
     @property
-    def recorded_mount(self) -> Recorded | None:
-        return None if self.mount is None else Recorded(self.mount, self.remote)
+    def last_mount(self) -> Mount | None:
+        return None if self.mount is None else Mount(self.mount, self.remote)
 
     def row(self, *, is_judged: bool) -> FolderRow:
         return FolderRow(self.path, self.mount, self.remote, () if is_judged else self.baselines)
 
     def visit(self) -> Visit:
-        return Visit(self.path, self.scope.names, self.scope.descends, self.recorded_mount)
+        return Visit(self.path, self.scope.names, self.scope.descends, self.last_mount)
+
+    def target(self, names: list[str]) -> Target:
+        return Target(self.path, names, self.scope.bases, self.last_mount, self.share)
 
     def rows_changed(self) -> None:
         self.clean_pages = ()
@@ -123,37 +126,26 @@ class Tree(dict[str, Folder]):
         if folder.parent:
             del folder.parent.children[split(folder.path)[1]]
 
+    def target(self, path: str) -> Target:
+        """How to look into a folder, also one that has been forgotten or that no pattern reaches any more."""
+        if (folder := self.get(path)) and folder.scope.bases:
+            return folder.target([])
+        scope = self._selection.scope(path)
+        roots = tuple(root.path for root in self.roots if within(path, root.path))
+        return Target(path, [], (scope and scope.bases) or roots or (path,))
+
     def has(self, folder: Folder) -> bool:
         return self.get(folder.path) is folder
 
 
 async def look_at(
-    disk: Disk, excluded: Excluded, files: Iterable[tuple[Folder, str]], *, probe: bool
+    fs: FileSystem, excluded: Excluded, files: Iterable[tuple[Folder, str]], *, probe: bool
 ) -> dict[str, Observation]:
-    """A seen for each (folder, name), by path."""
+    """An observation for each (folder, name), by path. What is behind a link that no pattern follows is absent."""
     names: dict[Folder, list[str]] = {}
     for folder, name in files:
         names.setdefault(folder, []).append(name)
-    observations: dict[str, Observation] = {}
-    by_share: dict[str | None, list[Target]] = {}
-    for folder, wanted in names.items():
-        if folder.severed:
-            observations |= {join(folder.path, name): Observation("absent", writers_visible=True) for name in wanted}
-        elif not disk.is_stuck(folder.share or folder.path):
-            target = Target(folder.path, wanted, folder.recorded_mount, folder.scope.bases)
-            by_share.setdefault(folder.share, []).append(target)
-    for share, targets in by_share.items():
-        stream = disk.stream(look.look, targets, excluded, probe, share=share)
-        try:
-            results = await stream.next(seconds=float("inf"))
-        except Stalled:
-            results = stream.salvage()
-        for result in results:
-            observations |= result
-    for folder, wanted in names.items():
-        for name in wanted:
-            observations.setdefault(join(folder.path, name), _NO_ANSWER)
-    return observations
-
-
-_NO_ANSWER = Observation("unknown", reason=HUNG)
+    targets = [folder.target(wanted) for folder, wanted in names.items() if not folder.severed]
+    absent = Observation("absent", writers_visible=True)
+    severed = {join(folder.path, name): absent for folder, wanted in names.items() if folder.severed for name in wanted}
+    return severed | await fs.look(targets, excluded, probe=probe)

@@ -9,13 +9,8 @@ from filecue.config import placeholders
 from filecue.config.schema import STEADY
 from filecue.importers.draft import Draft, Table, literal, variable_name
 from filecue.model import values
+from filecue.model.secrets import is_secret
 
-_SECRET_NAME = re.compile(
-    r"(passw|passphrase|pwd|(?<!by)(?<!com)pass(?![a-z])|(?<![a-z])pw(?![a-z])|secret|token|credential|api.?key)"
-    r"(?!.*(file|path|dir)$)",
-    re.IGNORECASE,
-)
-_SECRET_VALUE = re.compile(r"://[^/\s]*:[^/\s]*@|(password|pwd)=|^\w+/[^/\s]+@\w", re.IGNORECASE)
 _ASSIGNMENT = re.compile(r"""(?<![^\s;-])([A-Za-z_]\w*)=("[^"$`\n]+"|'[^'\n]+'|[^\s$`"';]+(?![^\s;]))""")
 _FILE_PATH = "SCHEDULER_PARAM_SCHEDULER_FILE_PATH"
 _HARMLESS = ("description", "settings", "run_time", "params", "script", "environment", "monitor.use")
@@ -43,7 +38,7 @@ def read_params(owner: Element, where: str, draft: Draft) -> Params:
         name, value = param.get("name", ""), param.get("value", "")
         if param.tag != "param" or not re.fullmatch(placeholders.PARAM, name, re.ASCII):
             raise Unfit(f"its parameters have <{param.tag}> {name}".rstrip())
-        if _is_secret(name, value):
+        if is_secret(name, value):
             variable = f"SCHEDULER_PARAM_{variable_name(name)}"
             secrets[variable] = draft.withhold(variable, value, where)
         elif "${" in value:
@@ -51,10 +46,6 @@ def read_params(owner: Element, where: str, draft: Draft) -> Params:
         else:
             plain[name] = value
     return Params(plain, secrets)
-
-
-def _is_secret(name: str, value: str) -> bool:
-    return bool(_SECRET_NAME.search(name) or _SECRET_VALUE.search(value))
 
 
 def note_schedule(owner: Element, where: str, draft: Draft) -> None:
@@ -78,15 +69,15 @@ def action_of(job: Element, order: Params, has_file: bool, where: str, draft: Dr
     secrets = dict(params.secrets)
     for variable in job.findall("environment/variable"):
         name, value = variable.get("name", ""), variable.get("value", "")
-        if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) or ("$" in value and not _is_secret(name, value)):
+        if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) or ("$" in value and not is_secret(name, value)):
             raise Unfit(f"its variable {name} is not plain text")
-        if _is_secret(name, value):
+        if is_secret(name, value):
             secrets[name] = draft.withhold(name, value, where)
         else:
             env[name] = literal(value)
 
     def without_secret(found: re.Match[str]) -> str:
-        if not _is_secret(found[1], found[2]) or re.fullmatch(r"\d|true|false|yes|no", found[2]):
+        if not is_secret(found[1], found[2]) or re.fullmatch(r"\d|true|false|yes|no", found[2]):
             return found[0]
         before = script[: found.start()]
         may_be_quoted = "<<" in before or before.count("'") % 2 or before.count('"') % 2

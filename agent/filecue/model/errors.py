@@ -27,5 +27,13 @@ class StateError(FilecueError):
     """The state file cannot be used."""
 
 
+class WriteRefusedError(StateError):
+    """The state refused one write, and is sound otherwise."""
+
+
+class RefusedError(FilecueError):
+    """What an operator has asked for cannot be done to that run or file as it is."""
+
+
 class LoginError(FilecueError):
     """Files cannot be looked at as the user that was asked for."""

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from filecue.model.records import Event, path_from_json, path_json
-from filecue.model.runs import Origin, Run, RunFile
+from filecue.model.runs import Named, Origin, Run, RunFile
 from filecue.model.text import one_line
 
 LIMIT = 64 << 10
@@ -26,10 +26,12 @@ class Message(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     path_base64: str | None = None
     size: _Number | None = None
     mtime_ns: _Number | None = None
+    inode: _Number | None = None  # On the sender. It tells apart versions that have the same size and mtime.
+    gated: bool = False  # Only the sender can tell that another version of the file is whole.
 
     @classmethod
-    def of(cls, run: Run, step: str, file: RunFile) -> "Message":
-        size, mtime = file.stat[:2] if file.stat else (None, None)
+    def of(cls, run: Run, step: str, file: RunFile, *, gated: bool) -> "Message":
+        stat = file.stat
         named = path_json(file.path)
         return cls(
             version=1,
@@ -39,8 +41,10 @@ class Message(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
             event=file.event,
             path=named["path"],
             path_base64=named.get("path_base64"),
-            size=size,
-            mtime_ns=mtime,
+            size=stat.size if stat else None,
+            mtime_ns=stat.mtime if stat else None,
+            inode=stat.inode if stat else None,
+            gated=gated,
         )
 
     @classmethod
@@ -68,7 +72,8 @@ class Message(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def origin(self) -> Origin:
-        return Origin(one_line(self.host), one_line(self.run_id), one_line(self.step))
+        named = Named(self.size, self.mtime_ns, self.inode)
+        return Origin(one_line(self.host), one_line(self.run_id), one_line(self.step), named, self.gated)
 
     @property
     def key(self) -> str:

@@ -9,9 +9,14 @@ import msgspec
 
 from filecue.model import patterns, siblings, text, values
 from filecue.model.records import EVENTS, Event
+from filecue_backends.filesystem import Observation
 
 SETTLE_WHERE_WRITERS_SHOW = 1.0
 SETTLE_WHERE_THEY_DO_NOT = 10.0
+# Once a file has been taken away, a writer that comes back cannot mend it. Scanners reopen their file for each page,
+# and clients make an empty placeholder first.
+SETTLE_BEFORE_ARCHIVING = 5.0
+SETTLE_BEFORE_ARCHIVING_EMPTY = 10.0
 
 
 class Key(NamedTuple):
@@ -103,15 +108,28 @@ class MonitorOptions(Table, frozen=True, kw_only=True):
     user: Annotated[str | None, Key(values.text, "Look at the files as this user, by polling.", "NAME")] = None
     password_env: Annotated[str | None, Key(values.text, "The variable with that user's password.", "NAME")] = None
     password_file: Annotated[str | None, Key(values.path, "The file with that user's password.", "FILE")] = None
+    is_archived: bool = False  # Its consumer moves each file away.
 
     @property
     def gated(self) -> bool:
         return bool(self.marker or self.checksum or self.requires)
 
-    def settle_for(self, writers_visible: bool) -> float:
+    @property
+    def takes_changing_files(self) -> bool:
+        """Whether its files are such as logs, which are expected to change under their jobs."""
+        return self.allow_open or self.max_settle is not None
+
+    def settle_for(self, writers_visible: bool, size: int | None = None) -> float:
         if self.settle is not None:
             return self.settle
-        return SETTLE_WHERE_WRITERS_SHOW if writers_visible else SETTLE_WHERE_THEY_DO_NOT
+        if not writers_visible:
+            return SETTLE_WHERE_THEY_DO_NOT
+        if self.is_archived and size is not None:
+            return SETTLE_BEFORE_ARCHIVING if size else SETTLE_BEFORE_ARCHIVING_EMPTY
+        return SETTLE_WHERE_WRITERS_SHOW
+
+    def settle_of(self, seen: Observation) -> float:
+        return self.settle_for(seen.writers_visible, seen.stat.size if seen.stat else None)
 
     def conflicts(self) -> Iterator[str]:
         if self.max_settle is not None and self.settle is not None and self.max_settle < self.settle:

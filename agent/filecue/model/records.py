@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 import msgspec
 
 from filecue.model.text import instant
-from filecue_backends.local.stats import Stat
+from filecue_backends.filesystem import Stat, Version
 
 Event = Literal["create", "modify", "delete"]
 EVENTS: tuple[Event, ...] = ("create", "modify", "delete")
@@ -65,6 +65,13 @@ class Mark(enum.IntEnum):
     SMALL = 2  # Has never reached the minimum size.
     SMALL_REPLACEMENT = 3  # Took the name of a known file, and has not reached the minimum size.
     LEAVING = 4  # Being archived, so its going is no delete.
+    OWED = 5  # A run waits for whatever stands here, so that is reported once it is ready, whatever `events` says.
+    LOOPING = 6  # This version was written by its own job once too often, and is held.
+    RETURNING = 7  # Being brought back, so its coming is no create.
+
+
+# With these, a file is worth a look although its row says what the disk does.
+UNDELIVERED = (Mark.OWED, Mark.LOOPING, Mark.RETURNING)
 
 
 class Row(NamedTuple):
@@ -73,6 +80,18 @@ class Row(NamedTuple):
     stat: Stat
     mark: Mark
     digest: bytes | None = None
+
+    @property
+    def version(self) -> Version:
+        return Version(self.stat, self.digest)
+
+
+class Release(NamedTuple):
+    """What last let a path through its gates. It outlives the file, as a stale marker does."""
+
+    siblings: tuple[str, ...]  # The versions of its marker, checksum file and required files.
+    file: Stat | None = None  # The version that they let through, if that is known.
+    has_left: bool = False  # That version has been archived or quarantined.
 
 
 def path_json(path: str | os.PathLike[str]) -> dict[str, str]:
@@ -89,16 +108,23 @@ def path_from_json(fields: Mapping[str, Any]) -> str:
 
 
 def as_json(value: object) -> Any:
-    """Records as plain data, with `path_base64` beside every `path` that is not UTF-8."""
+    """Records as plain data. A field that is a `Path` has `path_base64` beside it if it is not UTF-8."""
+    if value is None or isinstance(value, int | float):
+        return value
+    if isinstance(value, str):
+        return value if value.isascii() else os.fsencode(value).decode(errors="replace")
     if isinstance(value, msgspec.Struct):
         value = msgspec.structs.asdict(value)
     if isinstance(value, dict):
         fields: dict[str, Any] = {}
         for key, item in value.items():
-            fields |= path_json(item) if key == "path" and item is not None else {key: as_json(item)}
+            if isinstance(item, Path):
+                fields |= path_json(item)
+            else:
+                fields[key] = as_json(item)
         return fields
     if isinstance(value, list | tuple):
         return [as_json(item) for item in value]
-    if isinstance(value, str | Path):
-        return os.fsencode(value).decode(errors="replace")
+    if isinstance(value, enum.Enum):
+        return value.value
     return instant(value) if isinstance(value, datetime) else value

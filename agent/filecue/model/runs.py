@@ -1,17 +1,17 @@
 """A run, and how far it has come."""
 
 import os
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import msgspec
 
 from filecue.model.records import Event
-from filecue_backends.local.stats import Stat
+from filecue_backends.filesystem import Stat, Version
 
-Status = Literal["queued", "running", "succeeded", "failed", "vanished", "cancelled"]
+Status = Literal["queued", "running", "succeeded", "failed", "vanished", "superseded", "cancelled"]
 StepStatus = Literal["running", "succeeded", "failed", "skipped"]
 Cause = Literal["change", "replay", "submit", "expect", "problem", "trigger", "nats"]
-STATUSES: tuple[Status, ...] = ("queued", "running", "succeeded", "failed", "vanished", "cancelled")
+STATUSES: tuple[Status, ...] = get_args(Status)
 UNFINISHED = ("queued", "running")
 
 
@@ -20,32 +20,56 @@ def new_run_id() -> str:
 
 
 class Cursor(msgspec.Struct, omit_defaults=True):
-    """All that is needed to go on after a crash. It is stored before each thing that must not be done unrecorded."""
+    """All that is needed to go on after a crash. It is stored before each thing that must not be done unrecorded.
+
+    It is stored as JSON, so a field that is renamed needs a migration.
+    """
 
     phase: Literal["restore", "steps", "moves"] = "steps"
     step: str | None = None  # None before the first.
-    attempt: int = 0  # Begun at this step.
+    attempt: int = 0  # The number of the latest at this step.
     failures: int = 0  # At this step; an attempt that a crash cut short is none.
+    restarts: int = 0  # Of this step, because its files changed while its `before` hooks ran.
     interrupted: bool = False
     delivered: bool = False  # This step is a wait, and has taken its changes.
-    passed: list[str] = []
+    passed: list[str] = []  # The steps that are behind it,
+    skipped: list[str] = []  # and those of them that did not run.
+    is_bound: bool = False  # An action has started, so the run keeps to the versions that it has.
+    edited_until: int | None = None  # Changes to its files up to then (ns) are its own, and not yet on record.
+    has_moved: bool = False  # Some of its files were moved before a `retry` of the move.
     failed_step: str | None = None
     error: str | None = None
     postponed: int = 0
-    retried: bool = False  # So its steps may have been attempted before.
     leased: bool = False  # A message broker holds it for us, and gives it to another worker if we stop.
     given_back: bool = False  # That has happened.
 
+    @property
+    def has_finished_a_step(self) -> bool:
+        return len(self.passed) > len(self.skipped)
 
-class Origin(msgspec.Struct, frozen=True):
+
+class Named(NamedTuple):
+    """The version of a file as a message gives it."""
+
+    size: int | None
+    mtime: int | None
+    inode: int | None
+
+
+class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
     """The run on another host that handed a file on."""
 
     host: str
     run_id: str
     step: str
+    named: Named | None = None  # None if that is not known.
+    gated: bool = False  # Only the sender can tell that another version is whole.
+    follows: str | None = None  # The superseded run, if no message has asked for this one.
 
 
 class Run(msgspec.Struct, kw_only=True):
+    """Only `runs/lifecycle.py` sets its status."""
+
     seq: int = 0
     id: str = msgspec.field(default_factory=new_run_id)
     source: str = ""  # The monitor or inbox.
@@ -56,7 +80,8 @@ class Run(msgspec.Struct, kw_only=True):
     created: float
     started: float | None = None
     finished: float | None = None
-    due: float = 0  # Not before then.
+    due: float = 0  # Not before then,
+    delay: float = 0  # which was this long ahead when it was set.
     room: int = 0  # For more files, in a batch.
     waiting: str | None = None
     cancel: bool = False
@@ -66,9 +91,37 @@ class Run(msgspec.Struct, kw_only=True):
 
 
 class RunFile(NamedTuple):
+    """A file of a run, in a version that has been ready.
+
+    There is no `stat` for a delete, for a file that the run has yet to be given a version of, and for one that a step
+    with `edits_file` has taken away.
+    """
+
     path: str
     event: Event
     stat: Stat | None
+    digest: bytes | None = None
+    rounds: int = 0  # How many runs in a row have each written the file of the next, up to this one.
+
+    @property
+    def version(self) -> Version | None:
+        return Version(self.stat, self.digest) if self.stat else None
+
+    def at(self, version: Version | None) -> "RunFile":
+        return (
+            self._replace(stat=version.stat, digest=version.digest)
+            if version
+            else self._replace(stat=None, digest=None)
+        )
+
+
+class FoundFile(NamedTuple):
+    """A file that a wait step found."""
+
+    step: str
+    snapshot: int | None  # That step's.
+    base: str  # The fixed folder of its pattern.
+    file: RunFile
 
 
 class Attempt(msgspec.Struct, kw_only=True):
@@ -80,3 +133,21 @@ class Attempt(msgspec.Struct, kw_only=True):
     exit_code: int | None = None
     started: float
     finished: float | None = None
+
+
+class Transfer(NamedTuple):
+    """The intent to archive, quarantine or bring back a file, and then where it went."""
+
+    source: str
+    target: str
+    version: Version
+    tag: str
+    leader: str | None = None  # For a sibling: the source of the file that it goes with.
+    is_intact: bool = True  # On the way back: it is the version that the run had.
+    moved_to: str | None = None
+    landed: Stat | None = None  # Its stat there.
+    is_stranded: bool = False  # The move failed, and `moved_to` is the private name under which the file waits.
+
+    @property
+    def has_arrived(self) -> bool:
+        return self.moved_to is not None and not self.is_stranded

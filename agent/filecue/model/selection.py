@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from filecue.model import patterns, siblings
 from filecue.model.patterns import ANY_DEPTH, Pattern
-from filecue_backends.local.scan import Names
+from filecue_backends.filesystem import Names
 from filecue_backends.paths import PRIVATE_PREFIX, split, within
 
 _IN_FLIGHT_ENDINGS = (".part", ".partial", ".filepart", ".crdownload", ".tmp", "~")

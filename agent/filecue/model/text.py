@@ -49,6 +49,10 @@ def size(number: int) -> str:
     return count(number, "byte")
 
 
+def describe_exit(code: int) -> str:
+    return f"exited with {code}" if code >= 0 else f"was killed by signal {-code}"
+
+
 def instant(moment: datetime | float) -> str:
     moment = moment if isinstance(moment, datetime) else datetime.fromtimestamp(moment, UTC)
     return moment.isoformat(timespec="microseconds").replace("+00:00", "Z")

@@ -1,105 +1,105 @@
 """Why a file did or did not fire. It looks at the file now, by the monitor's own rules, so it needs no agent."""
 
-import json
-import math
+import contextlib
 import os
 import time
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Literal
 
-from filecue.detect.context import View, view
-from filecue.detect.settle import gates
+import msgspec
+
+from filecue.config.config import Config
 from filecue.detect.settle.diff import diff
-from filecue.detect.settle.entries import Entry
-from filecue.detect.tree import Folder, Tree, look_at
+from filecue.detect.spec import spec_for
 from filecue.detect.waiting.misses import Misses
 from filecue.model import text
 from filecue.model.errors import FilecueError
-from filecue.model.records import Mark, Row, as_json, path_json
-from filecue.ops import views as records
-from filecue.ops.operations import Desk
-from filecue.sources.monitor import spec_for
-from filecue.store import controls, files, history, snapshots
-from filecue.store.database import Db
-from filecue_backends.blocking.disk import Disk, Stalled
-from filecue_backends.local import look
-from filecue_backends.local.look import Observation
+from filecue.model.holds import Hold, HoldKind
+from filecue.model.records import Event, Mark, Row
+from filecue.model.reports import Report
+from filecue.ops import views
+from filecue.ops.inquiry import Inquiry, Stored
+from filecue.runtime.engine import Engine
+from filecue.store import controls, history, transfers
+from filecue_backends.filesystem import Observation, Unreachable
 from filecue_backends.paths import split, within
 
 _RUNS = 10
 _PATIENCE = 3.0
 
+State = Literal[
+    "no match", "ignored", "denied", "absent", "unavailable", "too small", "baseline", "open", "link", "gate", "loop",
+    "returning", "settling", "pending", "not listened for", "no route", "seen", "failed",
+]  # fmt: skip
+_STATES: dict[HoldKind, State] = {
+    HoldKind.OPEN: "open",
+    HoldKind.LINK: "link",
+    HoldKind.LOOP: "loop",
+    HoldKind.RETURNING: "returning",
+}
 
-class Finding(NamedTuple):
-    state: str
+
+class Verdict(msgspec.Struct, frozen=True):
+    monitor: str
+    state: State
     reason: str
+    is_related: bool = True  # The file matches the monitor, or nearly does.
 
 
-_OWN = Finding("ignored", "it is the monitor's own: in its archive, quarantine or triggers, or its state or log")
+class Explanation(msgspec.Struct, frozen=True):
+    path: Path
+    agent_running: bool
+    monitors: list[Verdict]
+    runs: list[views.RunView]
 
 
-class _Stored(NamedTuple):
-    has_snapshot: bool = False
-    folder: snapshots.FolderRow | None = None
-    row: Row | None = None
-    spent: str = ""
-    since: int = 0
-
-
-async def explain(desk: Desk, path: str) -> dict[str, Any]:
-    came_from = await desk.db.read(history.moved_to, path) if _is_in_own_folder(desk, path) else None
-    found = []
-    for name in desk.config.monitors:
-        try:
-            finding = await _Inquiry(desk, name).about(path)
-        except FilecueError as error:
-            finding = Finding("failed", f"the monitor cannot run: {error}")
-        found.append({"monitor": name, "state": finding.state, "reason": finding.reason})
+async def explain(engine: Engine, config: Config, path: str, agent_is_up: bool) -> Explanation:
+    is_put_away = any(within(path, folder) for folder in config.move_folders)
+    came_from = await engine.db.read(transfers.moved_to, path) if is_put_away else None
+    verdicts = [await _Question(engine, config, name, agent_is_up).about(path) for name in config.monitors]
     wanted = history.Filter(path=came_from[1] if came_from else path)
-    runs = await desk.db.read(lambda db: [records.describe(db, run) for run in history.latest(db, wanted, _RUNS)])
-    return {**path_json(path), "agent_running": desk.agent_is_up(), "monitors": as_json(found), "runs": runs}
+    runs = await engine.db.read(lambda db: [views.describe(db, run) for run in history.latest(db, wanted, _RUNS)])
+    return Explanation(Path(path), agent_is_up, verdicts, runs)
 
 
-def _is_in_own_folder(desk: Desk, path: str) -> bool:
-    return any(within(path, folder) for name in desk.config.sources for folder in desk.config.own_folders(name))
+class _Question:
+    """To one monitor."""
 
+    def __init__(self, engine: Engine, config: Config, name: str, agent_is_up: bool) -> None:
+        self._engine, self._config, self._name, self._agent_is_up = engine, config, name, agent_is_up
+        self._spec, self._fs = spec_for(config, name), engine.files()
+        self._fs.patience = _PATIENCE
 
-class _Inquiry:
-    def __init__(self, desk: Desk, name: str) -> None:
-        self._desk, self._name = desk, name
-        self._spec = spec_for(desk.config, name)
-        self._disk = Disk(desk.engine.traffic)
-        self._disk.patience = _PATIENCE
+    def _say(self, state: State, reason: str) -> Verdict:
+        return Verdict(self._name, state, reason)
 
-    async def about(self, given: str) -> Finding:
+    async def about(self, given: str) -> Verdict:
+        own = self._say(
+            "ignored", "it is the monitor's own: in its archive, quarantine or triggers, or its state or log"
+        )
         if any(within(given, folder) for folder in self._spec.own_folders):
-            return _OWN
-        path = await self._as_the_monitor_spells_it(given)
+            return own
         patterns = ", ".join(text.show(str(pattern)) for pattern in self._spec.criteria().patterns)
-        if path is None:
-            return Finding("no match", f"it does not match {patterns}")
-        seen = await view(self._desk.engine, self._disk, self._spec)
-        real = await self._real(path)
-        if any(within(real, folder) for folder in seen.denied):
-            return Finding("denied", "it is in a denied folder, which is never read")
-        if seen.excluded.excludes(real):
-            return _OWN
-        folder = Tree(seen.selection).reach(split(path)[0])
-        if folder is None or not folder.scope.wants(split(path)[1]):
-            miss = Misses(seen.selection.criteria).why(path)
-            return Finding(
-                "ignored" if miss and "ignored" in miss else "no match", f"it {miss or f'does not match {patterns}'}"
-            )
-        stored = await self._desk.db.read(self._stored, path)
-        if stored.folder:
-            folder.mount, folder.remote = stored.folder.mount, stored.folder.remote
-        return await self._judge(seen, folder, path, stored)
+        no_match = Verdict(self._name, "no match", f"it does not match {patterns}", is_related=False)
+        if (path := await self._as_the_monitor_spells_it(given)) is None:
+            return no_match
+        try:
+            inquiry = await Inquiry.open(self._engine, self._config, self._name)
+        except FilecueError as error:
+            return self._say("failed", f"the monitor cannot run: {error}")
+        real, folder = await self._real(path), inquiry.tree.reach(split(path)[0])
+        if any(within(real, denied) for denied in inquiry.view.denied):
+            return self._say("denied", "it is in a denied folder, which is never read")
+        if inquiry.view.excluded.excludes(real):
+            return own
+        if folder and folder.scope.wants(split(path)[1]):
+            return await self._judge(inquiry, path)
+        miss = Misses(inquiry.view.selection.criteria).why(path)
+        return self._say("ignored" if miss.is_ignored else "no match", f"it {miss.reason}") if miss else no_match
 
     async def _real(self, path: str) -> str:
-        try:
-            if not self._disk.is_stuck(split(path)[0]):
-                return (await self._disk.call(look.resolve, path, split(path)[0]))[0]
-        except Stalled:
-            pass
+        with contextlib.suppress(Unreachable):
+            return (await self._fs.resolve(path, split(path)[0])).real
         return path
 
     async def _as_the_monitor_spells_it(self, path: str) -> str | None:
@@ -113,71 +113,61 @@ class _Inquiry:
                 return os.path.normpath(os.path.join(folder, os.path.relpath(real, real_folder)))
         return None
 
-    def _stored(self, db: Db, path: str) -> _Stored:
-        snapshot = snapshots.find(db, "agent", self._name)
-        if snapshot is None or snapshot.reset:
-            return _Stored()
-        folder = next(iter(snapshots.folders(db, snapshot.id, only=split(path)[0])), None)
-        spent = files.markers(db, snapshot.id, [path]).get(path, "")
-        return _Stored(True, folder, files.rows(db, snapshot.id, [path]).get(path), spent, snapshot.since)
-
-    async def _judge(self, shown: View, folder: Folder, path: str, stored: _Stored) -> Finding:
-        options, name, checks = shown.options, split(path)[1], gates.Gates(shown.options, stored.since)
-        wanted = [(folder, one) for one in (name, *checks.sibling_names(name))]
-        observations = await look_at(self._disk, shown.excluded, wanted, probe=True)
-        seen, row = observations[path], stored.row
-        if seen.kind == "unknown":
-            return Finding("unavailable", f"could not look: {seen.reason}")
-        if seen.stat is None and row is None:
-            return Finding("absent", "it matches, but is not there" if seen.kind == "absent" else "it is a folder")
-        if seen.stat and seen.stat.size < options.min_size:
-            sizes = f"{text.size(seen.stat.size)}, and min_size is {text.size(options.min_size)}"
-            return Finding("too small", f"it has {sizes}")
+    async def _judge(self, inquiry: Inquiry, path: str) -> Verdict:
+        options, stored = inquiry.view.options, await inquiry.stored(path)
+        seen, hold, _, _ = await inquiry.inspector.judge(path, stored.row, stored.past, must_rest=False, read=False)
+        if hold and hold.kind is HoldKind.UNAVAILABLE:
+            return self._say("unavailable", hold.detail)
+        if hold and hold.kind is HoldKind.DENIED:
+            return self._say("denied", hold.detail)
+        verdict = diff(stored.row, seen.stat, seen.birth, options)
+        if seen.stat is None and verdict is None:
+            return self._say("absent", "it matches, but is not there" if seen.kind == "absent" else "it is not a file")
+        if hold and hold.kind is HoldKind.TOO_SMALL:
+            return self._say("too small", hold.detail)
         if not stored.has_snapshot and not options.existing:
-            return Finding(
+            return self._say(
                 "baseline", "the monitor has not run yet, and will not report what is there when it first does"
             )
-        verdict = diff(row, seen.stat, seen.birth, options)
-        if verdict is None or (verdict.event is None and not verdict.must_settle):
-            return await self._unchanged(row, name)
-        if verdict.event is None:
-            return Finding(
+        is_open_and_small = hold is not None and seen.stat is not None and seen.stat.size < options.min_size
+        if not is_open_and_small and (verdict is None or (verdict.event is None and not verdict.must_settle)):
+            return await self._unchanged(stored.row, split(path)[1])
+        event = verdict and verdict.event
+        if event is None and not is_open_and_small:
+            return self._say(
                 "not listened for", f"it has changed, but the monitor hears only {', '.join(options.events)}"
             )
-        entry = Entry(path, folder, 0)
-        entry.row, entry.stat, entry.verdict, entry.evidence = row, seen.stat, verdict, gates.Evidence()
-        entry.evidence.spent = stored.spent
-        checks.note_siblings(entry, observations, 0)
-        if hold := checks.hold(entry, observations, math.inf) or await self._checksum(checks, entry):
-            state = "open" if hold == gates.OPEN else "link" if hold == gates.OUTSIDE else "gate"
-            return Finding(
-                state, f"{verdict.event}, held: {hold}" + (f" (seen by {seen.writer_check})" * (state == "open"))
-            )
-        return self._settling(verdict.event, seen, options.settle_for(seen.writers_visible))
+        if hold and hold.kind is HoldKind.UNREAD:
+            hold = await self._read(inquiry, path, stored)
+        if hold and seen.stat and hold.kind is not HoldKind.UNREAD:
+            by = f" (seen by {seen.writer_check})" if hold.kind is HoldKind.OPEN else ""
+            return self._say(_STATES.get(hold.kind, "gate"), f"{event or 'too small'}, held: {hold.detail}{by}")
+        return self._settling(event or "create", seen, options.settle_of(seen))
 
-    async def _checksum(self, checks: gates.Gates, entry: Entry) -> str | None:
-        if not (self._spec.options.checksum and entry.evidence and entry.stat):
+    async def _read(self, inquiry: Inquiry, path: str, stored: Stored) -> Hold | None:
+        if not inquiry.view.options.checksum:
             return None
-        stored = (await self._desk.db.read(controls.reports)).get(self._name)
-        for held in json.loads(stored[1])["held"] if stored and self._desk.agent_is_up() else ():
-            if held["path"] == entry.path and "checksum file" in held["reason"]:  # Spares hashing a big file again.
-                return str(held["reason"])
-        await checks.read(entry, self._disk)
-        return entry.evidence.problem or (None if checks.must_read(entry) else checks.mismatch(entry))
+        report = (await self._engine.db.read(controls.reports)).get(self._name)
+        for held in Report.loads(report[1]).held if report and self._agent_is_up else ():
+            if str(held.path) == path and held.kind is HoldKind.CHECKSUM:  # Spares hashing a big file again.
+                return Hold(held.kind, held.reason)
+        return (await inquiry.inspector.judge(path, stored.row, stored.past, must_rest=False)).hold
 
-    async def _unchanged(self, row: Row | None, name: str) -> Finding:
+    async def _unchanged(self, row: Row | None, name: str) -> Verdict:
         if row and row.mark is Mark.BASELINE:
-            return Finding("baseline", "it was there on the first run; `existing = true` or `filecue replay` runs it")
-        if self._desk.config.route_for(self._name, name) is None:
-            return Finding("no route", "no route matches its name, so nothing ran")
-        is_paused = self._name in await self._desk.db.read(controls.paused)
-        return Finding("seen", "this version has been taken note of" + "; the monitor is paused" * is_paused)
+            return self._say("baseline", "it was there on the first run; `existing = true` or `filecue replay` runs it")
+        if self._config.route_for(self._name, name) is None:
+            return self._say("no route", "no route matches its name, so nothing ran")
+        is_paused = self._name in await self._engine.db.read(controls.paused)
+        return self._say("seen", "this version has been taken note of" + "; the monitor is paused" * is_paused)
 
-    def _settling(self, event: str, seen: Observation, settle: float) -> Finding:
+    def _settling(self, event: Event, seen: Observation, settle: float) -> Verdict:
         reason = f"{event}, to be run once it has stayed the same for {text.duration(settle)}"
         if seen.stat:
             age = max(time.time() - seen.stat.ctime / 1e9, 0)
             reason += f"; it last changed {text.duration(age)} ago; writers are checked by {seen.writer_check}"
-        if not self._desk.agent_is_up():
-            return Finding("pending", f"{reason}; no agent is running")
-        return Finding("settling", reason)
+        return (
+            self._say("settling", reason)
+            if self._agent_is_up
+            else self._say("pending", f"{reason}; no agent is running")
+        )

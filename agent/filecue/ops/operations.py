@@ -1,58 +1,237 @@
-"""The configuration and the state, opened for one command."""
+"""All that an operator can ask or do, whether or not an agent is up. The command line only prints the results."""
 
 import contextlib
 import os
 import tempfile
-from collections.abc import AsyncIterator
-from typing import NamedTuple
+import time
+from collections.abc import AsyncIterator, Mapping, Sequence
+from typing import NamedTuple, Self
 
-import msgspec
+import anyio
 
 from filecue.config.config import Config
-from filecue.model.errors import ConfigError
+from filecue.config.schema import ALL_CHAINS, check_size, read_params
+from filecue.model.errors import ConfigError, FilecueError, RefusedError
 from filecue.model.runs import Run
 from filecue.model.text import show, suggestion
+from filecue.ops import explain, replay, retry, status, views
+from filecue.ops.views import AttemptOutput, RunView
+from filecue.runs import problems, queue
+from filecue.runs.recovery import recover
 from filecue.runtime.engine import Engine
-from filecue.store import history, location
-from filecue.store.database import Database
+from filecue.store import controls, history, location, ownership, runs, shares, snapshots
+from filecue.store.database import Db
+from filecue.store.history import Filter
 from filecue_backends.system import bell
+from filecue_backends.system.executor import PosixExecutor
 from filecue_backends.system.locks import Lock
 
+_AGENT_ANSWERS_WITHIN = 10.0
+_PAGE = 200
 
-class Desk(NamedTuple):
-    config: Config
-    engine: Engine
-    db: Database
-    state: str
 
-    def agent_is_up(self) -> bool:
-        return Lock(location.agent_lock(self.db.path)).is_held()
+class Retried(NamedTuple):
+    queued: list[str]  # Ids.
+    started_anew: dict[str, list[str]]  # For a run whose files were mended, the ids of the new runs.
+    taken_over: dict[str, str]  # For a run that was left as it is, the id of the later run that has its file.
+    refused: list[RefusedError]
 
-    async def run(self, given: str) -> Run:
-        """The run with this id, or with the only id that begins so."""
-        found = await self.db.read(history.starting_with, show(given).lower()) if given else []
+
+class Skipping(NamedTuple):
+    chains: list[str]
+    left_alone: list[str]  # They mark no step critical.
+
+
+class Operations:
+    """Each method commits before it returns, and a running agent hears of that. A run is named by the start of its id.
+
+    They raise `ConfigError` for a name that is not known, and `RefusedError` for what cannot be done to a run or file.
+    """
+
+    def __init__(self, engine: Engine, config: Config, state: str) -> None:
+        self._engine, self._db, self.config, self._state = engine, engine.db, config, state
+
+    @classmethod
+    @contextlib.asynccontextmanager
+    async def open(cls, config: Config, *, creates: bool, for_waits: bool = False) -> AsyncIterator[Self]:
+        """It blocks while it finds the state. With `for_waits` that is the one which waits use."""
+        state = location.find(config.settings.state) if for_waits else ownership.state_of(config, creates=creates)
+        with contextlib.ExitStack() as stack:
+            used = state
+            if not creates and _is_absent(state):
+                # Were root's `status` to make the state file, the service's own user could not open it.
+                used = os.path.join(stack.enter_context(tempfile.TemporaryDirectory()), "empty.db")
+            async with Engine.open(config.settings, locate=lambda: used, on_commit=_ring) as engine:
+                yield cls(engine, config, state)
+
+    async def agent_is_up(self) -> bool:
+        return await self._engine.threads.submit(Lock(location.agent_lock(self._db.path)).is_held)
+
+    # Looking
+
+    async def status(self) -> status.AgentStatus:
+        return await self._db.read(status.read, self.config, self._state, await self.agent_is_up())
+
+    async def explain(self, path: str) -> explain.Explanation:
+        return await explain.explain(self._engine, self.config, path, await self.agent_is_up())
+
+    async def run(self, run_id: str) -> RunView:
+        return await self._db.read(views.describe, await self._find(run_id))
+
+    async def history(self, wanted: Filter, limit: int | None) -> AsyncIterator[RunView]:
+        """Oldest first; with a limit, the latest ones. A page at a time, so that a long history needs little memory."""
+        await self._require_known(wanted)
+        after = 0 if limit is None else await self._db.read(history.before_the_last, wanted, limit)
+
+        def page(db: Db) -> list[tuple[int, RunView]]:
+            return [(run.seq, views.describe(db, run)) for run in history.find(db, wanted, _PAGE, after=after)]
+
+        while found := await self._db.read(page):
+            after = found[-1][0]
+            for _, described in found:
+                yield described
+
+    async def outputs(self, run_id: str) -> list[AttemptOutput]:
+        return await self._db.read(views.outputs, await self._find(run_id))
+
+    async def outcome(self, run_id: str) -> RunView:
+        """Wait until the run has ended."""
+        seq = (await self._find(run_id)).seq
+        while (current := await self._db.read(runs.get, seq)) and not current.finished:
+            await anyio.sleep(0.05)
+        if current is None:
+            raise FilecueError(f"run {run_id} has ended, and has already left the history")
+        return await self._db.read(views.describe, current)
+
+    # Steering
+
+    async def submit(self, chain: str, params: Mapping[str, object]) -> str:
+        self.config.require_chain(chain)
+        try:
+            check_size(read := read_params(params))
+        except ValueError as error:
+            raise ConfigError(f"parameters: {error}") from None
+        return (await self._db.write(problems.start_chain, chain, "submit", read, time.time())).id
+
+    async def retry(self, run_ids: Sequence[str]) -> Retried:
+        return await self._retry([await self._find(given) for given in run_ids], Retried([], {}, {}, []))
+
+    async def retry_failed(self, monitor: str | None) -> Retried:
+        """All failed runs, but for those whose file a later run has had."""
+        if monitor:
+            self.config.require_source(monitor)
+        chosen, result = [], Retried([], {}, {}, [])
+        for run in await self._db.read(history.find, Filter(monitor, status="failed"), -1):
+            if later := await self._db.read(retry.taken_over_by, run):
+                result.taken_over[run.id] = later.id
+            else:
+                chosen.append(run)
+        return await self._retry(chosen, result)
+
+    async def _retry(self, chosen: list[Run], result: Retried) -> Retried:
+        retrying = retry.Retry(self._engine, self.config)
+        for run in chosen:
+            try:
+                ids = [one.id for one in await retrying.of(run)]
+            except RefusedError as error:
+                result.refused.append(error)
+                continue
+            result.queued.extend(ids)
+            if ids != [run.id]:
+                result.started_anew[run.id] = ids
+        return result
+
+    async def replay(self, path: str, monitor: str | None) -> list[str]:
+        if monitor:
+            self.config.require_source(monitor)
+        return [run.id for run in await replay.replay(self._engine, self.config, path, monitor)]
+
+    async def cancel(self, run_id: str) -> RunView:
+        """A queued run ends now. A running one is ended by the agent, or here if a crash has left it behind."""
+        run, engine = await self._find(run_id), self._engine
+        if run.finished:
+            raise RefusedError(f"run {run.id} has already ended: {run.status}")
+        if run.status == "running":
+            async with engine.holding(location.agent_lock(self._db.path), until=0) as no_agent:
+                if no_agent:
+                    await recover(self._db, PosixExecutor(engine.threads, location.scratch(self._db.path)))
+        await self._db.write(_cancel, run.seq)
+        with anyio.move_on_after(_AGENT_ANSWERS_WITHIN):
+            return await self.outcome(run.id)
+        return await self.run(run.id)
+
+    async def set_paused(self, name: str, *, is_paused: bool) -> None:
+        self.config.require_source(name)
+        await self._db.write(controls.set_paused, name, is_paused)
+
+    async def skip(self, chains: Sequence[str], exclude: Sequence[str], *, only_critical: bool) -> Skipping:
+        """With no `chains`, it applies to all."""
+        for name in (*chains, *exclude):
+            self.config.require_chain(name)
+        named = self.config.chains_named(chains or [ALL_CHAINS], exclude)
+        able = self.config.able_to_skip(named, only_critical)
+        await self._db.write(controls.skip, able, only_critical)
+        return Skipping(able, [name for name in named if name not in able])
+
+    async def unskip(self, chains: Sequence[str], exclude: Sequence[str]) -> list[str]:
+        skipping = await self._db.read(controls.skips)
+        for name in {*chains, *exclude} - skipping.keys():
+            self.config.require_chain(name)
+        names = [name for name in chains or skipping if name not in exclude]
+        await self._db.write(controls.unskip, names)
+        return names
+
+    async def reset(self, name: str) -> None:
+        """Forget the snapshot of a monitor, an inbox or a named wait."""
+        config, db = self.config, self._db
+        if name not in config.sources:
+            await self._reset_wait(name)
+            return
+        roots = config.inboxes[name].roots if name in config.inboxes else ()
+        await db.write(snapshots.ask_reset, "agent", name)
+        await db.write(shares.forget, [*config.own_folders(name), *map(config.absolute, roots)])
+        # A file that lands after this has returned must not become part of the new baseline.
+        with anyio.move_on_after(_AGENT_ANSWERS_WITHIN):
+            while await self.agent_is_up() and name in await db.read(snapshots.to_reset):
+                await anyio.sleep(0.05)
+
+    async def _reset_wait(self, name: str) -> None:
+        """A wait step has its snapshot in our state, and `filecue wait` may have its own in the default one."""
+        if await self._db.write(snapshots.ask_reset, "wait", name):
+            return
+        async with Operations.open(self.config, creates=False, for_waits=True) as of_waits:
+            if not await of_waits._db.write(snapshots.ask_reset, "wait", name):
+                known = [*self.config.sources, *await of_waits._db.read(snapshots.names, "wait")]
+                raise ConfigError(f'there is no monitor or snapshot "{show(name)}"' + suggestion(name, known))
+
+    async def _find(self, given: str) -> Run:
+        found = await self._db.read(history.starting_with, show(given).lower()) if given else []
         if len(found) != 1:
             raise ConfigError(
                 f"more than one run begins with {show(given)}" if found else f"there is no run {show(given)}"
             )
         return found[0]
 
-    def require_source(self, name: str) -> None:
-        if name not in self.config.sources:
-            raise ConfigError(f'there is no monitor or inbox "{show(name)}"' + suggestion(name, self.config.sources))
+    async def _require_known(self, wanted: Filter) -> None:
+        """A name that has left the configuration is still known for as long as it has runs."""
+        if wanted.source and not await self._db.read(history.find, Filter(source=wanted.source), 1):
+            self.config.require_source(wanted.source)
+        is_bare_job = wanted.chain in self.config.sources
+        if wanted.chain and not is_bare_job and not await self._db.read(history.find, Filter(chain=wanted.chain), 1):
+            self.config.require_chain(wanted.chain)
 
 
-@contextlib.asynccontextmanager
-async def open_desk(config: Config, *, changes: bool) -> AsyncIterator[Desk]:
-    state = location.find(config.settings.state)
-    with contextlib.ExitStack() as stack:
-        used = state
-        if not changes and _is_absent(state):
-            # Were root's `status` to make the state file, the service's own user could not open it.
-            used = os.path.join(stack.enter_context(tempfile.TemporaryDirectory()), "empty.db")
-        async with Engine.open(msgspec.structs.replace(config.settings, state=used)) as engine:
-            engine.db.on_commit = lambda: bell.ring(location.bell(engine.db.path))
-            yield Desk(config, engine, engine.db, state)
+def _cancel(db: Db, seq: int) -> None:
+    run = runs.get(db, seq)
+    if run and run.finished is None:
+        runs.set_cancel(db, seq, True)
+        if run.status == "queued" and run.cursor.phase == "steps":  # A move that has begun is finished first.
+            queue.end(db, run, "cancelled", on_problem=None)
+            runs.leave_unannounced(db, seq)
+
+
+def _ring(state: str) -> None:
+    bell.ring(location.bell(state))
 
 
 def _is_absent(path: str) -> bool:

@@ -1,46 +1,75 @@
-"""How the agent and each of its monitors are doing."""
+"""How the agent and each of its monitors are doing. The fields are those of `status --json`."""
 
-import json
 import time
-from typing import Any
+from datetime import datetime
+from typing import Literal
+
+import msgspec
 
 from filecue.config.config import Config
-from filecue.detect.monitor import Report
-from filecue.model.records import as_json
-from filecue.model.text import instant
-from filecue.ops.operations import Desk
+from filecue.model.reports import Report
+from filecue.ops.views import moment
 from filecue.store import controls, history, runs
 from filecue.store.database import Db
 
 
-async def status(desk: Desk) -> dict[str, Any]:
-    """With no agent up, the monitors' part is what the last one saw."""
-    is_up = desk.agent_is_up()
-    return {"running": is_up, "state": as_json(desk.state), **await desk.db.read(_status, desk, is_up)}
+class QueueStatus(msgspec.Struct, frozen=True, kw_only=True):
+    queued: int
+    running: int
+    failed_today: int
+    oldest_queued: datetime | None
+    waiting: str | None
 
 
-def _status(db: Db, desk: Desk, is_up: bool) -> dict[str, Any]:
+class MonitorStatus(Report, frozen=True, kw_only=True):
+    name: str
+    last_good_scan: datetime | None
+    paused: bool
+    queued: int
+    running: int
+    failed_today: int
+    oldest_queued: datetime | None
+    waiting: str | None
+
+
+class AgentStatus(msgspec.Struct, frozen=True):
+    """With no agent running, the monitors' part is what the last one saw."""
+
+    running: bool
+    state: str
+    monitors: list[MonitorStatus]
+    submitted: QueueStatus  # The runs that have no monitor.
+    skipping: dict[str, Literal["all but critical", "optional"]]
+
+
+def read(db: Db, config: Config, state: str, is_up: bool) -> AgentStatus:
     reports, depths, paused = controls.reports(db), history.depths(db), controls.paused(db)
-    failures = history.failures(db, time.time() - 86400)
+    failures, capped = history.failures(db, time.time() - 86400), _at_max_runs(db, config)
 
-    capped = _at_max_runs(db, desk.config)
-
-    def queue(name: str) -> dict[str, Any]:
+    def queue(name: str) -> QueueStatus:
         queued, running, oldest, waiting = depths.get(name, history.Depth())
-        oldest_queued = instant(oldest) if oldest else None
-        counts = {"queued": queued, "running": running, "failed_today": failures.get(name, 0)}
-        return {**counts, "oldest_queued": oldest_queued, "waiting": waiting or capped.get(name)}
+        return QueueStatus(
+            queued=queued,
+            running=running,
+            failed_today=failures.get(name, 0),
+            oldest_queued=moment(oldest) if oldest else None,
+            waiting=waiting or capped.get(name),
+        )
 
     monitors = []
-    for name in [*desk.config.sources, *sorted(depths.keys() - desk.config.sources.keys() - {""})]:
+    for name in [*config.sources, *sorted(depths.keys() - config.sources.keys() - {""})]:
         scan, stored = reports.get(name, (None, ""))
-        report = json.loads(stored) if stored else as_json(Report("starting" if is_up else "not started"))
-        if name not in desk.config.sources:
-            report = as_json(Report("not configured", "its runs wait until it is configured again, or are cancelled"))
-        scanned = instant(scan) if scan else None
-        monitors.append({"name": name, **report, "last_good_scan": scanned, "paused": name in paused, **queue(name)})
-    skipping = {chain: "all but critical" if only else "optional" for chain, only in controls.skips(db).items()}
-    return {"monitors": monitors, "submitted": queue(""), "skipping": skipping}
+        report = Report.loads(stored) if stored else Report("starting" if is_up else "not started")
+        if name not in config.sources:
+            report = Report("not configured", "its runs wait until it is configured again, or are cancelled")
+        fields = msgspec.structs.asdict(report) | msgspec.structs.asdict(queue(name))
+        monitors.append(
+            MonitorStatus(**fields, name=name, last_good_scan=moment(scan) if scan else None, paused=name in paused)
+        )
+    skips = controls.skips(db).items()
+    return AgentStatus(
+        is_up, state, monitors, queue(""), {c: "all but critical" if only else "optional" for c, only in skips}
+    )
 
 
 def _at_max_runs(db: Db, config: Config) -> dict[str, str]:

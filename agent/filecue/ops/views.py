@@ -1,76 +1,120 @@
-"""Runs as the history shows them."""
+"""Runs as the history shows them. The fields are those of `history --json`."""
 
-import re
-from collections.abc import AsyncIterator
-from typing import Any
+from datetime import UTC, datetime
+from pathlib import Path
 
-from filecue.model.records import as_json, change_json
-from filecue.model.runs import Attempt, Run
-from filecue.model.text import instant
-from filecue.ops.operations import Desk
-from filecue.store import history, runs
+import msgspec
+
+from filecue.model.records import Change, Event
+from filecue.model.runs import Attempt, Cause, Run, Status, StepStatus
+from filecue.model.secrets import is_secret
+from filecue.store import history, run_files, transfers
 from filecue.store.database import Db
 
-_PAGE = 200
-_SECRET = re.compile(r"passw|secret|token|credential|api.?key", re.IGNORECASE)
+
+class FileView(msgspec.Struct, frozen=True):
+    event: Event
+    path: Path
+    size: int | None
+    mtime: datetime | None
+    moved_to: str | None
 
 
-def describe(db: Db, run: Run) -> dict[str, Any]:
-    moved = {move.source: to for move, to in history.moves(db, run.seq)} if run.cursor.phase == "moves" else {}
-    files = [
-        change_json(event, path, stat) | {"moved_to": as_json(moved.get(path))}
-        for path, event, stat in runs.files(db, run.seq)
-    ]
-    steps: dict[str, list[Attempt]] = {}
+class Sender(msgspec.Struct, frozen=True):
+    host: str
+    run_id: str
+    step: str
+
+
+class AttemptView(msgspec.Struct, frozen=True):
+    attempt: int
+    status: StepStatus
+    note: str | None
+    pid: int | None
+    exit_code: int | None
+    started: datetime | None
+    finished: datetime | None
+    duration: float | None
+
+
+class StepView(AttemptView, frozen=True):
+    """A step has the fields of its latest attempt."""
+
+    name: str
+    attempts: list[AttemptView]
+
+
+class RunView(msgspec.Struct, frozen=True):
+    id: str
+    monitor: str | None
+    chain: str
+    status: Status
+    cause: Cause
+    paths: list[str]
+    files: list[FileView]
+    params: dict[str, str]  # With secrets masked.
+    sender: Sender | None
+    created: datetime
+    started: datetime | None
+    finished: datetime | None
+    duration: float | None
+    waiting: str | None
+    error: str | None
+    steps: list[StepView]
+
+
+class AttemptOutput(msgspec.Struct, frozen=True):
+    step: str
+    attempt: int
+    status: StepStatus
+    note: str | None
+    output: str
+
+
+def describe(db: Db, run: Run) -> RunView:
+    moved = {one.source: one.moved_to for one in transfers.of_run(db, run.seq)} if run.cursor.phase == "moves" else {}
+    files, views = run_files.of_run(db, run.seq), []
+    for file in files:
+        change = Change.of(file.event, file.path, file.stat)
+        views.append(FileView(change.event, change.path, change.size, change.mtime, moved.get(file.path)))
+    steps: dict[str, list[AttemptView]] = {}
     for attempt in history.attempts(db, run.seq):
-        steps[attempt.step] = [*steps.pop(attempt.step, ()), attempt]
-    return {
-        "id": run.id,
-        "monitor": run.source or None,
-        "chain": run.chain,
-        "status": run.status,
-        "cause": run.cause,
-        "paths": [file["path"] for file in files],
-        "files": files,
-        "params": {name: "***" if _SECRET.search(name) else as_json(value) for name, value in run.params.items()},
-        "sender": as_json(run.origin),
-        "created": instant(run.created),
-        **_times(run.started, run.finished),
-        "waiting": run.waiting or ("for its batch to fill" if run.due and run.room else None),
-        "error": run.cursor.error,
-        "steps": [
-            {"name": name, **_attempt(made[-1]), "attempts": list(map(_attempt, made))} for name, made in steps.items()
-        ],
-    }
+        steps[attempt.step] = [*steps.pop(attempt.step, ()), _attempt(attempt)]
+    return RunView(
+        run.id,
+        run.source or None,
+        run.chain,
+        run.status,
+        run.cause,
+        [file.path for file in files],
+        views,
+        {name: "***" if is_secret(name, value) else value for name, value in run.params.items()},
+        Sender(run.origin.host, run.origin.run_id, run.origin.step) if run.origin else None,
+        moment(run.created),
+        *_times(run.started, run.finished),
+        run.waiting or ("for its batch to fill" if run.due and run.room else None),
+        run.cursor.error,
+        [StepView(*msgspec.structs.astuple(made[-1]), name, made) for name, made in steps.items()],  # type: ignore[call-arg]
+    )
 
 
-def _attempt(attempt: Attempt) -> dict[str, Any]:
-    fields = {"status": attempt.status, "note": attempt.note, "pid": attempt.pid, "exit_code": attempt.exit_code}
-    return {"attempt": attempt.attempt, **fields, **_times(attempt.started, attempt.finished)}
+def outputs(db: Db, run: Run) -> list[AttemptOutput]:
+    return [
+        AttemptOutput(
+            one.step, one.attempt, one.status, one.note, history.output(db, run.seq, one).decode(errors="replace")
+        )
+        for one in history.attempts(db, run.seq)
+    ]
 
 
-def _times(started: float | None, finished: float | None) -> dict[str, Any]:
-    return {
-        "started": instant(started) if started else None,
-        "finished": instant(finished) if finished else None,
-        "duration": round(finished - started, 3) if started and finished else None,
-    }
+def moment(seconds: float) -> datetime:
+    return datetime.fromtimestamp(seconds, UTC)
 
 
-async def listing(desk: Desk, wanted: history.Filter, limit: int | None) -> AsyncIterator[dict[str, Any]]:
-    """Oldest first; with a limit, the latest ones. A page at a time, so that a long history needs little memory."""
-    after = 0
-    if limit is not None:
-        after = await desk.db.read(history.before_the_last, wanted, limit)
-
-    def page(db: Db) -> list[tuple[int, dict[str, Any]]]:
-        return [(run.seq, describe(db, run)) for run in history.find(db, wanted, _PAGE, after=after)]
-
-    while found := await desk.db.read(page):
-        after = found[-1][0]
-        for _, described in found:
-            yield described
+def _attempt(one: Attempt) -> AttemptView:
+    return AttemptView(one.attempt, one.status, one.note, one.pid, one.exit_code, *_times(one.started, one.finished))
 
 
-def outputs(db: Db, run: Run) -> list[tuple[Attempt, bytes]]:
-    return [(attempt, history.output(db, run.seq, attempt)) for attempt in history.attempts(db, run.seq)]
+def _times(started: float | None, finished: float | None) -> tuple[datetime | None, datetime | None, float | None]:
+    duration = round(finished - started, 3) if started and finished else None
+    return moment(started) if started else None, moment(finished) if finished else None, duration

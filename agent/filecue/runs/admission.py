@@ -1,63 +1,131 @@
-"""What is settled before a queued run starts or goes on: its job as now configured, and a last look at its files."""
+"""Taking a run out of the queue: it starts, waits on, or ends, by what the look at its files has found.
+
+This is the one place where a run loses a file or ends for a file's sake. A runner that finds anything amiss between two
+steps puts its run back, so that it comes here. All of it runs inside one transaction.
+"""
 
 import time
-from collections.abc import Callable
+from collections.abc import Mapping
+from typing import NamedTuple
 
-import msgspec
-
-from filecue.config.config import Config
-from filecue.config.schema import END
-from filecue.detect.settle import gates
-from filecue.model.options import SETTLE_WHERE_WRITERS_SHOW
-from filecue.model.runs import Run, RunFile, new_run_id
-from filecue.runs.queue import Seen
-from filecue.store import runs
+from filecue.model.runs import Run, RunFile
+from filecue.model.text import show
+from filecue.runs import lifecycle, problems, queue
+from filecue.runs.rules import versions
+from filecue.runs.rules.cursor import postponement
+from filecue.runs.rules.versions import Decision, Finding
+from filecue.runs.source import Source
+from filecue.store import history, run_files, runs
 from filecue.store.database import Db
-from filecue_backends.paths import split
 
 
-def revision(config: Config, run: Run, files: list[RunFile]) -> Callable[[Db], str] | None:
-    """If an edit has outdated a queued run: the write that brings it up to date, and returns its chain."""
-    table = config.monitors.get(run.source)
-    if len(files) > 1 and table and not table.batch and not run.cursor.passed and run.cursor.phase == "steps":
-        return lambda db: _split(db, run)
-    if run.source not in config.sources or config.leads_to(run.source, run.route, run.chain):
+class Look(NamedTuple):
+    source: Source
+    findings: Mapping[str, Finding]
+
+
+class Admission(NamedTuple):
+    """`run.status` says what became of it. The caller saves a run that has started."""
+
+    run: Run
+    files: list[RunFile]
+    doubted: list[str] = []  # The source should look at these again.
+    left: list[str] = []  # One sentence for each file that has left a batch which goes on.
+
+
+def admit(db: Db, seq: int, look: Look | None, max_runs: int | None, on_problem: str | None) -> Admission | None:
+    """None if it may not start now, and was left as it was."""
+    if (run := runs.get_if_free(db, seq)) is None:
         return None
-    ways = {config.route_for(run.source, split(file.path)[1]) for file in files}
-    if len(ways) != 1 or (way := ways.pop()) is None or (run.cursor.passed and way[0] != run.chain):
+    if run.cancel and run.cursor.phase == "steps":
+        return Admission(run, list(queue.end(db, run, "cancelled", on_problem).files))
+    if max_runs is not None and run.started is None and len(runs.under_way(db, run.chain)) >= max_runs:
         return None
-    chain, route = way
-    if not config.leads_to(run.source, route, chain) or (job := config.job(run.source, route, chain)) is None:
-        return None
-    return lambda db: _reroute(db, run.seq, chain, route, job.steps[0].name)
+    admission = Admission(run, run_files.of_run(db, seq))
+    if look is None:
+        lifecycle.start(run, time.time())
+    else:
+        admission = _screen(db, run, admission.files, look, on_problem)
+    if run.status == "running":
+        run_files.activate(db, seq)
+    return admission
 
 
-def _split(db: Db, run: Run) -> str:
-    """Its job now takes one file, so it keeps the first, and each of the others gets a run that is as far as it is."""
-    if stored := runs.get_if_free(db, run.seq):
-        for file in runs.files(db, run.seq)[1:]:
-            alone = msgspec.structs.replace(stored, id=new_run_id(), room=0)
-            runs.hand_file_over(db, run.seq, file.path, to=runs.insert(db, alone))
-    return run.chain
+def _screen(db: Db, run: Run, files: list[RunFile], look: Look, on_problem: str | None) -> Admission:
+    cursor = run.cursor
+    if not cursor.is_bound and run.origin is None and (run.started or cursor.step):
+        files = queue.take_over_twins(db, run, files)
+    findings = {
+        file.path: look.source.weigh(db, run, versions.bring_up_to_date(file, look.findings.get(file.path)))
+        for file in files
+    }
+    decision = versions.decide(cursor, findings)
+    is_plain = lifecycle.is_plain_start(run)
+    doubted = [path for path, finding in findings.items() if finding.kind != "go" or not is_plain]
+    if decision.outcome in ("vanished", "superseded", "refused"):
+        _end(db, run, decision, findings, on_problem)
+        return Admission(run, files, doubted)
+    left = [_why_superseded(db, run, findings[path]) for path in decision.superseded]
+    for path, why in zip(decision.superseded, left, strict=True):
+        if lifecycle.is_half_done(cursor):
+            problems.raise_for(db, run, "superseded", path, why, on_problem)
+    for path in (*decision.superseded, *decision.dropped):
+        run_files.remove(db, run.seq, path)
+        del findings[path]
+    if decision.outcome == "wait":
+        _postpone(run, findings[decision.held[0]])
+        runs.save(db, run)
+        return Admission(run, [finding.checked for finding in findings.values()], doubted, left)
+    if decision.held:
+        _leave_behind(db, run, [findings.pop(path) for path in decision.held])
+    going = [
+        finding.checked.at(finding.version) if finding.version else finding.checked for finding in findings.values()
+    ]
+    for file in going:
+        if file != findings[file.path].checked:
+            run_files.update(db, run.seq, file)
+    lifecycle.start(run, time.time())
+    return Admission(run, going, doubted, left)
 
 
-def _reroute(db: Db, seq: int, chain: str, route: str | None, first_step: str) -> str:
-    if stored := runs.get_if_free(db, seq):
-        cursor = stored.cursor
-        if not cursor.passed and cursor.step not in (None, END):
-            cursor.step, cursor.attempt, cursor.failures, cursor.retried = first_step, 0, 0, True
-        runs.set_job(db, seq, chain, route)
-        runs.save(db, stored)
-    return chain
+def _end(db: Db, run: Run, decision: Decision, findings: Mapping[str, Finding], on_problem: str | None) -> None:
+    cursor = run.cursor
+    if decision.outcome == "refused":
+        hold = findings[decision.held[0]].hold
+        queue.end(db, run, "failed", on_problem, hold and hold.detail)
+    elif decision.outcome == "superseded":
+        queue.end(db, run, "superseded", on_problem, _why_superseded(db, run, findings[decision.superseded[0]]))
+    else:
+        how = "was cut short" if cursor.interrupted else "failed" if cursor.failures else None
+        queue.end(db, run, "vanished", on_problem, how and f"{cursor.step}: {how}, and its file has gone")
 
 
-def being_written(files: list[RunFile], seen: dict[str, Seen]) -> dict[str, Seen]:
-    """All that a run past its first step waits for. Its own steps may have changed or moved its files."""
+def _why_superseded(db: Db, run: Run, finding: Finding) -> str:
+    path = show(finding.checked.path)
+    if finding.kind == "taken" and finding.hold:
+        return f"{path}: {finding.hold.detail}"
+    why = f"another version of {path} has come"
+    if finding.hold and finding.hold.forbids_the_path:
+        return f"{why}: {finding.hold.detail}"
+    attempts = [attempt for attempt in history.attempts(db, run.seq) if attempt.finished]
+    if finding.version and attempts:
+        changed = finding.version.stat.ctime / 1e9
+        if during := next((attempt for attempt in attempts if changed <= (attempt.finished or 0)), None):
+            return f"{path} changed during {during.step}; if that step or its hook rewrites it, set edits_file = true"
+    return why
 
-    def is_busy(file: RunFile, found: Seen) -> bool:
-        if found.verdict == "go" or not (found.stat and file.stat):
-            return found.reason == gates.OPEN
-        is_recent = 0 <= time.time() - found.stat.ctime / 1e9 < SETTLE_WHERE_WRITERS_SHOW
-        return is_recent and found.stat[:2] != file.stat[:2]
 
-    return {file.path: Seen("wait", reason="it is being written") for file in files if is_busy(file, seen[file.path])}
+def _postpone(run: Run, finding: Finding) -> None:
+    reason = finding.hold.detail if finding.hold else "it has changed, and is not ready yet"
+    delay = finding.delay or postponement(run.cursor)
+    lifecycle.wait(run, f"{show(finding.checked.path)}: {reason}", delay, queue.queue_time())
+    run.cursor.postponed += 1
+
+
+def _leave_behind(db: Db, run: Run, held: list[Finding]) -> None:
+    """The rest of a batch does not wait for these."""
+    rest = Run(source=run.source, chain=run.chain, route=run.route, cause=run.cause, created=run.created)
+    _postpone(rest, held[0])
+    rest.seq = runs.insert(db, rest)
+    for finding in held:
+        run_files.hand_over(db, run.seq, finding.checked.path, to=rest.seq)

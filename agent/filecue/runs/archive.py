@@ -1,116 +1,151 @@
 """Archiving, quarantining and bringing back a run's files: record the intent, move, record the result."""
 
 import logging
-import os
+from collections.abc import Sequence
 
-from filecue.model.records import Mark, Row
+from filecue.model.holds import HoldKind
+from filecue.model.runs import Transfer
 from filecue.model.text import show
 from filecue.runs import shares
 from filecue.runs.journal import Journal
-from filecue.runs.rules.progress import Postponed
-from filecue.runs.site import Feed
-from filecue.store import files, history, runs, snapshots
-from filecue.store.database import Db
-from filecue.store.history import Moving
-from filecue_backends.blocking.disk import Stalled
-from filecue_backends.blocking.helpers import HelperError
-from filecue_backends.local import moves
-from filecue_backends.local.moves import Move, Moved
-from filecue_backends.local.stats import Stat
+from filecue.runs.rules.cursor import Postponed
+from filecue.runs.source import Source
+from filecue.runtime.engine import Engine
+from filecue.store import transfers
+from filecue_backends.filesystem import Confined, Move, Moved, Unreachable
+from filecue_backends.paths import split, within
 
 log = logging.getLogger("filecue")
 
-
-async def intend(journal: Journal, feed: Feed, folder: str) -> None:
-    run = journal.run
-    versions = {file.path: file.stat for file in journal.files if file.stat}
-    planned = []
-    for index, (path, version) in enumerate((versions | await feed.companions(versions)).items()):
-        target = os.path.join(folder, path.removeprefix(feed.base_of(path)).lstrip("/"))
-        planned.append(Moving(Move(path, target, version, f"{run.id}-{index}" if index else run.id), None))
-    journal.note(lambda db: history.set_moves(db, run.seq, planned))
-    journal.note(lambda db: _mark_leaving(db, run.source, versions))
-    run.cursor.phase = "moves"
-    await journal.commit()
+_WAITS_FOR_A_WRITER = 5  # Postponements, which come to about eight seconds.
 
 
-async def carry_out(journal: Journal, feed: Feed, folder: str | None) -> str | None:
-    """Do or finish the intended moves, into the configured `folder`. Returns what went wrong, if anything did."""
-    run = journal.run
-    if folder:
-        await shares.require(journal.site, folder)
-    done = await _move(journal, feed)
-    if any(not (moved.target or moved.problem) for _, moved in done):  # A file on an absent share seems gone.
-        await _require_home(journal, feed)
-    journal.note(lambda db: history.set_moves(db, run.seq, [Moving(move, moved.target) for move, moved in done]))
-    journal.note(lambda db: _settle_rows(db, run.source, done))
-    for move, moved in done:
-        if moved.problem:
-            return f"cannot move {show(move.source)} to {show(os.path.dirname(move.target))}: {moved.problem}"
-        if moved.target is None:
-            log.info("run %s did not move %s: it has changed or gone since the run began", run.id, show(move.source))
-    return None
+class Archive:
+    """The moves of one run. Each is in the state before it begins, so that whoever comes after a crash finishes it.
+
+    Its methods return what went wrong, if anything did, and raise `Postponed` while either end cannot be reached.
+    """
+
+    def __init__(self, engine: Engine, journal: Journal, source: Source, folders: Sequence[str]) -> None:
+        """`folders` are all that files are moved into."""
+        self._engine, self._journal, self._source, self._folders = engine, journal, source, folders
+        self.touched: set[str] = set()  # The source should look at these again once the result is committed.
+
+    async def put_away(self, folder: str | None) -> str | None:
+        journal, run, home = self._journal, self._journal.run, await self._source.home()
+        earlier = (
+            await journal.db.read(transfers.of_run, run.seq)
+            if run.cursor.phase == "moves" or run.cursor.has_moved
+            else []
+        )
+        planned = earlier
+        if run.cursor.phase != "moves":
+            async with home.planning(run, journal.files, folder, earlier) as plan:
+                if plan is None:
+                    return None
+                planned = [*(one for one in earlier if one.has_arrived), *plan.transfers]
+                journal.note(lambda db: transfers.save(db, run.seq, planned))
+                journal.note(plan.record)
+                run.cursor.phase, run.cursor.postponed = "moves", 0
+                await journal.commit()
+        return await self._carry_out(planned)
+
+    async def _carry_out(self, planned: list[Transfer]) -> str | None:
+        journal, run, home = self._journal, self._journal.run, await self._source.home()
+        inspector, open_ones = await self._source.inspector(), [one for one in planned if not one.has_arrived]
+        if not open_ones:
+            return None
+        may_return = await journal.db.read(home.may_return, [one.source for one in open_ones])
+        moves = []
+        for one in open_ones:
+            source = home.confine(one.source)
+            move = Move(source, self._confine(one.target, source), one.version, one.tag, one.leader)
+            moves.append(move._replace(allow_open=inspector.options.allow_open, may_return=one.source in may_return))
+        results = dict(zip(open_ones, await self._move(moves, {move.target.base for move in moves}), strict=True))
+        done = [_with_result(one, moved) for one, moved in results.items()]
+        unmoved = {one.source: one.version for one, moved in results.items() if not (moved.target or moved.problem)}
+        stayed = await inspector.compare(unmoved, patient=False)
+        # A file on an absent share seems gone, and a writer may close its file unchanged.
+        is_patient = run.cursor.postponed < _WAITS_FOR_A_WRITER
+        held = {
+            path: found.hold
+            for path, found in stayed.items()
+            if found.hold
+            and found.relation in ("same", "unsure")
+            and (is_patient or found.hold.kind is HoldKind.UNAVAILABLE)
+        }
+        final = [one for one in done if one.source not in held and one.leader not in held]
+        journal.note(lambda db: transfers.save(db, run.seq, [*(one for one in planned if one.has_arrived), *done]))
+        journal.note(lambda db: home.record_moved(db, run, final, stayed))
+        self.touched.update(one.source for one in final)
+        for path, hold in held.items():
+            raise Postponed(f"{show(path)}: {hold.detail}")
+        for one in open_ones:
+            if one.source in stayed and one.leader is None:
+                log.info("run %s did not move %s: it has changed or gone since the run began", run.id, show(one.source))
+        for one, moved in results.items():
+            if moved.problem:
+                return f"cannot move {show(one.source)} to {show(split(one.target)[0])}: {_trouble(moved)}"
+        return None
+
+    async def bring_back(self) -> str | None:
+        """Carry out the moves that `retry` or `replay` recorded, so that the source knows the files again."""
+        journal, run, home = self._journal, self._journal.run, await self._source.home()
+        intended = await journal.db.read(transfers.of_run, run.seq)
+        looked = await (await self._source.inspector()).look(one.target for one in intended)
+        for one in intended:
+            if looked[one.target].kind == "unknown":
+                raise Postponed(f"{show(one.target)}: could not look: {looked[one.target].reason}")
+        vacant = {one.target for one in intended if looked[one.target].kind == "absent"}
+        journal.note(lambda db: home.record_returning(db, intended, vacant))
+        await journal.commit()
+        self.touched.update(one.target for one in intended)
+        moves = []
+        for one in intended:
+            target = home.confine(one.target)
+            source = self._confine(one.source, target)
+            moves.append(Move(source, target, one.version, one.tag, one.leader, needs_its_name=True))
+        results = dict(zip(intended, await self._move(moves, {move.source.base for move in moves}), strict=True))
+        landed = {one.target: moved.landed for one, moved in results.items() if moved.target and moved.landed}
+        # Our own move makes no other version. A file that was changed while it was away keeps the one on record.
+        intact = {one.target: one.version.digest for one in intended if one.is_intact and one.target in landed}
+        journal.update_files(
+            file._replace(stat=landed[file.path].stat, digest=intact[file.path])
+            for file in journal.files
+            if file.path in intact
+        )
+        # A sibling that cannot come back is no failure: its file has passed the gate, and the name may have a new one.
+        failed = {one: moved for one, moved in results.items() if one.leader is None and one.target not in landed}
+        stuck = {one.source for one in failed}
+        remaining = [
+            one._replace(source=results[one].kept_at or one.source)
+            for one in intended
+            if stuck & {one.source, one.leader}
+        ]
+        journal.note(lambda db: transfers.save(db, run.seq, remaining))
+        journal.note(lambda db: home.record_returned(db, intended, landed))
+        for one, moved in failed.items():
+            return f"cannot bring back {show(one.source)}: {_trouble(moved) or 'it has changed or gone'}"
+        return None
+
+    def _confine(self, path: str, at_home: Confined) -> Confined:
+        """An archive inside the watched folder is in the uploaders' hands, so it must not lead out of that either."""
+        base = max((folder for folder in self._folders if within(path, folder)), key=len, default=split(path)[0])
+        return Confined(path, base, (base, *at_home.within))
+
+    async def _move(self, moves: list[Move], away: set[str]) -> list[Moved]:
+        for folder in away:
+            await shares.require(self._engine, folder)
+        try:
+            return await (await self._source.inspector()).fs.move(moves, (await self._source.home()).denied)
+        except Unreachable as error:
+            raise Postponed(f"moving its files: {error}") from None
 
 
-async def bring_back(journal: Journal, feed: Feed) -> str | None:
-    """Carry out the moves that `retry` or `replay` recorded, so that the monitor takes the files for the old ones."""
-    run = journal.run
-    await _require_home(journal, feed)
-    done = await _move(journal, feed)
-    for move, moved in done:
-        if moved.target != move.target:
-            reason = moved.problem or ("another file has its name" if moved.target else "it has changed or gone")
-            return f"cannot bring back {show(move.source)}: {reason}"
-    returned = {move.target for move, _ in done}
-    seen = await feed.look([file for file in journal.files if file.path in returned])
-    journal.files = [file._replace(stat=seen[file.path].stat) if file.path in seen else file for file in journal.files]
-
-    def record(db: Db) -> None:
-        history.set_moves(db, run.seq, [])
-        snapshot = snapshots.find(db, "agent", run.source) if run.origin is None else None
-        for file in journal.files:
-            if file.path in returned and file.stat:
-                runs.update_file(db, run.seq, file)
-                if snapshot:
-                    files.advance(db, snapshot.id, [files.Update(file.path, None, Row(file.stat, Mark.KNOWN))])
-
-    journal.note(record)
-    return None
+def _with_result(transfer: Transfer, moved: Moved) -> Transfer:
+    landed = moved.landed.stat if moved.landed else None
+    return transfer._replace(moved_to=moved.target or moved.kept_at, landed=landed, is_stranded=bool(moved.kept_at))
 
 
-async def _require_home(journal: Journal, feed: Feed) -> None:
-    """Postpones the run while the folder in which one of its files landed is unavailable."""
-    for path, found in (await feed.look(journal.files)).items():
-        if found.is_outage:
-            raise Postponed(f"{show(path)}: {found.reason}")
-
-
-async def _move(journal: Journal, feed: Feed) -> list[tuple[Move, Moved]]:
-    intended = await journal.site.db.read(history.moves, journal.run.seq)
-    is_way_back = journal.run.cursor.phase == "restore"
-    planned = [move._replace(allow_open=feed.allows_open, needs_its_name=is_way_back) for move, _ in intended]
-    try:
-        for folder in {os.path.dirname(move.source) for move in planned}:
-            if feed.disk.is_stuck(folder):
-                raise Stalled(folder)
-        return list(zip(planned, await feed.disk.call(moves.move, planned), strict=True))
-    except (Stalled, HelperError) as error:
-        raise Postponed(f"moving its files: {error}") from None
-
-
-def _mark_leaving(db: Db, source: str, versions: dict[str, Stat]) -> None:
-    """From now on the monitor does not take these files' going for a delete, even after a crash."""
-    if snapshot := snapshots.find(db, "agent", source):
-        rows = files.rows(db, snapshot.id, versions)
-        same = {path: row for path, row in rows.items() if row.stat[:2] == versions[path][:2]}
-        updates = [files.Update(path, row, row._replace(mark=Mark.LEAVING)) for path, row in same.items()]
-        files.advance(db, snapshot.id, updates)
-
-
-def _settle_rows(db: Db, source: str, done: list[tuple[Move, Moved]]) -> None:
-    if snapshot := snapshots.find(db, "agent", source):
-        gone = {move.source for move, moved in done if moved.target}
-        for path, row in files.rows(db, snapshot.id, (move.source for move, _ in done)).items():
-            if row.mark is Mark.LEAVING:
-                after = None if path in gone else row._replace(mark=Mark.KNOWN)
-                files.advance(db, snapshot.id, [files.Update(path, row, after)])
+def _trouble(moved: Moved) -> str:
+    return moved.problem + (f"; it waits as {show(moved.kept_at)} for `filecue retry`" if moved.kept_at else "")

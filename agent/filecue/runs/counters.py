@@ -5,7 +5,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
-from filecue.model.runs import Run
+from filecue.runs.observer import StatusChange
 
 BUCKETS = (0.01, 0.1, 1, 10, 60, 300, 1800, 3600, 6 * 3600, math.inf)
 
@@ -20,7 +20,9 @@ class Counters:
     def count_changes(self, source: str, events: Iterable[str]) -> None:
         self.changes.update((source, event) for event in events)
 
-    def count_run(self, run: Run) -> None:
+    def on_status(self, change: StatusChange) -> None:
+        if (run := change.run).finished is None:
+            return
         self.runs[run.source, run.chain, run.status] += 1
         if run.started and run.finished:
             seconds = max(run.finished - run.started, 0)

@@ -1,77 +1,65 @@
 """A run in progress, and the record of it."""
 
-import copy
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
-import msgspec
-
-from filecue.daemon import audit
-from filecue.model.runs import Attempt, Run, RunFile, Status
-from filecue.runs import queue
-from filecue.runs.site import Site
-from filecue.store import runs
-from filecue.store.database import Db
+from filecue.config.config import LiveConfig
+from filecue.model.runs import FoundFile, Run, RunFile, Status
+from filecue.runs import lifecycle, queue
+from filecue.runs.queue import RunQueue
+from filecue.store import run_files
+from filecue.store.database import Database, Db
 
 
 class Journal:
-    """Notes pile up until `commit`, so that the end of one step and the start of the next share one sync."""
+    """`run`, `files` and `found` are ahead of the state by the notes that have piled up since the last `commit`.
 
-    def __init__(self, site: Site, run: Run, files: list[RunFile]) -> None:
-        self.site, self.run, self.files = site, run, files
-        self.last_attempt: Attempt | None = None
+    So the end of one step and the start of the next share one sync. A commit stores the run and all notes together.
+    """
+
+    def __init__(self, db: Database, run_queue: RunQueue, config: LiveConfig, run: Run, files: list[RunFile]) -> None:
+        self.db, self.run, self.files = db, run, files
+        self.found: list[FoundFile] = []
+        self.pid: int | None = None  # Of its latest command.
+        self._queue, self._config = run_queue, config
         self._notes: list[Callable[[Db], object]] = []
 
     def note(self, write: Callable[[Db], object]) -> None:
         self._notes.append(write)
 
+    def update_files(self, newer: Iterable[RunFile]) -> None:
+        """Give the run these versions of files that it has."""
+        by_path = {file.path: file for file in newer}
+        if changed := [new for file in self.files if (new := by_path.get(file.path, file)) != file]:
+            self.files = [by_path.get(file.path, file) for file in self.files]
+            self.note(lambda db: run_files.update(db, self.run.seq, *changed))
+
     async def commit(self) -> None:
         notes, self._notes = self._notes, []
         # A copy, because the write may wait for room on the disk while the run is cancelled and moves on.
-        run = msgspec.structs.replace(self.run, cursor=copy.copy(self.run.cursor), params=dict(self.run.params))
+        run, files, on_problem = queue.snapshot_of(self.run), self.files, self._config.current.settings.on_problem
 
         def write(db: Db) -> None:
             for note in notes:
                 note(db)
-            runs.save(db, run)
+            queue.save(db, run, files, on_problem)
 
         # Nothing waits for a run's end, and in a burst the next run's start is about to be committed.
-        await (self.site.db.write_soon(write) if run.finished else self.site.db.write(write))
+        await (self.db.write_soon(write) if run.finished else self.db.write(write))
 
     async def park(self, delay: float = 0, why: str | None = None) -> None:
         """Put the run back into the queue, where it takes no slot."""
-        run = self.run
-        run.status, run.due, run.waiting = "queued", time.time() + delay if delay else 0, why
-        await self.commit()
-        self.site.on_queued(run.source, run.chain, run.due)
+        lifecycle.wait(self.run, why, delay, queue.queue_time())
+        await self._announce()
+
+    async def unstart(self) -> None:
+        lifecycle.unstart(self.run)
+        await self._announce()
 
     async def end(self, status: Status) -> None:
-        run = self.run
-        run.status, run.finished, run.due, run.waiting = status, time.time(), 0, None
-        chain = self.site.config.settings.on_problem
-        self.note(lambda db: report_failure(db, run, self.files, chain))
+        lifecycle.end(self.run, status, time.time())
+        await self._announce()
+
+    async def _announce(self) -> None:
         await self.commit()
-        ended(self.site, run, self.files, self.last_attempt)
-
-
-def report_failure(db: Db, run: Run, files: list[RunFile], on_problem: str | None) -> None:
-    is_the_alarm = run.cause == "problem" or (run.chain == on_problem and run.source != run.chain)
-    if on_problem and run.status == "failed" and not is_the_alarm:
-        path = files[0].path if files else ""
-        params = problem_params("failed", run.source, path, run.cursor.error or "")
-        queue.start_chain(db, on_problem, "problem", params | {"run": run.id, "chain": run.chain}, time.time())
-
-
-def problem_params(kind: str, monitor: str, path: str, detail: str) -> dict[str, str]:
-    """Every kind of problem sets them all, so that one chain can serve them all."""
-    return {"problem": kind, "monitor": monitor, "path": path, "detail": detail, "run": "", "chain": ""}
-
-
-def ended(site: Site, run: Run, files: list[RunFile], attempt: Attempt | None = None) -> None:
-    """Call once the end of a run is committed."""
-    audit.log_run(run, files, attempt)
-    site.counters.count_run(run)
-    if feed := site.feeds.get(run.source):
-        feed.on_run_end(run, files)
-    if run.status == "failed" and site.config.settings.on_problem:
-        site.on_queued("", site.config.settings.on_problem, 0)
+        self._queue.announce(self.run, self.files, self.pid)

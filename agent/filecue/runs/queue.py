@@ -1,18 +1,114 @@
-"""Putting files into the queue, and admitting a run from it. These run inside a transaction."""
+"""The queue: putting files into it, ending runs, and telling the dispatcher that it has changed.
 
-from collections.abc import Iterable, Mapping
-from typing import Literal, NamedTuple
+The functions that take `db` run inside a transaction.
+"""
+
+import copy
+import math
+import time
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import msgspec
 
+from filecue.config.config import LiveConfig
 from filecue.config.schema import Batch
-from filecue.model.records import Mark
 from filecue.model.runs import Cause, Cursor, Run, RunFile, Status
-from filecue.model.text import show
-from filecue.runs.rules.progress import postponement
-from filecue.store import files, runs, snapshots
+from filecue.runs import lifecycle, problems
+from filecue.runs.observer import RunObserver, StatusChange
+from filecue.runtime.tasks import Pulse
+from filecue.store import run_files, runs
 from filecue.store.database import Db
-from filecue_backends.local.stats import Stat
+
+Lane = tuple[str, str]  # The queued runs of one source and one chain.
+
+_CLOCK_OFFSET = time.time() - time.monotonic()
+
+
+def queue_time() -> float:
+    """The clock of delays. It starts as the time of day, and goes on evenly however that is set."""
+    return time.monotonic() + _CLOCK_OFFSET
+
+
+class News(NamedTuple):
+    lanes: list[Lane]  # These may have a run that can start.
+    due: float  # No run that has been queued since is due before this.
+    is_sweeping: bool  # Anything may have changed.
+
+
+class RunQueue:
+    """The agent's side of the queue, which itself is in the state.
+
+    Whoever commits a change to it says so here afterwards. So the dispatcher need not poll, and every observer hears
+    of every end.
+    """
+
+    def __init__(self, config: LiveConfig, observers: Sequence[RunObserver]) -> None:
+        self._config, self._observers = config, observers
+        self.stirred = Pulse()
+        self.paused: set[str] = set()
+        self.is_closing = False  # The agent is stopping, so no further step starts.
+        self.faults: dict[str, str] = {}  # By source: why its latest run could not be recorded.
+        self._lanes: dict[Lane, None] = {}
+        self._due, self._is_sweeping = math.inf, True
+
+    def queued(self, source: str, chain: str, due: float = 0) -> None:
+        """A run has been queued, or may now be able to start. `due` is not later than its time."""
+        self._lanes[source, chain] = None
+        self._due = min(self._due, due or math.inf)
+        self.stirred.fire()
+
+    def reread(self) -> None:
+        """Anything may have changed: the configuration, or the queue through another process."""
+        self._is_sweeping = True
+        self.stirred.fire()
+
+    def take_news(self) -> News:
+        news = News(list(self._lanes), self._due, self._is_sweeping)
+        self._lanes, self._due, self._is_sweeping = {}, math.inf, False
+        return news
+
+    def announce(self, run: Run, files: Iterable[RunFile], pid: int | None = None) -> None:
+        """Call once a run's new status is committed."""
+        change = StatusChange(snapshot_of(run), tuple(files), pid)
+        for observer in self._observers:
+            observer.on_status(change)
+        if run.status == "queued":
+            self.queued(run.source, run.chain, run.due)
+        elif run.finished is not None:
+            self.faults.pop(run.source, None)
+            if lifecycle.is_a_problem(run):
+                self.problem_raised()
+
+    def problem_raised(self) -> None:
+        if chain := self._config.current.settings.on_problem:
+            self.queued("", chain)
+
+
+def snapshot_of(run: Run) -> Run:
+    return msgspec.structs.replace(run, cursor=copy.copy(run.cursor), params=dict(run.params))
+
+
+def save(db: Db, run: Run, files: Sequence[RunFile], on_problem: str | None) -> None:
+    """Store a run. If it has ended in a way that needs a person, the alarm is queued with it."""
+    runs.save(db, run)
+    if lifecycle.is_a_problem(run):
+        detail = run.cursor.error or "its file had gone before its job could have it"
+        problems.raise_for(db, run, run.status, files[0].path if files else "", detail, on_problem)
+
+
+def end(db: Db, run: Run, status: Status, on_problem: str | None, error: str | None = None) -> StatusChange:
+    """End a run that no runner has."""
+    lifecycle.end(run, status, time.time(), error)
+    files = run_files.of_run(db, run.seq)
+    save(db, run, files, on_problem)
+    return StatusChange(run, tuple(files))
+
+
+def revive(db: Db, run: Run, cursor: Cursor) -> None:
+    lifecycle.revive(run, cursor)
+    runs.set_cancel(db, run.seq, False)
+    runs.save(db, run)
 
 
 class Arrival(NamedTuple):
@@ -22,25 +118,35 @@ class Arrival(NamedTuple):
 
 
 def enqueue(
-    db: Db, source: str, arrivals: Iterable[Arrival], batch: Batch | None, now: float, cause: Cause = "change"
-) -> list[Run]:
-    """Queue a run for each file, or add it to a batch. Returns the queued runs that a delete has left empty."""
-    emptied = []
+    db: Db,
+    source: str,
+    arrivals: Iterable[Arrival],
+    batch: Batch | None,
+    on_problem: str | None,
+    cause: Cause = "change",
+) -> list[StatusChange]:
+    """Queue a run for each file, or add it to a batch. Returns the queued runs that a delete has ended."""
+    vanished: list[StatusChange] = []
     filling: dict[tuple[str, str | None], Run] = {}
+    now = time.time()
     for file, chain, route in arrivals:
-        if twin := runs.queued_for(db, source, file.path):
+        if twin := run_files.queued_for(db, source, file.path):
             seq, queued = twin
             if file.event != "delete" or queued.event == "delete":
-                # The job has not seen the first change, so both are one: a new file stays new.
-                runs.update_file(db, seq, file._replace(event="create") if queued.event == "create" else file)
+                run_files.update(db, seq, _as_one_change(queued, file))
+                runs.end_wait(db, seq)
                 continue
-            emptied += _take_out(db, seq, queued, now, "vanished")
+            if emptied := _take_out(db, seq, file.path):
+                run_files.add(db, emptied, queued, None)  # History should still say which file it was.
+                vanished.append(end(db, emptied, "vanished", on_problem))
+                filling = {way: run for way, run in filling.items() if run.seq != seq}
         run = filling.get((chain, route)) or (runs.open_batch(db, source, chain, route) if batch else None)
-        if run is None or not run.room:
-            due, room = (now + batch.max_wait, batch.max_files) if batch else (0, 0)
-            run = Run(source=source, chain=chain, route=route, cause=cause, created=now, due=due, room=room)
+        if run is None:
+            run = Run(source=source, chain=chain, route=route, cause=cause, created=now)
+            if batch:
+                run.due, run.delay, run.room = queue_time() + batch.max_wait, batch.max_wait, batch.max_files
             run.seq = runs.insert(db, run)
-        runs.add_file(db, run.seq, source, file, "queued")
+        run_files.add(db, run, file, "queued")
         if batch:
             filling[chain, route] = run
             run.room -= 1
@@ -48,147 +154,36 @@ def enqueue(
                 run.due = 0
                 runs.save(db, filling.pop((chain, route)))
     for run in filling.values():
-        if (stored := runs.get(db, run.seq)) and stored.status == "queued":
-            runs.save(db, run)
-    return emptied
+        runs.save(db, run)
+    return vanished
 
 
-def _take_out(db: Db, seq: int, file: RunFile, now: float, status: Status | None) -> list[Run]:
-    """Remove a file from a queued run. A run that is left empty ends with `status`, or without one is forgotten."""
-    runs.remove_file(db, seq, file.path)
-    run = runs.get(db, seq)
-    if run is None or runs.has_files(db, seq):
-        return []
-    if status is None:
+def take_over_twins(db: Db, run: Run, files: list[RunFile]) -> list[RunFile]:
+    """A run that has started, but is not bound yet, takes the versions that were queued behind it meanwhile."""
+    newest = []
+    for file in files:
+        twin = run_files.queued_for(db, run.source, file.path)
+        if twin and twin[0] != run.seq and twin[1].stat and file.event != "delete":
+            withdraw(db, twin[0], file.path)
+            file = _as_one_change(file, twin[1])
+            run_files.update(db, run.seq, file)
+        run_files.put_in_line(db, run.seq, file.path)
+        newest.append(file)
+    return newest
+
+
+def withdraw(db: Db, seq: int, path: str) -> None:
+    """Take a file out of a queued run, because another run has it. A run that is left empty was never needed."""
+    if _take_out(db, seq, path):
         runs.delete(db, seq)
-        return []
-    runs.add_file(db, seq, run.source, file, None)  # History should still say which file it was.
-    return [end(db, run, status, now)]
 
 
-def end(db: Db, run: Run, status: Status, now: float) -> Run:
-    run = msgspec.structs.replace(run, status=status, finished=now, due=0, room=0, waiting=None)
-    runs.save(db, run)
-    return run
+def _as_one_change(earlier: RunFile, later: RunFile) -> RunFile:
+    """No job has seen the earlier change, so a new file stays new."""
+    return later._replace(event="create") if earlier.event == "create" else later
 
 
-def start_chain(db: Db, chain: str, cause: Cause, params: dict[str, str], now: float) -> Run:
-    run = Run(chain=chain, cause=cause, created=now, params=params)
-    run.seq = runs.insert(db, run)
-    return run
-
-
-class Seen(NamedTuple):
-    """What a last look at a run's file found. `settled` leaves it to the snapshot whether the file may go."""
-
-    verdict: Literal["go", "settled?", "wait", "gone", "refuse"]
-    stat: Stat | None = None
-    reason: str = ""
-    delay: float = 0
-    is_outage: bool = False
-    may_last: bool = False  # This version will never be able to go.
-
-
-class Admission(NamedTuple):
-    """`run.status` says what became of it. There is no `run` if it may not start now and was left as it was."""
-
-    run: Run | None
-    files: list[RunFile] = []
-    changing: list[str] = []
-
-
-def admit(db: Db, seq: int, seen: Mapping[str, Seen] | None, max_runs: int | None, now: float) -> Admission:
-    """Start a queued run, which the caller then saves. Past its first step, `seen` has only the files to wait for."""
-    if (run := runs.get_if_free(db, seq)) is None:
-        return Admission(None)
-    mine = runs.files(db, seq)
-    if run.cancel and run.cursor.phase == "steps":
-        return Admission(end(db, run, "cancelled", now), mine)
-    if max_runs is not None and run.started is None and len(runs.under_way(db, run.chain)) >= max_runs:
-        return Admission(None)
-    waiting: dict[str, Seen] = {}
-    if seen and run.cursor.passed:
-        runs.save(db, _postponed(run, seen, now))
-        return Admission(run, [], list(seen))
-    if seen is not None and mine and not run.cursor.passed:
-        verdicts = _judge(db, run, mine, seen)
-        if refusal := next((found for found in verdicts.values() if found.verdict == "refuse"), None):
-            run.cursor.error = refusal.reason
-            return Admission(end(db, run, "failed", now), mine)
-        if all(found.verdict == "gone" for found in verdicts.values()):
-            run.cursor.error = f"{run.cursor.step}: failed, and its file has gone" if run.cursor.failures else None
-            return Admission(end(db, run, "vanished", now), mine)
-        for path in (path for path, found in verdicts.items() if found.verdict == "gone"):
-            runs.remove_file(db, seq, path)
-        waiting = {path: found for path, found in verdicts.items() if found.verdict == "wait"}
-        # A batch that has begun keeps its files, so that a repeat of any of them has the same run id.
-        has_begun = bool(run.started or run.cursor.retried)
-        stays_whole = has_begun and not all(found.may_last for found in waiting.values())
-        if waiting and (stays_whole or not any(found.verdict == "go" for found in verdicts.values())):
-            runs.save(db, _postponed(run, waiting, now))
-            return Admission(run, [], list(waiting))
-        if waiting:  # The rest of the batch does not wait for these.
-            rest = Run(source=run.source, chain=run.chain, route=run.route, cause=run.cause, created=run.created)
-            rest.cursor.retried = has_begun
-            rest.seq = runs.insert(db, _postponed(rest, waiting, now))
-            for path in waiting:
-                runs.hand_file_over(db, seq, path, to=rest.seq)
-        going = ((file, verdicts[file.path]) for file in mine if verdicts[file.path].verdict == "go")
-        mine = [file._replace(stat=found.stat or file.stat) for file, found in going]
-        for file in mine if has_begun else ():
-            _absorb_twin(db, run, file, now)
-    run.status, run.started, run.room, run.due, run.waiting = "running", run.started or now, 0, 0, None
-    runs.activate_files(db, seq)
-    return Admission(run, mine, list(waiting))
-
-
-def _judge(db: Db, run: Run, mine: list[RunFile], seen: Mapping[str, Seen]) -> dict[str, Seen]:
-    """Decide on each file, and give the run the newest version that has settled."""
-    verdicts = {}
-    for file in mine:
-        found = seen.get(file.path) or Seen("go" if file.event == "delete" else "wait", reason="it has just come")
-        if found.verdict == "settled?":
-            is_settled = (found.stat == file.stat and run.cause != "replay") or _acknowledge(db, run, file.path, found)
-            found = (
-                found._replace(verdict="go")
-                if is_settled
-                else Seen("wait", reason="it is changing or held; `filecue explain` says why")
-            )
-        if found.stat and found.stat != file.stat:
-            runs.update_file(db, run.seq, file._replace(stat=found.stat))
-        verdicts[file.path] = found
-    return verdicts
-
-
-def _acknowledge(db: Db, run: Run, path: str, found: Seen) -> bool:
-    """Whether the monitor has seen this very version settle."""
-    snapshot = snapshots.find(db, "agent", run.source)
-    row = snapshot and files.rows(db, snapshot.id, [path]).get(path)
-    if not snapshot or not row or row.stat != found.stat:
-        return False
-    if row.mark is Mark.BASELINE:
-        files.advance(db, snapshot.id, [files.Update(path, row, row._replace(mark=Mark.KNOWN))])
-    return True
-
-
-def _absorb_twin(db: Db, run: Run, file: RunFile, now: float) -> None:
-    """A run that is tried again takes the newest version, so the run that was queued for that one has no work left."""
-    twin = runs.queued_for(db, run.source, file.path)
-    if twin and twin[0] != run.seq and file.stat and twin[1].stat == file.stat:
-        _take_out(db, twin[0], twin[1], now, None)
-
-
-def _postponed(run: Run, waiting: Mapping[str, Seen], now: float) -> Run:
-    path, found = next(iter(waiting.items()))
-    run.due, run.room = now + (found.delay or postponement(run.cursor)), 0
-    run.waiting = f"{show(path)}: {found.reason}"
-    run.cursor = msgspec.structs.replace(run.cursor, postponed=run.cursor.postponed + 1)
-    return run
-
-
-def requeue(db: Db, run: Run, cursor: Cursor) -> Run:
-    """Bring a finished run back to life."""
-    run = msgspec.structs.replace(run, status="queued", started=None, finished=None, due=0, cursor=cursor)
-    runs.set_cancel(db, run.seq, False)
-    runs.save(db, run)
-    return run
+def _take_out(db: Db, seq: int, path: str) -> Run | None:
+    """Returns the run if that was its last file."""
+    run_files.remove(db, seq, path)
+    return None if run_files.has_any(db, seq) else runs.get(db, seq)

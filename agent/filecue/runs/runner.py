@@ -1,89 +1,91 @@
 """Taking one run from the queue as far as it can go: to its end, or back into the queue."""
 
+import contextlib
+import enum
 import logging
 import math
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple
 
 import anyio
 
-from filecue.actions import handoff
-from filecue.actions.commands import run_command
-from filecue.actions.hooks import run_with_hooks
-from filecue.actions.waits import run_wait
+from filecue.config.config import LiveConfig
 from filecue.config.routes import Routes
-from filecue.config.schema import END, Chain, Step
-from filecue.model.errors import StateError
+from filecue.config.schema import END, Step
+from filecue.model.errors import StateError, WriteRefusedError
 from filecue.model.runs import Run, RunFile
 from filecue.model.text import duration, one_line
-from filecue.runs import admission, archive, queue
-from filecue.runs.attempt import Trial, first_record
-from filecue.runs.convoy import Convoy, LeftBehind
-from filecue.runs.journal import Journal, ended, report_failure
-from filecue.runs.rules import critical, progress
-from filecue.runs.rules.progress import SUCCESS, Postponed, Result, failure
-from filecue.runs.site import Site
+from filecue.runs import admission, found, queue, revision
+from filecue.runs.admission import Admission, Look
+from filecue.runs.archive import Archive
+from filecue.runs.context import Action, Setting, StepContext, new_record
+from filecue.runs.custody import Custody
+from filecue.runs.journal import Journal
+from filecue.runs.observer import StatusChange
+from filecue.runs.queue import RunQueue
+from filecue.runs.rules import critical
+from filecue.runs.rules import cursor as rules
+from filecue.runs.rules.cursor import SUCCESS, Postponed, Result, failure
+from filecue.runs.source import Sources
+from filecue.runtime.engine import Engine
 from filecue.store import controls, history, runs
 from filecue.store.database import Db
+from filecue_backends.executor import Executor, LeftBehind
 
 log = logging.getLogger("filecue")
 
 
-async def _switch_skipping(trial: Trial) -> Result:
-    step = trial.step
-    chains = trial.config.chains_named(step.skip or step.unskip, step.exclude)
-    if step.skip:
-        await trial.site.db.write(controls.skip, chains, step.only_critical)
-    else:
-        await trial.site.db.write(controls.unskip, chains)
-    return SUCCESS
+class Services(NamedTuple):
+    """What every runner is given."""
+
+    engine: Engine
+    config: LiveConfig
+    queue: RunQueue
+    sources: Sources
+    executor: Executor
+    actions: Mapping[str, Action]  # By the key of a step. Each runs the step's hooks too.
 
 
-def _run_own_command(trial: Trial) -> Awaitable[Result]:
-    return run_command(trial, trial.step)
+class Outcome(enum.Enum):
+    DONE = enum.auto()  # It has ended, or waits out a delay.
+    AGAIN = enum.auto()  # It is still first in line, or was not as it had been read. Its lane must be read again.
+    OUTAGE = enum.auto()  # It waits, and what stopped it is likely to stop the next as well.
 
 
-ACTIONS: dict[str, Callable[[Trial], Awaitable[Result]]] = {
-    "run": _run_own_command,
-    "shell": _run_own_command,
-    "call": _run_own_command,
-    "wait": run_wait,
-    "skip": _switch_skipping,
-    "unskip": _switch_skipping,
-    "trigger": handoff.write_triggers,
-    "publish": handoff.publish,
-}
-
-
-def _count_attempt(run: Run, step: str) -> None:
-    run.cursor.step, run.cursor.interrupted = step, False
-    run.cursor.attempt += 1
+class Slot(NamedTuple):
+    executor: Executor
+    is_shared: bool
+    # Call at most once. It is told how long the run's latest command took, which is infinite if that failed.
+    give_up: Callable[[float | None], None]
 
 
 class Runner:
-    """It keeps the configuration that it began with, whatever is reloaded meanwhile."""
+    """One run, from the queue to the queue or its end. It keeps its configuration, whatever is reloaded meanwhile.
 
-    def __init__(self, site: Site, run: Run, files: list[RunFile], on_slot_free: Callable[["Runner"], None]) -> None:
-        self.run, self._files, self._site, self._on_slot_free = run, files, site, on_slot_free
-        self.present = [file for file in files if file.event != "delete" or run.origin]
-        self._config = site.config
-        self._chain = self._config.job(run.source, run.route, run.chain)
-        self._feed = site.feeds.get(run.source)
+    The cursor is committed before each command and each move. No action starts but after a look at the run's files
+    that nothing has come between. A fault ends only this run, unless the state itself cannot be used.
+    """
+
+    def __init__(self, services: Services, run: Run, files: list[RunFile]) -> None:
+        self.run, self._files, self._services, self._db = run, files, services, services.engine.db
+        self._config = config = services.config.current
+        self._chain = config.job(run.source, run.route, run.chain)
+        self._table, self._is_bare = config.sources.get(run.source), config.is_bare(run.source, run.route, run.chain)
+        self._source = services.sources.find(run.source) if run.source else None
         self._scope = anyio.CancelScope()
-        self._trial: Trial | None = None
-        self._is_cancelled = self._has_begun = False
-        self.convoy: Convoy | None = None
-        self.seconds: float | None = None  # What its latest command took; infinite if that failed.
-        self.has_slot = True
-        self.was_refused = False
-        self.met_outage = False  # What stopped this run is likely to stop the next as well.
+        self._context: StepContext | None = None
+        self._slot: Slot | None = None
+        self._seconds: float | None = None
+        self._is_cancelled = False
+        self._has_just_looked = self._has_begun = False  # What admission has done for the first attempt.
 
-    def can_join_convoy(self) -> bool:
+    def can_share_a_slot(self) -> bool:
         """Whether the run is one command on one of a monitor's files, which a crash may cut short without harm."""
-        if not (self._chain and self._sure_first_step()) or self.run.origin or len(self._files) != 1:
+        step = self._sure_first_step()
+        if not (step and self._source and self._source.is_direct) or self.run.origin or len(self._files) != 1:
             return False
-        step = self._chain.steps[0]
-        is_plain = step.on_interrupt != "fail" and not self._config.hooks_for(self.run.chain, step)
+        is_plain = step.on_interrupt != "fail" and not step.edits and not self._config.hooks_for(self.run.chain, step)
         return is_plain and bool(step.run or step.shell)
 
     def cancel(self) -> None:
@@ -91,208 +93,257 @@ class Runner:
         self._scope.cancel()
 
     def stop_waiting(self) -> None:
-        if self._trial and self._trial.is_waiting:
+        if self._context and self._context.is_waiting:
             self._scope.cancel()
+
+    async def go(self, slot: Slot) -> Outcome:
+        self._slot = slot
+        try:
+            admitted = await self._admit()
+            outcome = await self._work(admitted, slot) if isinstance(admitted, Journal) else admitted
+        except Exception as error:  # Or one odd run would stop the agent, and again at every start.
+            if isinstance(error, StateError) and not isinstance(error, WriteRefusedError):
+                raise
+            outcome = await self._give_up(error)
+        if self._config is not self._services.config.current:  # Its monitor may have another name by now.
+            self._services.queue.reread()
+        return outcome
+
+    async def _give_up(self, error: Exception) -> Outcome:
+        run, run_queue, is_refusal = self.run, self._services.queue, isinstance(error, WriteRefusedError)
+        reason = one_line(str(error) if is_refusal else f"a fault in filecue: {error!r}")
+        if run_queue.faults.get(run.source) != reason:
+            log.error("run %s: %s", run.id, reason, exc_info=not is_refusal)
+
+        def fail(db: Db) -> StatusChange | None:
+            stored, on_problem = runs.get(db, run.seq), self._config.settings.on_problem
+            return queue.end(db, stored, "failed", on_problem, reason) if stored and not stored.finished else None
+
+        with contextlib.suppress(WriteRefusedError):
+            if change := await self._db.write(fail):
+                run_queue.announce(change.run, change.files)
+        run_queue.faults[run.source] = reason
+        return Outcome.OUTAGE
 
     def _give_up_slot(self) -> None:
-        if self.has_slot:
-            self.has_slot = False
-            self._on_slot_free(self)
-        if self._site.is_stopping:
+        if slot := self._slot:
+            self._slot = None
+            slot.give_up(self._seconds)
+        if self._services.queue.is_closing:
             self._scope.cancel()
 
-    async def go(self) -> None:
-        if (journal := await self._admit()) is None:
-            return
-        cursor = journal.run.cursor
-        try:
-            if cursor.phase == "restore":
-                await self._restore(journal)
-            elif cursor.phase == "moves" or await self._take_steps(journal):
-                await self._conclude(journal)
-        except LeftBehind:
-            journal.run.started, cursor.retried, self.was_refused = None, True, True
-            await journal.park()
-        except Postponed as reason:
-            delay = progress.postponement(cursor)
-            cursor.postponed += 1
-            self.met_outage = True
-            await journal.park(delay, str(reason))
-        except StateError:
-            raise
-        except Exception as error:  # Or one odd run would stop the agent, and again at every start.
-            log.exception("run %s has met a fault in filecue", journal.run.id)
-            cursor.error = one_line(f"a fault in filecue: {error!r}")
-            await journal.end("failed")
+    def _look_again(self, paths: Iterable[str]) -> None:
+        if source := self._services.sources.find(self.run.source):  # A reload may have replaced the one that we have.
+            source.look_again(paths)
 
-    async def _admit(self) -> Journal | None:
-        site, run, feed = self._site, self.run, self._feed
-        if revise := admission.revision(self._config, run, self._files):
-            self.was_refused = True
-            site.on_queued(run.source, await site.db.write(revise), 0)
-            return None
-        stands_at_start = run.cursor.phase == "steps" and not run.cursor.passed and not self._must_not_repeat()
-        seen = None
-        if feed and stands_at_start:
-            seen = await (self.convoy.look() if self.convoy else feed.look(self.present))
-            if all(found.verdict == "go" for found in seen.values()) and (obstacle := await feed.claim(run)):
-                seen = dict.fromkeys(seen, obstacle)
-        is_mid_chain = run.cursor.phase == "steps" and run.cursor.passed and run.cursor.step != END
-        if feed and is_mid_chain and not run.cursor.failed_step:  # An error route waits for no writer.
-            seen = admission.being_written(self.present, await feed.look(self.present))
-        self.met_outage = any(found.is_outage for found in (seen or {}).values())
-        max_runs, on_problem = self._chain.max_runs if self._chain else None, site.config.settings.on_problem
-        sure_step = self._sure_first_step()
+    # From the queue
 
-        def admit(db: Db) -> queue.Admission:
-            outcome = queue.admit(db, run.seq, seen, max_runs, time.time())
-            if (stored := outcome.run) and stored.status == "running":
+    async def _admit(self) -> Journal | Outcome:
+        run, run_queue, live = self.run, self._services.queue, self._services.config
+        if revise := revision.needed_by(self._config, run, self._files):
+            run_queue.queued(run.source, await self._db.write(revise))
+            return Outcome.AGAIN
+        look, sure_step = await self._look(), self._sure_first_step()
+        max_runs, on_problem = self._chain.max_runs if self._chain else None, live.current.settings.on_problem
+
+        def admit(db: Db) -> Admission | None:
+            result = admission.admit(db, run.seq, look, max_runs, on_problem)
+            if result and result.run.status == "running":
                 if sure_step:  # Its attempt begins in this commit, which saves a trip to the disk for each run.
-                    _count_attempt(stored, sure_step)
-                    history.save_attempt(db, run.seq, first_record(stored))
-                runs.save(db, stored)
-            elif stored:
-                report_failure(db, stored, outcome.files, on_problem)
-            return outcome
+                    is_new = result.run.cursor.step is None
+                    made = 0 if is_new else history.last_attempt_number(db, run.seq, sure_step.name)
+                    rules.count_attempt(result.run.cursor, sure_step.name, made, binds=True)
+                    history.save_attempt(db, run.seq, new_record(result.run))
+                runs.save(db, result.run)
+            return result
 
-        admitted, files, changing = await site.db.write(admit)
-        self._hint(changing)
-        if changing:
-            site.on_queued(run.source, run.chain, time.time())
-        if admitted is None:
-            self.was_refused = True
-        elif admitted.status == "running":
-            self.run, self._has_begun = admitted, sure_step is not None
-            if feed and stands_at_start:
-                feed.on_run_begin(files)
-            return Journal(site, admitted, files)
-        elif admitted.finished:
-            ended(site, admitted, files)
-        return None
+        if (result := await self._db.write(admit)) is None:
+            return Outcome.AGAIN
+        self._look_again(result.doubted)
+        for why in result.left:
+            log.warning("run %s goes on without one of its files: %s", run.id, why)
+        if result.doubted:  # That may have queued the rest of a batch, a newer version's run, or an alarm.
+            run_queue.queued(run.source, run.chain, queue.queue_time())
+            run_queue.problem_raised()
+        run_queue.announce(result.run, result.files)
+        if result.run.status != "running":
+            return Outcome.OUTAGE if look and any(one.is_outage for one in look.findings.values()) else Outcome.DONE
+        self.run, self._has_just_looked, self._has_begun = result.run, look is not None, sure_step is not None
+        return Journal(self._db, run_queue, live, result.run, result.files)
 
-    def _sure_first_step(self) -> str | None:
-        """The step of a new run whose one action nothing can skip."""
-        is_new = self.run.cursor.phase == "steps" and self.run.cursor.step is None and not self.run.cursor.retried
-        return self.run.source if is_new and self._is_bare() else None
+    async def _look(self) -> Look | None:
+        """None if no action is about to be given the run's files, or if its own edits have to be taken first."""
+        run, cursor, source = self.run, self.run.cursor, self._source
+        is_at_a_step = cursor.phase == "steps" and cursor.step != END and not cursor.failed_step
+        if source is None or not is_at_a_step or cursor.edited_until or self._must_not_repeat():
+            return None
+        findings = await source.check(run, self._files)
+        if not cursor.passed and all(finding.kind == "go" for finding in findings.values()):
+            findings = {path: await source.claim(run, finding) for path, finding in findings.items()}
+        return Look(source, findings)
 
-    def _is_bare(self) -> bool:
-        return self._config.is_bare(self.run.source, self.run.route, self.run.chain)
+    def _sure_first_step(self) -> Step | None:
+        """The step of a new run whose one action nothing can skip or come before."""
+        cursor = self.run.cursor
+        is_new = cursor.phase == "steps" and not (cursor.is_bound or cursor.passed or cursor.attempt)
+        if not (self._chain and self._is_bare and is_new):
+            return None
+        step = self._chain.steps[0]
+        return None if self._config.has_before_hooks(self.run.chain, step) else step
 
     def _must_not_repeat(self) -> bool:
         cursor = self.run.cursor
         steps = self._chain.steps if self._chain and cursor.interrupted else ()
         return any(step.name == cursor.step and step.on_interrupt == "fail" for step in steps)
 
-    async def _restore(self, journal: Journal) -> None:
-        assert self._feed
-        cursor = journal.run.cursor
-        cursor.error = await archive.bring_back(journal, self._feed)
-        cursor.phase = "steps"
-        await (journal.end("failed") if cursor.error else journal.park())
-        self._hint(file.path for file in journal.files)
+    # Through its steps
 
-    def _hint(self, paths: Iterable[str]) -> None:
-        if feed := self._site.feeds.get(self.run.source):  # A reload may have replaced the one that we began with.
-            for path in paths:
-                feed.hint(path)
+    async def _work(self, journal: Journal, slot: Slot) -> Outcome:
+        cursor, folders = journal.run.cursor, self._config.move_folders
+        archive = Archive(self._services.engine, journal, self._source, folders) if self._source else None
+        try:
+            if archive and cursor.phase == "restore":
+                cursor.error = await archive.bring_back()
+                cursor.phase = "steps"
+                await (journal.end("failed") if cursor.error else journal.park())
+            elif cursor.phase == "moves" or await self._take_steps(journal, slot):
+                await self._conclude(journal, archive)
+        except LeftBehind:
+            await journal.unstart()
+        except Postponed as reason:
+            delay = rules.postponement(cursor)
+            cursor.postponed += 1
+            await journal.park(delay, str(reason))
+            return Outcome.OUTAGE
+        finally:
+            self._look_again(archive.touched if archive else ())
+        return Outcome.AGAIN if journal.run.status == "queued" and not journal.run.due else Outcome.DONE
 
-    async def _take_steps(self, journal: Journal) -> bool:
+    async def _take_steps(self, journal: Journal, slot: Slot) -> bool:
         """Returns whether the steps are over, and the run has yet to be concluded."""
-        run, cursor, chain = journal.run, journal.run.cursor, self._chain
-        while cursor.step != END:
-            routes = self._config.routes(chain, run.params) if chain else None
-            step = routes.steps.get(cursor.step or routes.first) if routes else None
-            if not (chain and routes and step):
-                missing = f'the step "{cursor.step}"' if chain else f'the job "{run.chain}"'
-                cursor.error = (
-                    cursor.error or f"{missing} is not in the agent's configuration; add it, reload and retry"
-                )
-                await journal.end("failed")
-                return False
+        run, cursor, chain, config = journal.run, journal.run.cursor, self._chain, self._config
+        if chain is None:
+            return cursor.step == END or await self._fail_for_lack_of(journal, f'the job "{run.chain}"')
+        if cursor.step and any(step.wait for step in chain.steps):
+            journal.found = await self._db.read(found.load, run.seq, chain)
+        custody = Custody(self._services.engine, journal, self._source, chain, config.base, self._look_again)
+        setting = Setting(journal, custody, config, chain, slot.executor, self._give_up_slot)
+        while True:
+            await custody.take_edits()
+            if cursor.step == END:
+                return True
+            routes = config.routes(chain, run.params)
+            if (step := routes.steps.get(cursor.step or routes.first)) is None:
+                return await self._fail_for_lack_of(journal, f'the step "{cursor.step}"')
             # Another worker would take a leased run from its first step, so that gets the grace to finish.
-            gives_way = self._site.is_stopping and not (cursor.leased and cursor.passed)
-            if (gives_way or not self.has_slot) and not self._has_begun:
+            gives_way = self._services.queue.is_closing and not (cursor.leased and cursor.passed)
+            if (gives_way or self._slot is None) and not self._has_begun:
                 await journal.park()
                 return False
             cursor.step = step.name
-            result = await self._attempt(journal, chain, routes, step)
-            if result is None:
-                await (journal.end("cancelled") if self._is_cancelled else journal.park())
+            result = await self._attempt(setting, routes, step, is_in_shared_slot=slot.is_shared)
+            if result is None and self._is_cancelled:
+                with contextlib.suppress(Postponed):
+                    await custody.take_edits()
+                await journal.end("cancelled")
                 return False
-            if (delay := progress.retry_delay(cursor, step, result)) is not None:
+            if result is None:
+                await journal.park()
+                return False
+            if (delay := rules.retry_delay(cursor, step, result)) is not None:
                 cursor.failures, cursor.postponed = cursor.failures + 1, 0
                 log.warning("run %s: %s %s; trying again in %s", run.id, step.name, result.note, duration(delay))
                 await journal.park(delay, f"to try {step.name} again, which {result.note}")
                 return False
-            progress.advance(cursor, self._config.routes(chain, run.params), step, result)
-        return True
+            rules.advance(cursor, config.routes(chain, run.params), step, result)
 
-    async def _attempt(self, journal: Journal, chain: Chain, routes: Routes, step: Step) -> Result | None:
-        """None if it was cancelled, or is a wait that gave way to a stop."""
-        run, cursor = journal.run, journal.run.cursor
+    async def _fail_for_lack_of(self, journal: Journal, missing: str) -> bool:
+        cursor = journal.run.cursor
+        cursor.error = cursor.error or f"{missing} is not in the agent's configuration; add it, reload and retry"
+        await journal.end("failed")
+        return False
+
+    async def _attempt(self, setting: Setting, routes: Routes, step: Step, *, is_in_shared_slot: bool) -> Result | None:
+        """None if the step is still to be done: it was cancelled, gave way to a stop, or its files need admission."""
+        journal, run, cursor, custody = setting.journal, self.run, self.run.cursor, setting.custody
         if self._must_not_repeat():
             cursor.interrupted = False
             return failure("was cut short, and on_interrupt forbids a repeat")._replace(is_final=True)
-        has_begun, self._has_begun = self._has_begun, False
+        has_begun, has_looked = self._has_begun, self._has_just_looked
+        self._has_begun = self._has_just_looked = False
         if self._scope.cancel_called and not has_begun:
             return None
-        skip_reason = None if cursor.delivered else await self._why_skip(chain, routes, step)
-        if cursor.retried and not cursor.attempt:
-            cursor.attempt = await self._site.db.read(history.last_attempt_number, run.seq, step.name)
+        result, made = (None, 0) if has_begun else await self._db.read(self._preview, setting, routes, step)
+        withheld: set[str] = set()
+        if result is None and cursor.failed_step:
+            withheld = await custody.forbidden()
+        elif result is None:
+            if not (has_looked or await custody.files_stand()):
+                return None
+            result = await custody.trouble_with_found_files() if journal.found else None
         if not has_begun:
-            _count_attempt(run, step.name)
-        trial = self._trial = Trial(journal, self._config, chain, step, self._give_up_slot, self.convoy)
-        result = Result("skipped", skip_reason) if skip_reason else None
+            binds = result is None and not self._config.has_before_hooks(run.chain, step)
+            rules.count_attempt(cursor, step.name, made, binds=binds)
+        context = self._context = StepContext(setting, step, withheld)
         if result is None:
-            await trial.begin(is_recorded=has_begun)
-            try:
-                with self._scope:
-                    result = await run_with_hooks(trial, ACTIONS[step.actions()[0]])
-            except Postponed:
-                trial.withdraw()
-                raise
-            finally:
-                trial.stop_saving()
+            result = await self._act(context, is_recorded=has_begun)
         if result is None and not self._is_cancelled:
-            trial.withdraw()
+            context.withdraw()
             return None
+        result = result and rules.limit_restarts(cursor, result)
+        context.end(result or failure("was cancelled"), by_its_command=is_in_shared_slot)
+        if context.last_exit:
+            self._seconds = context.last_exit.seconds if result == SUCCESS else math.inf
+        if result and result.status == "succeeded" and run.chain in self._config.chains:
+            seconds = max(time.time() - context.record.started, 0)
+            journal.note(lambda db: history.add_duration(db, run.chain, step.name, seconds))
+        return None if result is None or result.starts_over else result
+
+    async def _act(self, context: StepContext, *, is_recorded: bool) -> Result | None:
+        """None if it was cancelled."""
+        result = None
+        await context.begin(is_recorded=is_recorded)
+        try:
+            with self._scope:
+                result = await self._services.actions[context.step.actions()[0]](context)
+        except (Postponed, LeftBehind):
+            context.withdraw()
+            raise
+        finally:
+            context.stop_saving()
         self._scope = anyio.CancelScope()
         if self._is_cancelled:
             self._scope.cancel()
-        trial.end(result or failure("was cancelled"))
-        if trial.process:
-            self.seconds = trial.process.seconds if result == SUCCESS else math.inf
-        if result and result.status == "succeeded" and run.chain in self._config.chains:
-            seconds = time.time() - trial.record.started
-            journal.note(lambda db: history.add_duration(db, run.chain, step.name, seconds))
         return result
 
-    async def _why_skip(self, chain: Chain, routes: Routes, step: Step) -> str | None:
-        name = self.run.chain
-        if self._is_bare() or not critical.may_give_way(step, routes):
-            return None
-        skips, durations = await self._site.db.read(lambda db: (controls.skips(db), history.durations(db, name)))
-        is_alarm = self.run.cause in ("problem", "expect")  # Unmarked, it must still go out on a night of skipping.
-        now = time.time()
-        return critical.why_skip(
+    def _preview(self, db: Db, setting: Setting, routes: Routes, step: Step) -> tuple[Result | None, int]:
+        """The result if the step is to be skipped, and the number of its latest attempt, before a `retry` too."""
+        run, now = self.run, time.time()
+        made = history.last_attempt_number(db, run.seq, step.name)
+        if self._is_bare or run.cursor.delivered or not critical.may_give_way(step, routes):
+            return None, made
+        only_critical = controls.skips(db).get(run.chain)
+        if only_critical and run.cause in (
+            "problem",
+            "expect",
+        ):  # Unmarked, it must still go out on a night of skipping.
+            only_critical = False
+        durations = history.durations(db, run.chain)
+        reason = critical.why_skip(
             step,
-            chain,
+            setting.chain,
             routes,
-            only_critical=skips.get(name) and not is_alarm,
+            only_critical=only_critical,
             durations=durations,
-            started=self.run.started or now,
+            started=run.started or now,
             now=now,
         )
+        return Result("skipped", reason) if reason else None, made
 
-    async def _conclude(self, journal: Journal) -> None:
-        cursor, table, feed = journal.run.cursor, self._config.sources.get(self.run.source), self._feed
+    async def _conclude(self, journal: Journal, archive: Archive | None) -> None:
+        cursor, table = journal.run.cursor, self._table
         folder = (table.quarantine if cursor.failed_step else table.archive) if table else None
-        folder = folder and self._config.absolute(folder)
-        if feed and folder and cursor.phase != "moves":
-            await archive.intend(journal, feed, folder)
-        if feed and cursor.phase == "moves" and (problem := await archive.carry_out(journal, feed, folder)):
+        if archive and (problem := await archive.put_away(folder and self._config.absolute(folder))):
             cursor.error = f"{cursor.error}; {problem}" if cursor.error else problem
         self._give_up_slot()  # The next run's start is committed after this end, or together with it.
         await journal.end("failed" if cursor.error else "succeeded")
-        if cursor.phase == "moves":
-            self._hint(file.path for file in journal.files)

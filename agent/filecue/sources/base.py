@@ -1,22 +1,31 @@
-"""What brings files to the agent, each in a task of its own that is started again when it fails."""
+"""What monitors and inboxes have in common: each has a task of its own, which is started again when it fails."""
 
 import abc
 import logging
-import os
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from typing import NamedTuple
 
 import anyio
 import msgspec
 
-from filecue.detect.monitor import Monitor, Report
+from filecue.config.config import Config, LiveConfig
+from filecue.detect.monitor import Monitor
+from filecue.detect.settle.inspector import Inspector
 from filecue.model import text
 from filecue.model.errors import FilecueError, LoginError
+from filecue.model.holds import Hold
+from filecue.model.reports import Report
 from filecue.model.runs import Run, RunFile
-from filecue.runs.queue import Seen
-from filecue.runs.site import Site
+from filecue.runs.counters import Counters
+from filecue.runs.observer import StatusChange
+from filecue.runs.queue import RunQueue
+from filecue.runs.rules.versions import Finding
+from filecue.runs.source import Home
+from filecue.runtime.engine import Engine
 from filecue.runtime.tasks import Pulse
-from filecue_backends.blocking.disk import Disk
-from filecue_backends.local.stats import Stat
+from filecue.sources.neighbours import SharedFolders
+from filecue.store.database import Db
+from filecue_backends.filesystem import Observation, describe
 
 log = logging.getLogger("filecue")
 
@@ -25,93 +34,79 @@ _LONGEST_PAUSE = 60.0
 _PAUSE_AFTER_LOGIN = 900.0  # Trying a wrong password often would lock the account.
 
 
-class Feed(abc.ABC):
-    def __init__(self, site: Site, name: str, changed: Pulse) -> None:
-        """`changed` fires when the feed becomes ready or fails."""
-        self.site, self.name, self._changed = site, name, changed
-        self.identity = self.identity_in(site, name)
-        self.disk = Disk(site.engine.traffic)
-        self.monitor: Monitor | None = None
+class Surroundings(NamedTuple):
+    """What every source is given."""
+
+    engine: Engine
+    config: LiveConfig
+    queue: RunQueue
+    counters: Counters
+    folders: SharedFolders
+    changed: Pulse  # Fires when a source becomes ready or fails.
+
+
+class SupervisedSource(abc.ABC):
+    """A `Source` with the life that the agent gives it.
+
+    It is *open* once its runs may start, and *ready* once no change can slip past it. An error in `serve` closes it,
+    shows in its report, and touches nothing else.
+    """
+
+    def __init__(self, around: Surroundings, name: str) -> None:
+        self.name, self.identity = name, self.identity_in(around.config.current, name)
         self.failure: Exception | None = None
-        self.is_open = self.is_ready = self.allows_open = False
-        self.is_paused = False
-        self.takes_more = True
+        self.is_open = self.is_ready = False
+        self._around, self._db = around, around.engine.db
+        self._monitor: Monitor | None = None
+        self._takes_more = True
         self._scope = anyio.CancelScope()
         self._ended = Pulse()
 
     @classmethod
     @abc.abstractmethod
-    def identity_in(cls, site: Site, name: str) -> Hashable:
+    def identity_in(cls, config: Config, name: str) -> Hashable:
         """The part of the configuration that it cannot take up while it runs."""
 
     @abc.abstractmethod
-    async def serve(self) -> None: ...
+    async def serve(self) -> None:
+        """Queue runs until it is cancelled."""
+
+    # As a `Source`, which has the contracts
+
+    @property
+    def is_direct(self) -> bool:
+        return True
 
     @abc.abstractmethod
-    async def look(self, files: list[RunFile]) -> dict[str, Seen]: ...
+    async def inspector(self) -> Inspector: ...
 
     @abc.abstractmethod
-    def base_of(self, path: str) -> str: ...
+    async def home(self) -> Home: ...
 
-    async def claim(self, run: Run) -> Seen | None:
-        return None
+    @abc.abstractmethod
+    async def check(self, run: Run, files: list[RunFile]) -> dict[str, Finding]: ...
 
-    async def companions(self, versions: dict[str, Stat]) -> dict[str, Stat]:
-        return {}
+    @abc.abstractmethod
+    def weigh(self, db: Db, run: Run, finding: Finding) -> Finding: ...
 
-    def hint(self, path: str) -> None:
-        if self.monitor:
-            self.monitor.hint(path)
+    @abc.abstractmethod
+    def record_edits(self, db: Db, run: Run, files: list[RunFile], looked: Mapping[str, Observation]) -> None: ...
 
-    def on_run_begin(self, files: list[RunFile]) -> None:  # noqa: B027
-        pass
+    @abc.abstractmethod
+    def look_again(self, paths: Iterable[str]) -> None: ...
 
-    def on_run_end(self, run: Run, files: list[RunFile]) -> None:  # noqa: B027
-        pass
+    async def claim(self, run: Run, finding: Finding) -> Finding:
+        return finding
 
-    async def clear_up(self) -> None:  # noqa: B027
-        """Finish with the runs that have ended. Called before the agent stops."""
+    @abc.abstractmethod
+    def on_status(self, change: StatusChange) -> None:
+        """It hears only of its own runs."""
 
-    async def catch_up(self) -> None:
-        """Wait until what the first scan found has had one settle and is queued, and take nothing after that."""
-        put_off = True
-        while self.monitor and not self.failure:
-            pending = self.monitor.pending
-            if put_off or self.monitor.sweeper.has_put_off_folders:  # A huge backlog is taken in several walks.
-                put_off = self.monitor.sweeper.has_put_off_folders or pending.has_hints
-                pending.owe_settle()
-            elif not pending.owes_settle and (self.is_paused or not pending.has_undelivered):
-                break
-            await anyio.sleep(0.01)
-        self.takes_more = False
+    # Its life
 
-    def set_paused(self, is_paused: bool) -> None:
-        if is_paused != self.is_paused:
-            self.is_paused = is_paused
-            if self.monitor:
-                self.monitor.pending.progress.fire()
-
-    def activity(self) -> Hashable:
-        """Something that differs whenever the report may."""
-        monitor = self.monitor
-        return self.failure, self.is_ready, monitor and (id(monitor), monitor.activity())
-
-    def last_good_scan(self) -> float | None:
-        return self.monitor.sweeper.last_good_scan if self.monitor and self.monitor.is_open else None
-
-    def report(self) -> Report:
-        report = self.monitor.report(HELD_IN_REPORT) if self.monitor else Report()
-        return msgspec.structs.replace(report, mode="failed", failure=str(self.failure)) if self.failure else report
-
-    def opened(self) -> None:
-        self.is_open = True
-        self.site.on_opened()
-
-    def became_ready(self) -> None:
-        if self.failure:
-            log.info("%s works again", self.name)
-        self.is_ready, self.failure = True, None
-        self._changed.fire()
+    @property
+    def is_paused(self) -> bool:
+        return self.name in self._around.queue.paused
 
     async def run(self) -> None:
         pause = 0.5
@@ -128,15 +123,26 @@ class Feed(abc.ABC):
         finally:
             self._ended.fire()
 
-    def _failed(self, error: Exception, pause: float) -> None:
-        if str(error) != str(self.failure):
-            is_bug = not isinstance(error, FilecueError | OSError)
-            reason = os.strerror(error.errno) if isinstance(error, OSError) and error.errno else error
-            log.error(
-                "%s has failed, and starts again in %s: %s", self.name, text.duration(pause), reason, exc_info=is_bug
-            )
-        self.failure, self.is_open, self.is_ready, self.monitor = error, False, False, None
-        self._changed.fire()
+    async def catch_up(self) -> None:
+        """Wait until what has been found so far has had one settle and is queued, and take nothing after that."""
+        self._takes_more = True
+        if monitor := self._monitor:
+            self.wake()
+            await monitor.caught_up(takes_none=lambda: self.is_paused)
+        self._takes_more = False
+
+    @property
+    def has_work_for_a_run(self) -> bool:
+        """Whether a run has asked it for a file since `catch_up`."""
+        return False
+
+    async def clear_up(self) -> None:  # noqa: B027
+        """Finish with the runs that have ended. Called before the agent stops."""
+
+    def wake(self) -> None:
+        """Call when it may take more than before."""
+        if self._monitor:
+            self._monitor.progress.fire()
 
     def cancel(self) -> None:
         self.is_open = False
@@ -144,3 +150,64 @@ class Feed(abc.ABC):
 
     async def ended(self) -> None:
         await self._ended.wait_for(lambda: self._ended.fired)
+
+    def _opened(self) -> None:
+        self.is_open = True
+        self._around.queue.stirred.fire()
+
+    def _became_ready(self) -> None:
+        if self.failure:
+            log.info("%s works again", self.name)
+        self.is_ready, self.failure = True, None
+        self._around.changed.fire()
+
+    def _failed(self, error: Exception, pause: float) -> None:
+        if repr(error) != repr(self.failure):
+            is_bug = not isinstance(error, FilecueError | OSError)
+            again = text.duration(pause)
+            log.error("%s has failed, and starts again in %s: %s", self.name, again, describe(error), exc_info=is_bug)
+        self.failure, self.is_open, self.is_ready, self._monitor = error, False, False, None
+        self._around.changed.fire()
+
+    # How it is doing
+
+    @property
+    def snapshot(self) -> int | None:
+        return self._monitor.context.snapshot if self._monitor else None
+
+    @property
+    def poll_interval(self) -> float:
+        own = self._monitor.context.options.poll if self._monitor else None
+        return own or self._around.config.current.settings.poll_interval
+
+    def activity(self) -> Hashable:
+        """Something that differs whenever the report may."""
+        return self._why_it_fails(), self.is_ready, self._monitor and self._monitor.activity()
+
+    def last_good_scan(self) -> float | None:
+        return self._monitor.last_good_scan if self._monitor else None
+
+    def held_since(self) -> Iterator[tuple[str, Hold, float]]:
+        return self._monitor.held_since() if self._monitor else iter(())
+
+    def report(self) -> Report:
+        report = self._monitor.report(HELD_IN_REPORT) if self._monitor else Report()
+        mode = "failed" if self.failure else report.mode
+        return msgspec.structs.replace(report, mode=mode, failure=self._why_it_fails())
+
+    def _why_it_fails(self) -> str | None:
+        return str(self.failure) or repr(self.failure) if self.failure else self._around.queue.faults.get(self.name)
+
+
+class Registry(dict[str, SupervisedSource]):
+    """The sources that run now, by name. As a `RunObserver`, it passes each change on to the run's source."""
+
+    def __init__(self) -> None:
+        self.renamed: dict[str, str] = {}  # Runs that are under way still go by the old name.
+
+    def find(self, name: str) -> SupervisedSource | None:
+        return self.get(name) or self.get(self.renamed.get(name, ""))
+
+    def on_status(self, change: StatusChange) -> None:
+        if source := self.find(change.run.source):
+            source.on_status(change)

@@ -18,8 +18,8 @@ from filecue.config.config import Config
 from filecue.config.files import read_bytes, secret_from
 from filecue.config.schema import Nats
 from filecue.model.errors import ConfigError
-from filecue.runs.attempt import StepError
-from filecue.runs.rules.progress import Postponed
+from filecue.runs.context import StepError
+from filecue.runs.rules.cursor import Postponed
 from filecue.runtime.tasks import Pulse
 
 log = logging.getLogger("filecue")
@@ -29,6 +29,7 @@ _CLAIMS = "filecue-claims"
 # All that a server that is down, slow or starting can raise. nats-py's timeouts are TimeoutErrors, and so OSErrors.
 OUTAGE = (nats.errors.Error, OSError)
 _TIMEOUT = 5.0
+_REASONS_LOGGED = 10  # For each outage, or each connection.
 
 
 def connect_options(table: Nats, config: Config) -> dict[str, Any]:
@@ -58,6 +59,8 @@ def name_for(subject: str) -> str:
 
 
 class Broker:
+    """`run` keeps one connection up. Nothing is buffered: without a connection, every call raises one of OUTAGE."""
+
     def __init__(self, table: Nats, options: dict[str, Any], history: float) -> None:
         self.table, self.options, self._history = table, options, history
         self._client = Client()
@@ -65,12 +68,17 @@ class Broker:
         self._is_up = False
         self._logged: set[str] = set()
         self.problem: str | None = "connecting"
+        self._has_tried = False
         self.changed = Pulse()
         self.scope = anyio.CancelScope()
 
     @property
     def is_connected(self) -> bool:
         return self._is_up and self._client.is_connected
+
+    async def has_tried(self) -> None:
+        """Wait until it has connected for the first time, or has failed to."""
+        await self.changed.wait_for(lambda: self._has_tried)
 
     def jetstream(self) -> JetStreamContext:
         if not self.is_connected:
@@ -110,18 +118,18 @@ class Broker:
             closed_cb=on_closed,
         )
         log.info("connected to NATS")
-        self._is_up, self.problem, self._logged = True, None, set()
+        self._is_up, self._has_tried, self.problem, self._logged = True, True, None, set()
         self.changed.fire()
         await closed.wait()
         await self._on_error(ConnectionError("the connection was lost"))
 
     async def _on_error(self, error: Exception) -> None:
         reason = describe(error)
-        if not self._logged or (reason not in self._logged and "Violation" in reason):
+        if reason not in self._logged and len(self._logged) < _REASONS_LOGGED:
             self._logged.add(reason)
             log.warning("NATS: %s", reason)
         if not self.is_connected and not isinstance(error, nats.errors.NoServersError):
-            self.problem = reason
+            self.problem, self._has_tried = reason, True
         self.changed.fire()
 
     async def stream_for(self, subject: str) -> str:

@@ -7,10 +7,9 @@ from datetime import datetime
 
 from filecue.config.config import Config
 from filecue.model import clock, patterns
-from filecue.runs import queue
-from filecue.runs.journal import problem_params
+from filecue.runs import problems
 from filecue.runs.rules import deadlines
-from filecue.runs.site import Site
+from filecue.sources.base import Surroundings
 from filecue.store import controls
 from filecue.store.database import Db
 
@@ -20,19 +19,21 @@ _MOST_JUDGED = 10_000
 
 
 class Expectations:
-    def __init__(self, site: Site) -> None:
-        self._site = site
+    """It judges again when the next deadline has passed or the configuration has changed, and is idle otherwise."""
+
+    def __init__(self, around: Surroundings) -> None:
+        self._around = around
         self._config: Config | None = None
         self._next = 0.0
 
     async def check(self) -> None:
-        site, config, now = self._site, self._site.config, time.time()
+        config, now = self._around.config.current, time.time()
         if config is not self._config or now >= self._next:
             self._config = config
-            self._next, alarms = await site.db.write(judge, config, now)
+            self._next, alarms = await self._around.engine.db.write(judge, config, now)
             for chain, params in alarms:
                 log.warning("%s: %s", params["monitor"], params["detail"])
-                site.on_queued("", chain, 0)
+                self._around.queue.queued("", chain)
 
 
 def judge(db: Db, config: Config, now: float) -> tuple[float, list[tuple[str, dict[str, str]]]]:
@@ -64,9 +65,9 @@ def judge(db: Db, config: Config, now: float) -> tuple[float, list[tuple[str, di
             due = datetime.fromtimestamp(missed[-1], clock.zone(expect.timezone)).isoformat()
             wanted = deadlines.name_due(expect, missed[-1])
             detail = f"no file {wanted + ' ' if expect.match else ''}was ready by {due}"
-            params = problem_params("late", name, "", detail + ", when the agent was down" * (now - missed[-1] > 60))
+            params = problems.params("late", name, "", detail + ", when the agent was down" * (now - missed[-1] > 60))
             params |= {"deadline": due, "expected": wanted, "missed": str(len(missed))}
-            queue.start_chain(db, chain, "expect", params, now)
+            problems.start_chain(db, chain, "expect", params, now)
             alarms.append((chain, params))
     return upcoming, alarms
 

@@ -2,26 +2,39 @@
 
 import os
 import time
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+import msgspec
+
+from filecue.config.config import Config
 from filecue.config.schema import Inbox
-from filecue.detect.settle import gates
+from filecue.detect.context import inspector_for
+from filecue.detect.settle.inspector import Inspector
 from filecue.model import values
+from filecue.model.holds import Hold, HoldKind
 from filecue.model.messages import Message
-from filecue.model.options import SETTLE_WHERE_THEY_DO_NOT, SETTLE_WHERE_WRITERS_SHOW
+from filecue.model.options import MonitorOptions
 from filecue.model.runs import Run, RunFile
 from filecue.model.text import show
 from filecue.runs import shares
-from filecue.runs.queue import Seen
-from filecue.runs.site import Site
+from filecue.runs.observer import StatusChange
+from filecue.runs.rules.cursor import MOST_ROUNDS
+from filecue.runs.rules.versions import Finding
+from filecue.runs.source import Home
 from filecue.runtime.tasks import Pulse
-from filecue.sources.base import Feed, log
-from filecue.store import runs
+from filecue.sources import loops
+from filecue.sources.base import SupervisedSource, Surroundings, log
+from filecue.sources.homes import UnwatchedHome
+from filecue.sources.monitor_runs import taken_by
+from filecue.sources.snapshot import is_same
+from filecue.store import run_files, runs
 from filecue.store.database import Db
-from filecue_backends.blocking.disk import Stalled
-from filecue_backends.local import look
-from filecue_backends.local.stats import Stat
-from filecue_backends.paths import Excluded, split, within
+from filecue.store.run_files import Holder
+from filecue_backends.filesystem import Confined, Observation, Stat, Unreachable, Version
+from filecue_backends.paths import split, within
+
+_FOR_THE_SENDER = Hold(HoldKind.GATE, "another version has come, which has yet to pass the sender's gate")
 
 
 class Accepted(NamedTuple):
@@ -33,32 +46,37 @@ class Accepted(NamedTuple):
         if seen := runs.with_ids(db, [self.run.id]):
             return seen[0], False
         self.run.seq = runs.insert(db, self.run)
-        runs.add_file(db, self.run.seq, self.run.source, self.file, None)
+        run_files.add(db, self.run, self.file, None)
         return self.run, True
 
 
-class InboxFeed(Feed):
-    def __init__(self, site: Site, name: str, changed: Pulse) -> None:
-        super().__init__(site, name, changed)
-        self._first_table = site.config.inboxes[name]
-        self.runs_ended = Pulse()
+class InboxSource(SupervisedSource):
+    """A message has at most one run, and so has a version of a file, unless a message names it again on purpose.
+
+    No monitor follows these files. So a version that no message has named has to settle here, and if it supersedes a
+    run, its own run is queued here.
+    """
+
+    def __init__(self, around: Surroundings, name: str) -> None:
+        super().__init__(around, name)
+        self._first_table = around.config.current.inboxes[name]
+        self._runs_ended = Pulse()
+        self._inspector: tuple[Config, Inspector] | None = None
 
     @property
-    def table(self) -> Inbox:
-        return self.site.config.inboxes.get(self.name, self._first_table)
+    def _table(self) -> Inbox:
+        return self._around.config.current.inboxes.get(self.name, self._first_table)
 
-    def on_run_end(self, run: Run, files: list[RunFile]) -> None:
-        self.runs_ended.fire()
+    @property
+    def _roots(self) -> list[str]:
+        return [self._around.config.current.absolute(root) for root in self._table.roots]
 
-    def hint(self, path: str) -> None:
-        """The files that are handed on are not ours to watch."""
-
-    def accept(self, message: Message, *, leased: bool) -> Accepted:
+    def _accept(self, message: Message, *, leased: bool) -> Accepted:
         """The run for a message. Raises ValueError if no route takes its file."""
-        config, path = self.site.config, values.absolute(message.file, "/")
-        for theirs in sorted(self.table.path_map, key=len, reverse=True):
+        config, path = self._around.config.current, values.absolute(message.file, "/")
+        for theirs in sorted(self._table.path_map, key=len, reverse=True):
             if within(path, theirs):
-                path = os.path.normpath(f"{config.absolute(self.table.path_map[theirs])}/{path[len(theirs) :]}")
+                path = os.path.normpath(f"{config.absolute(self._table.path_map[theirs])}/{path[len(theirs) :]}")
                 break
         if (way := config.route_for(self.name, split(path)[1])) is None:
             raise ValueError(f"no route matches {show(path)}")
@@ -77,52 +95,168 @@ class InboxFeed(Feed):
         stat = None if message.event == "delete" else Stat(message.size or 0, message.mtime_ns or 0, 0, 0)
         return Accepted(run, RunFile(path, message.event, stat))
 
-    def announce(self, accepted: Accepted, run: Run, is_new: bool) -> None:
+    def _announce(self, accepted: Accepted, run: Run, is_new: bool) -> None:
         if is_new:
-            self.site.counters.count_changes(self.name, [accepted.file.event])
+            self._around.counters.count_changes(self.name, [accepted.file.event])
         elif run.status != "queued":
             log.info("%s: dropped a repeat of the message for run %s, %s", self.name, run.id, show(accepted.file.path))
-        self.site.on_queued(self.name, run.chain, 0)
-        self.runs_ended.fire()
+        self._around.queue.queued(self.name, run.chain)
+        self._runs_ended.fire()
 
-    def base_of(self, path: str) -> str:
-        roots = map(self.site.config.absolute, self.table.roots)
-        return min((root for root in roots if within(path, root)), key=len, default=split(path)[0])
+    # For its runs
 
-    async def look(self, files: list[RunFile]) -> dict[str, Seen]:
-        try:
-            return {file.path: await self._look(file) for file in files}
-        except Stalled as error:
-            return {file.path: Seen("wait", reason=f"unavailable: {error}", is_outage=True) for file in files}
+    async def inspector(self) -> Inspector:
+        config = self._around.config.current
+        if self._inspector is None or self._inspector[0] is not config:
+            options = MonitorOptions(path=(), is_archived=bool(self._table.archive))
+            self._inspector = config, await inspector_for(self._around.engine, options, config.base, self._roots)
+        return self._inspector[1]
 
-    async def _real(self, path: str) -> str:
-        if self.disk.is_stuck(folder := self.base_of(path)):
-            raise Stalled(folder)
-        return (await self.disk.call(look.resolve, path, folder))[0]
+    async def home(self) -> Home:
+        return UnwatchedHome((await self.inspector()).excluded.folders, self._confine)
 
-    async def _look(self, file: RunFile) -> Seen:
-        config = self.site.config
-        roots = {await self._real(root): root for root in map(config.absolute, self.table.roots)}
-        excluded = Excluded(tuple([await self._real(folder) for folder in config.settings.deny]))
-        real, shown = await self._real(file.path), show(file.path)
-        root = next((configured for resolved, configured in roots.items() if within(real, resolved)), None)
-        if excluded.excludes(real) or root is None:
-            where = "into a denied folder" if excluded.excludes(real) else "outside the inbox's roots"
-            return Seen("refuse", reason=f"refused {shown}: it leads {where}")
-        if file.stat is None:
-            return Seen("go")
-        folder, name = split(file.path)
-        target = look.Target(folder, [name], None, tuple(roots))
-        seen = (await self.disk.call(look.look, [target], excluded, True))[file.path]
+    def _confine(self, path: str) -> Confined:
+        base = min((root for root in self._roots if within(path, root)), key=len, default=split(path)[0])
+        return Confined(path, base, (base,))
+
+    async def check(self, run: Run, files: list[RunFile]) -> dict[str, Finding]:
+        findings = {}
+        for file in files:
+            try:
+                findings[file.path] = await self._check(run, file)
+            except Unreachable as error:
+                findings[file.path] = _unavailable(file, str(error))
+        return findings
+
+    async def _check(self, run: Run, file: RunFile) -> Finding:
+        inspector, is_bound = await self.inspector(), run.cursor.is_bound
+
+        async def real(path: str) -> str:
+            return (await inspector.fs.resolve(path, self._confine(path).base)).real
+
+        roots, resolved = {await real(root): root for root in self._roots}, await real(file.path)
+        root = next((configured for place, configured in roots.items() if within(resolved, place)), None)
+        if (is_denied := inspector.excluded.excludes(resolved)) or root is None:
+            kind, where = (
+                (HoldKind.DENIED, "into a denied folder") if is_denied else (HoldKind.LINK, "outside the inbox's roots")
+            )
+            return Finding("refused", file, hold=Hold(kind, f"refused {show(file.path)}: it leads {where}"))
+        if file.event == "delete" or (file.stat is None and is_bound):
+            return Finding("go", file)
+        seen = (await inspector.look([file.path]))[file.path]
         # After the look: a share that went meanwhile has left an empty folder behind.
-        if outage := seen.reason or await shares.why_lost(self.site.db, self.disk, root, folder):
-            return Seen("wait", reason=f"unavailable: {outage}", is_outage=True)
-        if seen.stat is None or seen.outside:
-            return Seen("refuse", reason=f"{shown} is missing")
-        if seen.open_for_writing:
-            return Seen("wait", reason=gates.OPEN)
-        if seen.stat[:2] == file.stat[:2]:
-            return Seen("go", seen.stat)
-        # Not the version that settled on the sender, so it has to settle here.
-        settle = SETTLE_WHERE_WRITERS_SHOW if seen.writers_visible else SETTLE_WHERE_THEY_DO_NOT
-        return Seen("wait", seen.stat, "it has changed since it was handed on", settle)
+        if outage := await shares.why_unavailable(self._around.engine, root, split(file.path)[0]):
+            return _unavailable(file, outage)
+        known = file.version
+        if _is_only_named(file) and file.stat and seen.stat and seen.stat.has_size_and_mtime_of(file.stat):
+            known = Version(seen.stat)
+        relation, _, version, hold, delay = await inspector.compare_seen(file.path, known, seen, patient=False)
+        if relation == "gone" or (seen.stat is None and relation == "other" and not is_bound):
+            return Finding("gone", file, None, seen, hold)
+        if relation != "other":
+            return Finding("wait" if hold else "go", file, version, seen, hold, delay)
+        return Finding("other", file, version, seen, hold) if is_bound else await self._let_settle(run, file, inspector)
+
+    async def _let_settle(self, run: Run, file: RunFile, inspector: Inspector) -> Finding:
+        """It is not the version that settled on the sender."""
+        seen, hold, version, delay = await inspector.judge(file.path, must_rest=True)
+        if hold and hold.kind is HoldKind.SETTLING:
+            hold = Hold(hold.kind, "it has changed since it was handed on")
+        # Only the size is asked, since a share or a copy may not keep the sender's times.
+        if (
+            not hold
+            and run.origin
+            and run.origin.gated
+            and version
+            and file.stat
+            and version.stat.size != file.stat.size
+        ):
+            return Finding("taken", file, version, seen, _FOR_THE_SENDER)
+        return Finding("wait" if hold else "go", file, version, seen, hold, delay)
+
+    def weigh(self, db: Db, run: Run, finding: Finding) -> Finding:
+        file, version, cursor = finding.checked, finding.version, run.cursor
+        is_missing = finding.kind == "gone" and not cursor.has_finished_a_step
+        if not (is_missing or finding.kind == "other" or (finding.kind == "go" and version and not cursor.is_bound)):
+            return finding
+        others = [one for one in run_files.holders(db, run.source, file.path) if one.run.seq != run.seq]
+        if is_missing:
+            if not cursor.is_bound and (taker := _who_took_it_away(run, file, others)):
+                return finding._replace(kind="taken", hold=taken_by(taker))
+            return finding._replace(kind="refused", hold=Hold(HoldKind.ABSENT, f"{show(file.path)} is missing"))
+        birth = finding.seen and finding.seen.birth
+        same = [one for one in others if version and is_same(one.file.version, version, birth)]
+        if finding.kind == "other":
+            is_provided_for = same or any(one.run.finished is None and not one.run.cursor.is_bound for one in others)
+            if version and not is_provided_for:
+                _queue_successor(db, run, file, version)
+        elif not _is_sent_again(run, same) and (first := next((one.run for one in same if _has_worked(one.run)), None)):
+            run_files.update(db, run.seq, file.at(version))  # A further message for this version is then on purpose.
+            return finding._replace(kind="taken", hold=taken_by(first))
+        return finding
+
+    def record_edits(self, db: Db, run: Run, files: list[RunFile], looked: Mapping[str, Observation]) -> None:
+        """The run's own record of them is all that it takes."""
+
+    def look_again(self, paths: Iterable[str]) -> None:
+        """The files that are handed on are not ours to watch."""
+
+    def on_status(self, change: StatusChange) -> None:
+        if change.run.finished is not None:
+            self._runs_ended.fire()
+        if self._inspector and change.run.status != "queued":
+            self._inspector[1].forget(file.path for file in change.files)
+
+
+def is_dealt_with(run: Run) -> bool:
+    """Whether its message is acknowledged. Otherwise it is kept for a person to see."""
+    return run.status in ("succeeded", "superseded")
+
+
+def _unavailable(file: RunFile, reason: str) -> Finding:
+    return Finding("wait", file, hold=Hold(HoldKind.UNAVAILABLE, f"could not look: {reason}"))
+
+
+def _is_only_named(file: RunFile) -> bool:
+    """Whether all that is known of its version is the size and the mtime that the message gave."""
+    return file.stat is not None and (file.stat.ctime, file.stat.inode) == (0, 0)
+
+
+def _has_worked(run: Run) -> bool:
+    return run.cursor.is_bound and run.status != "cancelled"
+
+
+def _is_sent_again(run: Run, same: list[Holder]) -> bool:
+    """Whether an earlier message has named the version just as this run's does, as after a `replay` on the sender."""
+    if run.origin is None or run.origin.follows:
+        return False
+    earlier = (one.run.origin for one in same if one.run.origin and not one.run.origin.follows)
+    return run.origin.named is None or any(origin.named in (None, run.origin.named) for origin in earlier)
+
+
+def _who_took_it_away(run: Run, file: RunFile, others: list[Holder]) -> Run | None:
+    """A run that has had the version which this one's message names, or a newer one, and may have archived it."""
+    for other, its in others:
+        is_as_new = other.seq > run.seq or bool(file.stat and its.stat and its.stat.mtime >= file.stat.mtime > 0)
+        if _has_worked(other) and is_as_new and not _is_sent_again(run, [Holder(other, its)]):
+            return other
+    return None
+
+
+def _queue_successor(db: Db, run: Run, file: RunFile, version: Version) -> None:
+    """The sender may not be listening for this change. If its message does come, that finds the version taken."""
+    assert run.origin
+    rounds = loops.rounds_by_rewriting(db, run.source, file.path, version.stat.ctime)
+    if rounds < MOST_ROUNDS and not run.origin.gated:
+        origin = msgspec.structs.replace(run.origin, named=None, follows=run.id)
+        params = {"sender_host": origin.host, "sender_run": origin.run_id}
+        successor = Run(
+            source=run.source,
+            chain=run.chain,
+            route=run.route,
+            cause=run.cause,
+            created=time.time(),
+            params=params,
+            origin=origin,
+        )
+        Accepted(successor, RunFile(file.path, file.event, None, rounds=rounds)).store(db)

@@ -1,7 +1,7 @@
 """Noticing a job that keeps triggering its own monitor.
 
-Nothing says which process changed a file. But a change made while a run was under way may be its work, and a long
-line of such changes, each made during the run of the one before, is unlikely to be chance.
+Nothing says which process changed a file. But a change made while a job had the file may be its work, and a long line
+of such changes, each made during the run of the one before, is unlikely to be chance. Each link of it is a *round*.
 """
 
 import math
@@ -9,50 +9,64 @@ import os
 from collections import OrderedDict
 from dataclasses import dataclass
 
+from filecue.model.runs import RunFile
+from filecue.store import run_files
+from filecue.store.database import Db
 from filecue_backends.paths import split
 
 _REMEMBERED = 64
-_SUSPICIOUS = 20
-_SAME_NAME, _ANY_NAME = 5, 1  # What one link in the line counts for.
 _CLOCK_GRAIN = 0.01
+_ROUNDS_WORTH_A_NOTICE = 4
+# Under unrelated names, it could as well be a sender that answers each job with a file. So that is never stopped.
+_UNRELATED_WORTH_A_NOTICE = 20
+
+
+def rounds_by_rewriting(db: Db, source: str, path: str, changed_ns: int) -> int:
+    """The round that a change of a known file begins. The history has it, so it outlasts a restart."""
+    earlier = run_files.rounds_of_run_at(db, source, path, changed_ns / 1e9, _CLOCK_GRAIN)
+    return 0 if earlier is None else earlier + 1
 
 
 @dataclass
 class _Run:
+    name: str
     began: float
-    suspicion: int
+    rounds: int
+    unrelated: int
     ended: float = math.inf
 
 
-class Loops:
+class RecentRuns:
+    """The latest runs of one monitor, for jobs that write a file under another name. It remembers only a few."""
+
     def __init__(self) -> None:
         self._runs: OrderedDict[str, _Run] = OrderedDict()
-        self._suspicion: OrderedDict[str, int] = OrderedDict()
+        self._unrelated: dict[str, int] = {}
 
-    def run_begins(self, path: str, now: float) -> None:
-        self._runs.pop(path, None)
-        self._runs[path] = _Run(now, self._suspicion.get(path, 0))
+    def began(self, file: RunFile, now: float) -> None:
+        self._runs.pop(file.path, None)
+        self._runs[file.path] = _Run(split(file.path)[1], now, file.rounds, self._unrelated.pop(file.path, 0))
         if len(self._runs) > _REMEMBERED:
             self._runs.popitem(last=False)
 
-    def run_ends(self, path: str, now: float) -> None:
+    def ended(self, path: str, now: float) -> None:
         if run := self._runs.get(path):
             run.ended = min(run.ended, now)
 
-    def is_loop(self, path: str, changed: float) -> bool:
-        """Take note of a change, made at that time."""
-        name = split(path)[1]
-        is_idle = all(run.ended < math.inf for run in self._runs.values())
-        suspicion = 0
-        for other, run in self._runs.items():
-            if run.began - _CLOCK_GRAIN <= changed <= run.ended:
-                stem = os.path.splitext(split(other)[1])[0]
-                if other == path or (stem in name and len(name) > len(split(other)[1])):
-                    suspicion = max(suspicion, run.suspicion + _SAME_NAME)
-                elif is_idle:  # On a busy monitor, everything lands during some run.
-                    suspicion = max(suspicion, run.suspicion + _ANY_NAME)
-        self._suspicion.pop(path, None)
-        self._suspicion[path] = suspicion
-        if len(self._suspicion) > _REMEMBERED:
-            self._suspicion.popitem(last=False)
-        return suspicion >= _SUSPICIOUS
+    def rounds_by_deriving(self, path: str, changed_ns: int) -> int:
+        """The round that a file begins if its name is made from that of a file whose job was running."""
+        changed, name, rounds = changed_ns / 1e9, split(path)[1], 0
+        for run in self._runs.values():
+            if len(name) > len(run.name) and run.began - _CLOCK_GRAIN <= changed <= run.ended:
+                rounds = max(rounds, run.rounds + 1) if os.path.splitext(run.name)[0] in name else rounds
+        return rounds
+
+    def looks_like_a_loop(self, file: RunFile) -> bool:
+        """Take note of a change that has been queued."""
+        if file.stat and all(run.ended < math.inf for run in self._runs.values()):  # Or all lands during some run.
+            changed = file.stat.ctime / 1e9
+            during = [
+                run.unrelated + 1 for run in self._runs.values() if run.began - _CLOCK_GRAIN <= changed <= run.ended
+            ]
+            self._unrelated = {file.path: max(during, default=0)}
+        return file.rounds >= _ROUNDS_WORTH_A_NOTICE or self._unrelated.get(file.path, 0) >= _UNRELATED_WORTH_A_NOTICE

@@ -1,194 +1,216 @@
 """A monitor in the agent: it acknowledges a change in the transaction that queues its run."""
 
+import io
 import json
-import logging
 import sys
 import time
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Mapping
+from typing import NamedTuple
 
 import msgspec
 
 from filecue.config.config import Config
-from filecue.detect.context import Spec
-from filecue.detect.monitor import Monitor, Report
-from filecue.detect.settle import gates
+from filecue.detect.monitor import Monitor
 from filecue.detect.settle.entries import Entry
-from filecue.model.records import Mark, Row, as_json
+from filecue.detect.settle.inspector import Inspector
+from filecue.detect.spec import Spec, spec_for
+from filecue.model.records import Mark, as_json
+from filecue.model.reports import Report
 from filecue.model.runs import Run, RunFile
 from filecue.model.text import show
 from filecue.runs import queue
-from filecue.runs.journal import ended
-from filecue.runs.queue import Arrival, Seen
-from filecue.runs.site import Site
-from filecue.runtime.tasks import Pulse
-from filecue.sources.base import Feed
-from filecue.sources.loops import Loops
-from filecue.store import controls, files, runs
+from filecue.runs.observer import StatusChange
+from filecue.runs.queue import Arrival
+from filecue.runs.rules.cursor import MOST_ROUNDS
+from filecue.runs.rules.versions import Finding
+from filecue.runs.source import Home
+from filecue.sources import loops
+from filecue.sources.base import SupervisedSource, Surroundings, log
+from filecue.sources.monitor_runs import MonitorRuns
+from filecue.sources.snapshot import SnapshotWriter
+from filecue.store import controls
 from filecue.store.database import Db
-from filecue_backends.local.look import Observation
-from filecue_backends.local.stats import Stat
-from filecue_backends.paths import join, split
-
-log = logging.getLogger("filecue")
+from filecue_backends.filesystem import Observation
 
 _PER_COMMIT = 2000
 _LOOP_SHOWN_FOR = 3600.0
+_FILES_WATCHED_FOR_LOOPS = 8  # Of each run and each commit.
 
 
-def spec_for(config: Config, name: str) -> Spec:
-    table = config.monitors[name]
-    return Spec(
-        options=table.options,
-        base=config.base,
-        owner="agent",
-        name=name,
-        own_folders=config.own_folders(name),
-        expects_files=bool(table.archive),
-    )
+class MonitorSource(SupervisedSource):
+    """No change leaves the snapshot behind without its run being queued, or its line being printed whole."""
 
-
-class MonitorFeed(Feed):
-    def __init__(self, site: Site, name: str, changed: Pulse) -> None:
-        super().__init__(site, name, changed)
+    def __init__(self, around: Surroundings, name: str) -> None:
+        super().__init__(around, name)
         assert isinstance(self.identity, Spec)
         self._spec = self.identity
-        self._latest: Monitor  # Runs under way go on using it after it has stopped.
-        self._loops = Loops()
+        self._latest: MonitorRuns | None = None  # Runs go on using it after the monitor has stopped.
+        self._recent = loops.RecentRuns()
         self._loop: tuple[str, float] | None = None
-        self.allows_open = self._spec.options.allow_open
+        self._was_asked = self._is_mid_line = False
 
     @classmethod
-    def identity_in(cls, site: Site, name: str) -> Hashable:
-        return spec_for(site.config, name)
+    def identity_in(cls, config: Config, name: str) -> Hashable:
+        return spec_for(config, name)
 
     async def serve(self) -> None:
-        self.monitor = monitor = Monitor(self.site.engine, self._spec)
-        monitor.on_armed = self._on_armed
-        async with monitor.running():
-            self._latest, self.disk = monitor, monitor.disk
-            self.opened()
-            await self._take_changes(monitor)
+        async with Monitor.running(self._around.engine, self._spec, on_armed=self._on_armed) as monitor:
+            self._monitor, self._latest = monitor, MonitorRuns(monitor)
+            self._opened()
+            while True:
+                await monitor.progress.wait_for(lambda: self._may_take(monitor))
+                if self._around.config.current.monitors[self.name].actions():
+                    await self._queue(monitor, monitor.take_unconfirmed(_PER_COMMIT))
+                else:
+                    await self._print(monitor, await monitor.take(_PER_COMMIT))
 
-    def _on_armed(self) -> None:
-        if notice := self._latest.baseline_notice("existing = true"):
+    def _on_armed(self, monitor: Monitor) -> None:
+        if notice := monitor.baseline_notice("existing = true"):
             log.info("%s: %s", self.name, notice)
-        self.became_ready()
-
-    async def _take_changes(self, monitor: Monitor) -> None:
-        pending = monitor.pending
-        while True:
-            await pending.progress.wait_for(lambda: self._may_take(monitor))
-            if self.site.config.monitors[self.name].actions():
-                await self._queue(monitor, pending.take(_PER_COMMIT))
-            else:
-                await self._print(monitor, await monitor.take(_PER_COMMIT))
+        self._became_ready()
 
     def _may_take(self, monitor: Monitor) -> bool:
-        table = self.site.config.monitors.get(self.name)
-        if not (monitor.pending.ready and table and self.takes_more):
+        table = self._around.config.current.monitors.get(self.name)
+        if not (monitor.has_ready and table and self._takes_more):
             return False
         return bool(table.actions()) or not self.is_paused
 
     async def _print(self, monitor: Monitor, entries: list[Entry]) -> None:
         lines = "".join(json.dumps({"monitor": self.name, **as_json(entry.change())}) + "\n" for entry in entries)
-        await self.site.engine.threads.submit(lambda: (sys.stdout.write(lines), sys.stdout.flush()), lasting=True)
-        await monitor.acknowledge(entries, lambda db: self._note_arrivals(db, entries))
-        self.site.counters.count_changes(self.name, (entry.event for entry in entries))
+        # The rest of a line that was cut off must not swallow the first one now.
+        lines, self._is_mid_line = "\n" * self._is_mid_line + lines, True
+        await self._around.engine.threads.submit(lambda: _write_all(lines), lasting=True)
+        self._is_mid_line = False
+        await monitor.acknowledge(entries, self._note_arrivals)
+        self._around.counters.count_changes(self.name, (entry.event for entry in entries))
 
     async def _queue(self, monitor: Monitor, entries: list[Entry]) -> None:
-        site, config, now = self.site, self.site.config, time.time()
-        batch = config.monitors[self.name].batch
-        arrivals = {}
-        for entry in sorted(entries, key=lambda entry: (entry.stat.ctime if entry.stat else 0, entry.path)):
-            if way := config.route_for(self.name, entry.name):
-                arrivals[entry] = Arrival(RunFile(entry.path, entry.event, entry.stat), *way)
-            else:
-                log.warning("%s: no route matches %s", self.name, show(entry.path))
-        emptied: list[tuple[Run, list[RunFile]]] = []
+        config, run_queue = self._around.config.current, self._around.queue
+        batch, on_problem = config.monitors[self.name].batch, config.settings.on_problem
+        entries.sort(key=lambda entry: (entry.stat.ctime if entry.stat else 0, entry.path))
+        offered = {entry: arrival for entry in entries if (arrival := self._arrival(config, entry))}
 
-        def enqueue(db: Db) -> None:
-            self._note_arrivals(db, entries)
-            rows = files.rows(db, monitor.context.snapshot, (entry.path for entry in arrivals))
-            fresh = [arrival for entry, arrival in arrivals.items() if not _is_taken(entry, rows.get(entry.path))]
-            emptied[:] = [(run, runs.files(db, run.seq)) for run in queue.enqueue(db, self.name, fresh, batch, now)]
+        def enqueue(db: Db, current: list[Entry]) -> _Queued:
+            self._note_arrivals(db, current)
+            arrivals = [self._with_rounds(db, entry, offered[entry]) for entry in current if entry in offered]
+            looping = [one.file for one in arrivals if one.file.rounds >= MOST_ROUNDS]
+            for file in looping:
+                assert file.version
+                SnapshotWriter(db, monitor.context.snapshot).set(file.path, file.version, Mark.LOOPING)
+            going = [one for one in arrivals if one.file.rounds < MOST_ROUNDS]
+            return _Queued(going, looping, queue.enqueue(db, self.name, going, batch, on_problem), current)
 
         # A run's start is synced, and this with it. If a power cut comes before that, the changes are found again.
-        await monitor.acknowledge(entries, enqueue, synced=False)
-        for chain in {arrival.chain for arrival in arrivals.values()}:
-            site.on_queued(self.name, chain, now + batch.max_wait if batch else 0)
-        for run, its_files in emptied:
-            ended(site, run, its_files)
-        site.counters.count_changes(self.name, (entry.event for entry in entries))
-        self._watch_for_loops(entries[-8:])
+        queued = await monitor.acknowledge(entries, enqueue, synced=False)
+        for chain in {arrival.chain for arrival in queued.arrivals}:
+            run_queue.queued(self.name, chain, queue.queue_time() if batch else 0)
+        for change in queued.vanished:
+            run_queue.announce(change.run, change.files)
+        self._around.counters.count_changes(self.name, (entry.event for entry in queued.changes))
+        monitor.look_again(file.path for file in queued.looping)
+        for file in queued.looping:
+            log.error(
+                "%s: holds %s, which its job has written %d times in a row", self.name, show(file.path), file.rounds
+            )
+        if not self._spec.options.takes_changing_files:
+            self._watch_for_loops([arrival.file for arrival in queued.arrivals[-_FILES_WATCHED_FOR_LOOPS:]])
+
+    def _arrival(self, config: Config, entry: Entry) -> Arrival | None:
+        if (way := config.route_for(self.name, entry.name)) is None:
+            log.warning("%s: no route matches %s", self.name, show(entry.path))
+            return None
+        options, rounds = self._spec.options, 0
+        if entry.stat and not options.takes_changing_files:  # A log changes during every run.
+            rounds = self._recent.rounds_by_deriving(entry.path, entry.stat.ctime)
+        digest = entry.digest if options.compare == "content" else None
+        return Arrival(RunFile(entry.path, entry.event, entry.stat, digest, rounds), *way)
+
+    def _with_rounds(self, db: Db, entry: Entry, arrival: Arrival) -> Arrival:
+        if not (entry.row and entry.stat) or self._spec.options.takes_changing_files:
+            return arrival
+        rounds = loops.rounds_by_rewriting(db, self.name, entry.path, entry.stat.ctime)
+        return arrival._replace(file=arrival.file._replace(rounds=max(rounds, arrival.file.rounds)))
 
     def _note_arrivals(self, db: Db, entries: list[Entry]) -> None:
-        table = self.site.config.monitors.get(self.name)
+        table = self._around.config.current.monitors.get(self.name)
         if table and table.expect:
             controls.add_arrivals(db, self.name, time.time(), (entry.name for entry in entries if entry.stat))
 
-    def _watch_for_loops(self, entries: list[Entry]) -> None:
-        for entry in entries if not self._spec.options.max_settle else ():  # A log changes during every run.
-            if entry.stat and self._loops.is_loop(entry.path, entry.stat.ctime / 1e9):
-                notice = f"its job seems to trigger it again and again, in a loop, by writing {show(entry.path)}"
-                if self._loop is None or time.monotonic() > self._loop[1]:
-                    log.warning("%s: %s; write elsewhere, or add that to ignore", self.name, notice)
-                self._loop = (notice, time.monotonic() + _LOOP_SHOWN_FOR)
+    def _watch_for_loops(self, files: list[RunFile]) -> None:
+        for file in filter(self._recent.looks_like_a_loop, files):
+            notice = f"its job seems to trigger it again and again, in a loop, by writing {show(file.path)}"
+            if self._loop is None or time.monotonic() > self._loop[1]:
+                log.warning("%s: %s; write elsewhere, add that to ignore, or set edits_file", self.name, notice)
+            self._loop = (notice, time.monotonic() + _LOOP_SHOWN_FOR)
 
     def report(self) -> Report:
-        is_current = self._loop is not None and time.monotonic() < self._loop[1]
-        return msgspec.structs.replace(super().report(), loop=self._loop[0] if self._loop and is_current else None)
+        notice = self._loop[0] if self._loop and time.monotonic() < self._loop[1] else None
+        return msgspec.structs.replace(super().report(), loop=notice)
 
-    def on_run_begin(self, files: list[RunFile]) -> None:
-        for file in files[-8:]:
-            self._loops.run_begins(file.path, time.time())
+    async def catch_up(self) -> None:
+        self._was_asked = False
+        await super().catch_up()
 
-    def on_run_end(self, run: Run, files: list[RunFile]) -> None:
-        for file in files[-8:]:
-            self._loops.run_ends(file.path, time.time())
+    @property
+    def has_work_for_a_run(self) -> bool:
+        return self._was_asked
 
-    async def look(self, files: list[RunFile]) -> dict[str, Seen]:
-        observations = await self._latest.look([file.path for file in files])
-        return {file.path: self._judge(file, observations[file.path]) for file in files}
+    # For its runs
 
-    def _judge(self, file: RunFile, seen: Observation) -> Seen:
-        options = self._spec.options
-        if seen.kind == "unknown":
-            return Seen("wait", reason=f"unavailable: {seen.reason}", is_outage=True)
-        if seen.stat is None:
-            return Seen("gone")
-        if seen.outside and not options.outside_links:
-            return Seen("wait", reason=gates.OUTSIDE)
-        if seen.open_for_writing and not options.allow_open:
-            return Seen("wait", reason=gates.OPEN)
-        if seen.stat.size < options.min_size:
-            return Seen("wait", reason="it has shrunk below min_size", may_last=True)
-        if seen.stat != file.stat and not self._latest.context.selection.matches(file.path):
-            # Since an edit, the monitor does not follow this file, so it has to settle here.
-            return Seen("wait", seen.stat, "it has changed", options.settle_for(seen.writers_visible))
-        return Seen("go" if options.max_settle else "settled?", seen.stat)
+    @property
+    def _runs(self) -> MonitorRuns:
+        assert self._latest, "no run starts before its source has opened"
+        return self._latest
 
-    async def companions(self, versions: dict[str, Stat]) -> dict[str, Stat]:
-        """Only those that released this very version: newer ones are for the next, which would wait for ever."""
-        monitor, names = self._latest, gates.Gates(self._spec.options).signal_names
-        signals = {path: [join(split(path)[0], name) for name in names(split(path)[1])] for path in versions}
-        if not any(signals.values()):
-            return {}
-        observations = await monitor.look([*signals, *(sibling for named in signals.values() for sibling in named)])
-        spent = await self.site.db.read(files.markers, monitor.context.snapshot, list(signals))
-        return {
-            sibling: stat
-            for path, named in signals.items()
-            if (now := observations[path].stat) and now[:2] == versions[path][:2]
-            for sibling in named
-            if (stat := observations[sibling].stat)
-            and gates.version_of(observations[sibling]) in spent.get(path, "").split()
-            and not monitor.pending.is_awaited(sibling)
-        }
+    @property
+    def is_direct(self) -> bool:
+        return self._runs.inspector.fs.traits.is_direct
 
-    def base_of(self, path: str) -> str:
-        return self._latest.context.selection.base_of(path)
+    async def inspector(self) -> Inspector:
+        return self._runs.inspector
+
+    async def home(self) -> Home:
+        return self._runs.home(self._around.folders, self._around.config.current)
+
+    async def check(self, run: Run, files: list[RunFile]) -> dict[str, Finding]:
+        return await self._runs.check(run, files)
+
+    def weigh(self, db: Db, run: Run, finding: Finding) -> Finding:
+        return self._runs.weigh(db, run, finding)
+
+    def record_edits(self, db: Db, run: Run, files: list[RunFile], looked: Mapping[str, Observation]) -> None:
+        self._runs.record_edits(db, run, files, looked)
+
+    def look_again(self, paths: Iterable[str]) -> None:
+        if self._monitor and (paths := list(paths)):
+            self._was_asked = True
+            self._monitor.look_again(paths)
+
+    def on_status(self, change: StatusChange) -> None:
+        now = time.time()
+        for file in change.files[-_FILES_WATCHED_FOR_LOOPS:]:
+            if change.run.status == "running":
+                self._recent.began(file, now)
+            else:
+                self._recent.ended(file.path, now)
+        if self._latest and change.run.status != "queued":
+            self._runs.inspector.forget(file.path for file in change.files)
 
 
-def _is_taken(entry: Entry, row: Row | None) -> bool:
-    """Whether a run took this version while it settled, as `retry` and `replay` do."""
-    return row is not None and row != entry.row and (row.stat, row.mark) == (entry.stat, Mark.KNOWN)
+class _Queued(NamedTuple):
+    arrivals: list[Arrival]
+    looping: list[RunFile]
+    vanished: list[StatusChange]
+    changes: list[Entry]
+
+
+def _write_all(lines: str) -> None:
+    """Or raise. Unbuffered, as with PYTHONUNBUFFERED, `sys.stdout` drops what a short write leaves over."""
+    try:
+        descriptor = sys.stdout.fileno()
+    except io.UnsupportedOperation:  # An application has put an object of its own there.
+        sys.stdout.write(lines)
+        return
+    sys.stdout.flush()
+    with open(descriptor, "w", closefd=False) as stdout:
+        stdout.write(lines)

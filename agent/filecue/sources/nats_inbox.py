@@ -9,28 +9,33 @@ import anyio
 from nats.aio.msg import Msg
 from nats.js import JetStreamContext, api
 
+from filecue.config.config import Config
 from filecue.config.schema import END
-from filecue.detect.monitor import Report
+from filecue.model.holds import Hold, HoldKind
 from filecue.model.messages import Message
+from filecue.model.reports import Report
 from filecue.model.runs import Run
 from filecue.runs import queue
-from filecue.runs.queue import Seen
-from filecue.runs.site import Site
+from filecue.runs.observer import StatusChange
+from filecue.runs.rules.versions import Finding
 from filecue.runtime.tasks import Pulse, task_group
-from filecue.sources.base import log
+from filecue.sources.base import Surroundings, log
 from filecue.sources.broker import FAILED_PREFIX, OUTAGE, Broker, describe, name_for
-from filecue.sources.inbox import Accepted, InboxFeed
+from filecue.sources.inbox import Accepted, InboxSource, is_dealt_with
 from filecue.store import runs
 from filecue.store.database import Db
 
+_CLAIMED = Hold(HoldKind.CONSUMER, "another worker may have begun it, and on_interrupt forbids a repeat")
 _GIVEN_BACK = "its worker stopped, and NATS gives the message to the next that asks"
 
 
-class NatsInbox(InboxFeed):
-    def __init__(self, site: Site, name: str, changed: Pulse, broker: Broker, held: dict[str, Msg]) -> None:
+class NatsInbox(InboxSource):
+    """It signals progress for each message that it holds, and answers only once the end of its run is committed."""
+
+    def __init__(self, around: Surroundings, name: str, broker: Broker, held: dict[str, Msg]) -> None:
         """`held` has the messages that are ours to answer for, by run id."""
-        super().__init__(site, name, changed)
-        self._broker, self._subject = broker, self.table.subject or ""
+        super().__init__(around, name)
+        self._broker, self._subject = broker, self._table.subject or ""
         self._held = held
         self._room = Pulse()
         self._settling = anyio.Lock()
@@ -39,11 +44,11 @@ class NatsInbox(InboxFeed):
         self._is_drained = False
 
     @classmethod
-    def identity_in(cls, site: Site, name: str) -> Hashable:
-        return site.config.inboxes[name].subject, site.config.nats
+    def identity_in(cls, config: Config, name: str) -> Hashable:
+        return config.inboxes[name].subject, config.nats
 
     def activity(self) -> Hashable:
-        return self.failure, self._problem
+        return self._why_it_fails(), self._problem
 
     def last_good_scan(self) -> float | None:
         return self._last_contact
@@ -51,16 +56,19 @@ class NatsInbox(InboxFeed):
     def report(self) -> Report:
         if self.failure:
             return super().report()
-        return Report("nats", self._subject, failure=self._problem and f"NATS: {self._problem}")
+        return Report(
+            "nats", self._subject, failure=f"NATS: {self._problem}" if self._problem else self._why_it_fails()
+        )
 
     async def catch_up(self) -> None:
         while not (self._is_drained or self._problem or self.failure or self.is_paused):
             await anyio.sleep(0.05)
-        self.takes_more = False
+        self._takes_more = False
 
     async def serve(self) -> None:
-        await self.site.db.write(_give_back, self.name, set(self._held))
-        self.opened()
+        for change in await self._db.write(_give_back, self.name, set(self._held)):
+            self._around.queue.announce(change.run, change.files)
+        self._opened()
         try:
             while True:
                 try:
@@ -69,17 +77,17 @@ class NatsInbox(InboxFeed):
                     if self._broker.is_connected and self._problem != describe(error):
                         log.warning("%s: NATS: %s", self.name, describe(error))
                     self._problem = self._broker.problem or describe(error)
-                    self.became_ready()
+                    self._became_ready()
                 await self._broker.changed.wait(time.monotonic() + 1)
         finally:
             with anyio.move_on_after(2, shield=True), contextlib.suppress(*OUTAGE):
                 # Others need not wait for these to time out.
-                for message in self._held.values() if self.site.is_stopping else ():
+                for message in self._held.values() if self._around.queue.is_closing else ():
                     await self._broker.reply(message, Msg.Ack.Nak)
 
     async def _consume(self) -> None:
         broker = self._broker
-        await broker.changed.wait_for(lambda: broker.problem != "connecting")
+        await broker.has_tried()
         stream, jetstream, durable = await broker.stream_for(self._subject), broker.jetstream(), name_for(self._subject)
         # Deliveries are counted here: at the server's own limit a message would just stop coming, and stay put.
         config = api.ConsumerConfig(
@@ -93,7 +101,7 @@ class NatsInbox(InboxFeed):
         await jetstream.add_consumer(stream, config)
         subscription = await jetstream.pull_subscribe_bind(durable, stream)
         self._problem, self._last_contact = None, time.time()
-        self.became_ready()
+        self._became_ready()
         try:
             async with task_group() as group:
                 group.start_soon(self._signal_progress)
@@ -105,9 +113,9 @@ class NatsInbox(InboxFeed):
 
     def _wants_more(self) -> bool:
         """A worker takes only what it can start, and leaves the rest to the others."""
-        slots = self.site.config.settings.concurrency
-        has_room = len(self._held) < min(slots, self.table.concurrency or slots)
-        return has_room and self.takes_more and not (self.is_paused or self.site.is_stopping)
+        slots = self._around.config.current.settings.concurrency
+        has_room = len(self._held) < min(slots, self._table.concurrency or slots)
+        return has_room and self._takes_more and not (self.is_paused or self._around.queue.is_closing)
 
     async def _fetch(self, subscription: JetStreamContext.PullSubscription) -> None:
         while True:
@@ -124,33 +132,35 @@ class NatsInbox(InboxFeed):
 
     async def _take(self, message: Msg) -> None:
         try:
-            accepted = self.accept(Message.decode(message.data), leased=True)
+            accepted = self._accept(Message.decode(message.data), leased=True)
         except ValueError as error:
             await self._bury(message, str(error))
             return
         before = message.metadata.num_delivered - 1
         if before >= self._broker.table.max_deliveries:
-            ours = await self.site.db.read(runs.with_ids, [accepted.run.id])
+            ours = await self._db.read(runs.with_ids, [accepted.run.id])
             if all(map(_was_given_back, ours)):
                 await self._bury(message, f"it was delivered {before} times, and no worker finished it")
                 return
-        run, is_new = await self.site.db.write(_store, accepted)
+        run, is_new = await self._db.write(_store, accepted)
         self._held[run.id] = message
-        self.announce(accepted, run, is_new)
+        self._announce(accepted, run, is_new)
 
-    async def claim(self, run: Run) -> Seen | None:
+    async def claim(self, run: Run, finding: Finding) -> Finding:
         """The count of deliveries would not do: a server can bring a message again, and call that the first time."""
-        job = self.site.config.job(run.source, run.route, run.chain)
+        job = self._around.config.current.job(run.source, run.route, run.chain)
         if not (run.cursor.leased and job and any(step.on_interrupt == "fail" for step in job.steps)):
-            return None
+            return finding
         # The time tells our copy of the run from that of another worker with the same host name.
         claimant = os.fsencode(f"{os.uname().nodename} {run.created}")
         try:
             if await self._broker.claim(run.id, claimant):
-                return None
+                return finding
         except OUTAGE as error:
-            return Seen("wait", reason=f"cannot claim its run: NATS: {describe(error)}", is_outage=True)
-        return Seen("refuse", reason="another worker may have begun it, and on_interrupt forbids a repeat")
+            return finding._replace(
+                kind="wait", hold=Hold(HoldKind.UNAVAILABLE, f"cannot claim its run: NATS: {describe(error)}")
+            )
+        return finding._replace(kind="refused", hold=_CLAIMED)
 
     async def _signal_progress(self) -> None:
         while True:
@@ -160,19 +170,19 @@ class NatsInbox(InboxFeed):
 
     async def _answer(self) -> None:
         while True:
-            seen = self.runs_ended.fired
+            seen = self._runs_ended.fired
             await self.clear_up()
-            if self.runs_ended.fired == seen:
-                await self.runs_ended.wait(time.monotonic() + 2)
+            if self._runs_ended.fired == seen:
+                await self._runs_ended.wait(time.monotonic() + 2)
 
     async def clear_up(self) -> None:
         """Answer for the messages whose runs have ended. One that cannot be answered stays, and holds up no other."""
         async with self._settling:
-            found = await self.site.db.read(runs.with_ids, list(self._held)) if self._held else []
-            for run in sorted((run for run in found if run.finished), key=lambda run: run.status != "succeeded"):
+            found = await self._db.read(runs.with_ids, list(self._held)) if self._held else []
+            for run in sorted((run for run in found if run.finished), key=is_dealt_with, reverse=True):
                 message = self._held[run.id]
                 with contextlib.suppress(*OUTAGE):
-                    if run.status == "succeeded":
+                    if is_dealt_with(run):
                         await self._broker.reply(message, Msg.Ack.Ack, confirm=True)
                     else:
                         await self._bury(message, f"run {run.id} {run.status}: {run.cursor.error or 'by hand'}")
@@ -187,13 +197,14 @@ class NatsInbox(InboxFeed):
         log.error("%s: moved a message to %s: %s", self.name, subject, reason)
 
 
-def _give_back(db: Db, inbox: str, still_held: set[str]) -> None:
+def _give_back(db: Db, inbox: str, still_held: set[str]) -> list[StatusChange]:
     """The messages of these runs may be with another worker by now, so they go on only if they come here again."""
+    ended = []
     for run in runs.leased(db, inbox):
         if run.cursor.phase == "steps" and run.cursor.step != END and run.id not in still_held:
-            run.cursor.error = run.cursor.error or _GIVEN_BACK
             run.cursor.given_back = True
-            queue.end(db, run, "cancelled", time.time())
+            ended.append(queue.end(db, run, "cancelled", None, run.cursor.error or _GIVEN_BACK))
+    return ended
 
 
 def _was_given_back(run: Run) -> bool:
@@ -205,5 +216,5 @@ def _store(db: Db, accepted: Accepted) -> tuple[Run, bool]:
     if _was_given_back(run):
         run.cursor.given_back = False
         run.cursor.error = run.cursor.error if run.cursor.failed_step else None
-        run = queue.requeue(db, run, run.cursor)
+        queue.revive(db, run, run.cursor)
     return run, is_new

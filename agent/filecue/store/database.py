@@ -12,13 +12,14 @@ from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import aiosqlite
 
-from filecue.model.errors import StateError
+from filecue.model.errors import StateError, WriteRefusedError
 from filecue.store import opening
 
 T = TypeVar("T")
 P = ParamSpec("P")
 Db = sqlite3.Connection
 _Work = Callable[[Db], Any]
+_Write = tuple[_Work, "asyncio.Future[Any]"]
 _LINGER = 0.003
 
 
@@ -37,14 +38,23 @@ class _Failure(Exception):
 
 
 class Database:
-    def __init__(self, path: str) -> None:
+    """One connection. Writes are committed in the order in which they were made, each whole or not at all.
+
+    One that fails is tried again alone, so that those which shared its commit do not fail with it.
+    """
+
+    def __init__(
+        self,
+        path: str,
+        on_trouble: Callable[[StateError | None], None] | None = None,
+        on_commit: Callable[[str], None] = lambda _: None,
+    ) -> None:
+        """With `on_trouble`, a write that meets a full disk waits for room. It hears the error, and None at its end."""
         self.path = path
-        # With a listener, a write that meets a full disk waits for room. It hears the error, and None when it ends.
-        self.on_trouble: Callable[[StateError | None], None] | None = None
         self.trouble: StateError | None = None
-        self.on_commit: Callable[[], None] = lambda: None
+        self._on_trouble, self._on_commit = on_trouble, on_commit
         self._closing = False
-        self._waiting: list[tuple[_Work, asyncio.Future[Any]]] = []
+        self._waiting: list[_Write] = []
         self._is_due = self._needs_sync = False
         self._lingering: asyncio.TimerHandle | None = None
         self._writer: asyncio.Task[None] | None = None
@@ -109,33 +119,39 @@ class Database:
         while self._is_due:
             group, self._waiting, self._is_due = self._waiting, [], False
             synchronous, self._needs_sync = "FULL" if self._needs_sync else "NORMAL", False
-            try:
-                results = await self._commit([work for work, _ in group], synchronous)
-            except Exception as error:
-                for _, future in group:
-                    if not future.done():
-                        future.set_exception(error)
-            else:
-                for (_, future), result in zip(group, results, strict=True):
-                    if not future.done():
-                        future.set_result(result)
+            await self._write_group(group, synchronous)
+
+    async def _write_group(self, group: list[_Write], synchronous: str) -> None:
+        try:
+            results = await self._commit([work for work, _ in group], synchronous)
+        except Exception as error:
+            concerns_all = isinstance(error, StateError) and not isinstance(error, WriteRefusedError)
+            for work, future in group:
+                if len(group) > 1 and not concerns_all:
+                    await self._write_group([(work, future)], synchronous)
+                elif not future.done():
+                    future.set_exception(error)
+        else:
+            for (_, future), result in zip(group, results, strict=True):
+                if not future.done():
+                    future.set_result(result)
 
     async def _commit(self, works: list[_Work], synchronous: str) -> list[Any]:
         while True:
             try:
                 results = await self._run(works, f"PRAGMA synchronous = {synchronous}", "BEGIN IMMEDIATE")
             except _Failure as failure:
-                if not (failure.may_pass and self.on_trouble) or self._closing:
+                if not (failure.may_pass and self._on_trouble) or self._closing:
                     raise failure.error from None
                 if not self.trouble:
-                    self.on_trouble(failure.error)
+                    self._on_trouble(failure.error)
                 self.trouble = failure.error
                 await asyncio.sleep(0.5)
             else:
-                if self.trouble and self.on_trouble:
-                    self.on_trouble(None)
+                if self.trouble and self._on_trouble:
+                    self._on_trouble(None)
                 self.trouble = None
-                self.on_commit()
+                self._on_commit(self.path)
                 return results
 
     async def _run(self, works: list[_Work], *begin: str) -> list[Any]:

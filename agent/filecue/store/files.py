@@ -1,15 +1,15 @@
 """The files in a snapshot, and the digests that let a sweep pass over unchanged ones."""
 
+import json
 import time
 from collections.abc import Iterable, Iterator
 from os import fsdecode, fsencode
 from typing import NamedTuple
 
-from filecue.model.records import Mark, Row
+from filecue.model.records import Mark, Release, Row
 from filecue.store.database import Db
 from filecue.store.snapshots import FolderRow, folder_id, save_folders
-from filecue_backends.local.scan import Page
-from filecue_backends.local.stats import Stat
+from filecue_backends.filesystem import Page, Stat
 from filecue_backends.paths import split
 
 _COLUMNS = "size, mtime, ctime, inode, mark, digest"
@@ -21,11 +21,11 @@ class Update(NamedTuple):
     path: str
     before: Row | None
     after: Row | None
-    marker_before: str | None = None
-    marker_after: str | None = None
+    release_before: Release | None = None
+    release_after: Release | None = None
 
     def reversed(self) -> "Update":
-        return Update(self.path, self.after, self.before, self.marker_after, self.marker_before)
+        return Update(self.path, self.after, self.before, self.release_after, self.release_before)
 
 
 def _locate(db: Db, snapshot: int, paths: Iterable[str]) -> Iterator[tuple[str, int | None, bytes]]:
@@ -46,9 +46,14 @@ def rows(db: Db, snapshot: int, paths: Iterable[str]) -> dict[str, Row]:
     return {path: row for path, folder, name in _locate(db, snapshot, paths) if (row := _row(db, folder, name))}
 
 
-def markers(db: Db, snapshot: int, paths: Iterable[str]) -> dict[str, str]:
-    query = "SELECT version FROM markers WHERE snapshot = ? AND path = ?"
-    return {path: row[0] for path in paths if (row := db.execute(query, (snapshot, fsencode(path))).fetchone())}
+def releases(db: Db, snapshot: int, paths: Iterable[str]) -> dict[str, Release]:
+    query = "SELECT version, file, has_left FROM markers WHERE snapshot = ? AND path = ?"
+    found = ((path, db.execute(query, (snapshot, fsencode(path))).fetchone()) for path in paths)
+    return {
+        path: Release(tuple(row[0].split()), row[1] and Stat(*json.loads(row[1])), bool(row[2]))
+        for path, row in found
+        if row
+    }
 
 
 def advance(db: Db, snapshot: int, updates: list[Update], *, only_if_unchanged: bool = False) -> list[str]:
@@ -72,23 +77,28 @@ def advance(db: Db, snapshot: int, updates: list[Update], *, only_if_unchanged: 
                AND (upto IS NULL OR upto >= :name)""",
             {"folder": folder, "name": name},
         )
-        if update.marker_after != update.marker_before:
-            set_marker(db, snapshot, path, update.marker_after)
+        if update.release_after != update.release_before:
+            set_release(db, snapshot, path, update.release_after)
     return skipped
 
 
-def set_marker(db: Db, snapshot: int, path: str, version: str | None) -> None:
-    if version is None:
+def set_row(db: Db, snapshot: int, path: str, row: Row | None) -> None:
+    advance(db, snapshot, [Update(path, None, row)])
+
+
+def set_release(db: Db, snapshot: int, path: str, release: Release | None) -> None:
+    if release is None:
         db.execute("DELETE FROM markers WHERE snapshot = ? AND path = ?", (snapshot, fsencode(path)))
-    else:
-        db.execute("REPLACE INTO markers VALUES (?, ?, ?, ?)", (snapshot, fsencode(path), version, time.time()))
+        return
+    stored = (" ".join(release.siblings), time.time(), release.file and json.dumps(release.file), release.has_left)
+    db.execute("REPLACE INTO markers VALUES (?, ?, ?, ?, ?, ?)", (snapshot, fsencode(path), *stored))
 
 
-def drop_markers_of_gone_files(db: Db, released_before: float) -> None:
+def drop_releases_of_gone_files(db: Db, released_before: float) -> None:
     old = db.execute("SELECT snapshot, path FROM markers WHERE released < ?", (released_before,)).fetchall()
     for snapshot, raw in old:
         if not rows(db, snapshot, [fsdecode(raw)]):
-            set_marker(db, snapshot, fsdecode(raw), None)
+            set_release(db, snapshot, fsdecode(raw), None)
 
 
 def deferred(db: Db, snapshot: int) -> dict[str, int]:

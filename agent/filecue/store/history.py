@@ -1,8 +1,7 @@
-"""What runs did: attempts, their output, durations and moved files; and looking runs up."""
+"""What runs did: attempts, their output and durations; and looking runs up."""
 
 import json
-from collections.abc import Iterable
-from os import fsdecode, fsencode
+from os import fsencode
 from typing import NamedTuple
 
 import msgspec
@@ -10,8 +9,6 @@ import msgspec
 from filecue.model.runs import Attempt, Run
 from filecue.store import runs
 from filecue.store.database import Db
-from filecue_backends.local.moves import Move
-from filecue_backends.local.stats import Stat
 
 _ATTEMPT = ", ".join(Attempt.__struct_fields__)
 _DURATIONS_KEPT = 10
@@ -60,33 +57,6 @@ def add_duration(db: Db, chain: str, step: str, seconds: float) -> None:
     row = db.execute("SELECT seconds FROM durations WHERE chain = ? AND step = ?", (chain, step)).fetchone()
     latest = [*(json.loads(row[0]) if row else ()), round(seconds, 3)][-_DURATIONS_KEPT:]
     db.execute("REPLACE INTO durations VALUES (?, ?, ?)", (chain, step, json.dumps(latest)))
-
-
-class Moving(NamedTuple):
-    move: Move
-    moved_to: str | None
-
-
-def set_moves(db: Db, seq: int, moves: Iterable[Moving]) -> None:
-    db.execute("DELETE FROM moves WHERE run = ?", (seq,))
-    db.executemany(
-        "INSERT INTO moves VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-        ((seq, fsencode(m.source), fsencode(m.target), *m.version, m.tag, to and fsencode(to)) for m, to in moves),
-    )
-
-
-def moves(db: Db, seq: int) -> list[Moving]:
-    rows = db.execute(
-        "SELECT source, target, size, mtime, ctime, inode, tag, moved_to FROM moves WHERE run = ?", (seq,)
-    )
-    return [Moving(Move(fsdecode(r[0]), fsdecode(r[1]), Stat(*r[2:6]), r[6]), r[7] and fsdecode(r[7])) for r in rows]
-
-
-def moved_to(db: Db, target: str) -> tuple[int, str] | None:
-    """The latest run that put a file there, and where the file came from."""
-    query = "SELECT run, source FROM moves WHERE moved_to = ? ORDER BY run DESC LIMIT 1"
-    row = db.execute(query, (fsencode(target),)).fetchone()
-    return (row[0], fsdecode(row[1])) if row else None
 
 
 class Filter(NamedTuple):

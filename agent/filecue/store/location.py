@@ -14,8 +14,21 @@ def find(given: str | None) -> str:
     return os.path.join(platformdirs.user_state_dir("filecue"), "state.db")
 
 
+def is_named(given: str | None) -> bool:
+    return bool(given or os.environ.get("FILECUE_STATE"))
+
+
+def identity(state: str) -> tuple[int, int] | None:
+    """It differs once the file has been deleted or replaced. Blocks."""
+    try:
+        found = os.stat(state)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return found.st_dev, found.st_ino
+
+
 def own_files(state: str) -> tuple[str, ...]:
-    return tuple(state + ending for ending in ("", "-wal", "-shm", "-journal"))
+    return tuple(state + ending for ending in ("", "-wal", "-shm", "-journal", ".owner"))
 
 
 def scratch(state: str) -> str:

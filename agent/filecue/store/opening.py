@@ -8,10 +8,11 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
-from filecue.model.errors import StateError
+from filecue.model.errors import StateError, WriteRefusedError
 from filecue.model.text import show
 from filecue.store import location
 from filecue_backends.local import mounts
+from filecue_backends.system.locks import Lock
 
 T = TypeVar("T")
 
@@ -41,10 +42,12 @@ def prepare(path: str) -> Iterator[str | tuple[str]]:
 
 
 def _refuse_share(path: str, real: str) -> None:
-    mount = mounts.table().holding(real)
-    if mount.remote and mount.type != "fuse.fuse-overlayfs":  # That one is the local disk of a rootless container.
+    kind = mounts.type_at(real)
+    if (
+        mounts.holding(real).remote and kind != "fuse.fuse-overlayfs"
+    ):  # That one is the local disk of a rootless container.
         raise StateError(
-            f"the state file {show(path)} is on a network or FUSE mount ({mount.type}), where SQLite is not safe; "
+            f"the state file {show(path)} is on a network or FUSE mount ({kind}), where SQLite is not safe; "
             "put it on a local disk"
         )
 
@@ -77,16 +80,22 @@ def _set_up(db: sqlite3.Connection, path: str) -> None:
     version = _version(db, path, len(scripts))
     if version == 0:
         db.execute("PRAGMA auto_vacuum = INCREMENTAL")
-    for pragma in ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON", "journal_size_limit = 8388608"):
+    for pragma in ("journal_mode = WAL", "synchronous = FULL", "journal_size_limit = 8388608"):
         db.execute(f"PRAGMA {pragma}")
     if version < len(scripts):
         with db:
             db.execute("BEGIN IMMEDIATE")
-            for script in scripts[_version(db, path, len(scripts)) :]:
+            version = _version(db, path, len(scripts))  # Another process may have been quicker.
+            if 0 < version < len(scripts) and Lock(location.agent_lock(path)).is_held():
+                raise StateError(
+                    f"an agent of an older filecue is running on {show(path)}; stop it, and start this one"
+                )
+            for script in scripts[version:]:
                 for statement in _statements(os.path.join(MIGRATIONS, script)):
                     db.execute(statement)
             db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
             db.execute(f"PRAGMA user_version = {len(scripts)}")
+    db.execute("PRAGMA foreign_keys = ON")  # Only now, or a table that is made anew would take its children along.
 
 
 def _version(db: sqlite3.Connection, path: str, newest: int) -> int:
@@ -129,6 +138,8 @@ def explain(error: sqlite3.Error, path: str) -> StateError:
         return StateError(f"cannot write {file}: its disk is full")
     if code == sqlite3.SQLITE_BUSY:
         return StateError(f"{file} is kept locked by another process")
+    if code in (sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_TOOBIG, sqlite3.SQLITE_MISMATCH) or not code:
+        return WriteRefusedError(f"{file} refused a write: {error}")
     return StateError(f"cannot use {file}: {error}")
 
 

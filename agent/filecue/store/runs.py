@@ -1,18 +1,12 @@
-"""Runs and their files: the queue."""
+"""Runs: the queue."""
 
-import itertools
 import json
 from collections.abc import Collection, Iterable
-from os import fsdecode, fsencode
-from typing import Literal
 
 import msgspec
 
-from filecue.model.runs import Cursor, Origin, Run, RunFile
+from filecue.model.runs import Cursor, Origin, Run
 from filecue.store.database import Db
-from filecue_backends.local.stats import Stat
-
-Slot = Literal["queued", "active"] | None
 
 _FIELDS = Run.__struct_fields__
 # The sqlite3 module lets go of the GIL for every column of every row, which costs far more than packing them does.
@@ -20,8 +14,6 @@ COLUMNS = f"json_array({', '.join(f'runs.{field}' for field in _FIELDS)})"
 _IS_BLOCKED = """EXISTS (
     SELECT 1 FROM run_files mine JOIN run_files other INDEXED BY run_files_slots USING (source, path)
     WHERE mine.run = runs.seq AND other.slot = 'active' AND other.run != runs.seq)"""
-_FILE = "path, json_array(run, event, size, mtime, ctime, inode)"
-_NO_STAT = (None,) * 4
 
 
 def decode(packed: str) -> Run:
@@ -51,20 +43,11 @@ def insert(db: Db, run: Run) -> int:
 
 def save(db: Db, run: Run) -> None:
     """All but `cancel`, which belongs to the operator. A cancelled run does not wait."""
+    state = (run.status, run.started, run.finished, run.due, run.delay, run.room, run.waiting)
     db.execute(
-        """UPDATE runs SET status = ?, started = ?, finished = ?, due = iif(cancel, 0, ?), room = ?, waiting = ?,
-           cursor = ?, params = ? WHERE seq = ?""",
-        (
-            run.status,
-            run.started,
-            run.finished,
-            run.due,
-            run.room,
-            run.waiting,
-            _cursor(run),
-            _params(run),
-            run.seq,
-        ),
+        """UPDATE runs SET status = ?, started = ?, finished = ?, due = CASE WHEN cancel THEN 0 ELSE ? END, delay = ?,
+           room = ?, waiting = ?, cursor = ?, params = ? WHERE seq = ?""",
+        (*state, _cursor(run), _params(run), run.seq),
     )
     if run.finished is not None:
         db.execute("UPDATE run_files SET slot = NULL WHERE run = ?", (run.seq,))
@@ -142,6 +125,30 @@ def wake(db: Db, now: float, *, batches_too: bool) -> set[tuple[str, str]]:
     return woken
 
 
+def end_wait(db: Db, seq: int) -> None:
+    """Let a run start that waits for its file, and not for its batch or a retry."""
+    db.execute("UPDATE runs SET due = 0 WHERE seq = ? AND json_extract(cursor, '$.postponed')", (seq,))
+
+
+def bound_delays(db: Db, now: float) -> None:
+    """No run waits longer from now than it was to wait at all, however the clock has been set since."""
+    db.execute("UPDATE runs SET due = ? + delay WHERE status = 'queued' AND due > 0 AND due > ? + delay", (now, now))
+
+
+def leave_unannounced(db: Db, seq: int) -> None:
+    db.execute("REPLACE INTO unannounced VALUES (?)", (seq,))
+
+
+def has_unannounced(db: Db) -> bool:
+    return db.execute("SELECT 1 FROM unannounced").fetchone() is not None
+
+
+def take_unannounced(db: Db) -> list[Run]:
+    found = select(db, "WHERE seq IN (SELECT run FROM unannounced) AND finished IS NOT NULL")
+    db.execute("DELETE FROM unannounced")
+    return found
+
+
 def next_due(db: Db) -> float | None:
     due: float | None = db.execute("SELECT min(due) FROM runs WHERE status = 'queued' AND due > 0").fetchone()[0]
     return due
@@ -156,58 +163,3 @@ def soon_due(db: Db, most_postponed: int) -> list[Run]:
 def open_batch(db: Db, source: str, chain: str, route: str | None) -> Run | None:
     query = "WHERE source = ? AND chain = ? AND room > 0 AND route IS ? ORDER BY seq LIMIT 1"
     return next(iter(select(db, query, [source, chain, route])), None)
-
-
-def files(db: Db, seq: int) -> list[RunFile]:
-    rows = db.execute(f"SELECT {_FILE} FROM run_files WHERE run = ?", (seq,))
-    return [_file(*row)[1] for row in rows]
-
-
-def files_of(db: Db, seqs: list[int]) -> dict[int, list[RunFile]]:
-    found: dict[int, list[RunFile]] = {seq: [] for seq in seqs}
-    query = f"SELECT {_FILE} FROM run_files WHERE run IN (SELECT value FROM json_each(?))"
-    for seq, file in itertools.starmap(_file, db.execute(query, (json.dumps(seqs),))):
-        found[seq].append(file)
-    return found
-
-
-def _file(path: bytes, packed: str) -> tuple[int, RunFile]:
-    seq, event, *stat = msgspec.json.decode(packed)
-    return seq, RunFile(fsdecode(path), event, None if stat[0] is None else Stat(*stat))
-
-
-def has_files(db: Db, seq: int) -> bool:
-    return db.execute("SELECT 1 FROM run_files WHERE run = ?", (seq,)).fetchone() is not None
-
-
-def add_file(db: Db, seq: int, source: str, file: RunFile, slot: Slot) -> None:
-    row = (seq, fsencode(file.path), source, slot, file.event, *(file.stat or _NO_STAT))
-    db.execute("INSERT INTO run_files VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", row)
-
-
-def update_file(db: Db, seq: int, file: RunFile) -> None:
-    db.execute(
-        "UPDATE run_files SET event = ?, size = ?, mtime = ?, ctime = ?, inode = ? WHERE run = ? AND path = ?",
-        (file.event, *(file.stat or _NO_STAT), seq, fsencode(file.path)),
-    )
-
-
-def remove_file(db: Db, seq: int, path: str) -> None:
-    db.execute("DELETE FROM run_files WHERE run = ? AND path = ?", (seq, fsencode(path)))
-
-
-def hand_file_over(db: Db, seq: int, path: str, to: int) -> None:
-    db.execute("UPDATE run_files SET run = ? WHERE run = ? AND path = ?", (to, seq, fsencode(path)))
-
-
-def activate_files(db: Db, seq: int) -> None:
-    db.execute("UPDATE run_files SET slot = 'active' WHERE run = ? AND source != ''", (seq,))
-
-
-def queued_for(db: Db, source: str, path: str) -> tuple[int, RunFile] | None:
-    row = db.execute(
-        f"""SELECT {_FILE} FROM run_files INDEXED BY run_files_slots
-           WHERE source = ? AND path = ? AND slot = 'queued'""",
-        (source, fsencode(path)),
-    ).fetchone()
-    return _file(*row) if row else None

@@ -96,6 +96,28 @@ def drop(db: Db, snapshot: int) -> None:
     db.execute("DELETE FROM snapshots WHERE id = ?", (snapshot,))
 
 
+def start_afresh(db: Db, snapshot: int) -> None:
+    """Forget all but which markers have been used, or a stale one would release the next upload."""
+    db.execute("DELETE FROM files WHERE folder IN (SELECT id FROM folders WHERE snapshot = ?)", (snapshot,))
+    for table in ("folders", "deferred"):
+        db.execute(f"DELETE FROM {table} WHERE snapshot = ?", (snapshot,))
+    db.execute("UPDATE snapshots SET reset = 0 WHERE id = ?", (snapshot,))
+
+
+def name_of(db: Db, snapshot: int) -> str:
+    return fsdecode(db.execute("SELECT name FROM snapshots WHERE id = ?", (snapshot,)).fetchone()[0])
+
+
+def exists(db: Db, snapshot: int | None) -> bool:
+    return db.execute("SELECT 1 FROM snapshots WHERE id = ?", (snapshot,)).fetchone() is not None
+
+
+def of_agent(db: Db) -> dict[str, str]:
+    """The criteria of each monitor's and inbox's snapshot by name, oldest first."""
+    rows = db.execute("SELECT name, criteria FROM snapshots WHERE owner = 'agent' ORDER BY id")
+    return {fsdecode(name): criteria for name, criteria in rows}
+
+
 def folder_id(db: Db, snapshot: int, folder: str) -> int | None:
     row = db.execute("SELECT id FROM folders WHERE snapshot = ? AND path = ?", (snapshot, fsencode(folder))).fetchone()
     return int(row[0]) if row else None

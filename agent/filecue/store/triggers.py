@@ -6,7 +6,7 @@ from typing import NamedTuple
 from filecue.model.runs import Run
 from filecue.store import runs
 from filecue.store.database import Db
-from filecue_backends.local.stats import Stat
+from filecue_backends.filesystem import Stat
 
 
 class Spent(NamedTuple):
@@ -32,11 +32,12 @@ def forget(db: Db, seq: int, path: str) -> None:
 
 
 def spent(db: Db, inbox: str) -> list[Spent]:
-    """Triggers whose run has ended, and those set aside whose run has since succeeded."""
+    """Triggers whose run has ended, and those set aside whose run has since been dealt with."""
     rows = db.execute(
         f"""SELECT path, size, mtime, ctime, inode, is_aside, {runs.COLUMNS}
             FROM triggers CROSS JOIN runs ON runs.seq = run
-            WHERE source = ? AND finished IS NOT NULL AND (NOT is_aside OR status = 'succeeded') LIMIT 500""",
+            WHERE source = ? AND finished IS NOT NULL AND (NOT is_aside OR status IN ('succeeded', 'superseded'))
+            LIMIT 500""",
         (inbox,),
     )
     return [Spent(runs.decode(row[6]), fsdecode(row[0]), Stat(*row[1:5]), bool(row[5])) for row in rows]

@@ -10,6 +10,7 @@ from typing import Any, Generic, TypeVar
 
 from filecue_backends.blocking.helpers import Helpers
 from filecue_backends.blocking.threads import Threads
+from filecue_backends.filesystem import Stalled
 
 T = TypeVar("T")
 
@@ -17,12 +18,6 @@ PATIENCE = 30.0
 _SLICE = 0.03
 _CALLS_PER_SHARE = 4
 _CHECK_EVERY = 0.25
-
-
-class Stalled(Exception):
-    def __init__(self, folder: str) -> None:
-        super().__init__("it does not answer")
-        self.folder = folder
 
 
 class Traffic:

@@ -11,13 +11,14 @@ from collections.abc import Callable, Iterator
 from typing import IO, Any, cast
 
 from filecue_backends.blocking import wire
+from filecue_backends.filesystem import Unreachable
 from filecue_backends.system import linux
 
 _BOOT = "import sys; sys.path[:] = sys.argv[2:]; from filecue_backends.blocking.serve import serve; serve(sys.argv[1])"
 
 
-class HelperError(Exception):
-    pass
+class HelperError(Unreachable):
+    """A helper process could not be started, or has died."""
 
 
 def command(become: str = "") -> list[str]:

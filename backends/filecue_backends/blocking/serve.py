@@ -69,8 +69,8 @@ class _Courier:
 
 def _become(user: str) -> None:
     # The user may have no right to read our installation, so all that is needed later is loaded now.
-    for module in ("filecue_backends.local.content", "filecue_backends.local.look", "filecue_backends.local.moves"):
-        importlib.import_module(module)
+    for module in ("content", "look", "moves", "scan", "writing"):
+        importlib.import_module(f"filecue_backends.local.{module}")
     account = pwd.getpwnam(user)
     os.initgroups(user, account.pw_gid)  # setuid alone would keep root's groups.
     os.setgid(account.pw_gid)

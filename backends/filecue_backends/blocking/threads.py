@@ -13,6 +13,8 @@ from collections.abc import Callable, Iterable
 from queue import SimpleQueue
 from typing import Any, Generic, TypeVar
 
+import anyio
+
 T = TypeVar("T")
 
 _EAGER_THREADS = 2
@@ -83,6 +85,13 @@ class Threads:
         elif self._watchdog is None:
             self._grow_if_stuck(-1)
         return future
+
+    async def finish(self, function: Callable[[], T], *, lasting: bool = False) -> T:
+        """Call a blocking function that ends soon, and wait for it even when cancelled."""
+        future = self.submit(function, lasting=lasting)
+        with anyio.CancelScope(shield=True):
+            await future
+        return future.result()
 
     async def close(self) -> None:
         if self._watchdog:

@@ -3,32 +3,30 @@
 import hashlib
 import os
 import stat
-from collections.abc import Iterator
-from typing import BinaryIO, NamedTuple
+from collections.abc import Generator, Iterator
+from typing import BinaryIO
 
-from filecue_backends.local.stats import Stat, describe, status_of
+from filecue_backends.filesystem import Content, Stat, describe
+from filecue_backends.local.stats import stat_of, status_of
 from filecue_backends.paths import split
 
 
-class Content(NamedTuple):
-    """`data` is None if it could not be had; `problem` is then empty if the file merely changed meanwhile."""
-
-    data: bytes | None
-    problem: str = ""
-
-
 def digest(path: str, expected: Stat, algorithm: str) -> Iterator[Content | str]:
+    yield (yield from hashed(path, expected, algorithm))
+
+
+def hashed(path: str, expected: Stat, algorithm: str) -> Generator[str, None, Content]:
     folder = split(path)[0]
     yield folder
-    hashed = hashlib.new(algorithm, usedforsecurity=False)
+    so_far = hashlib.new(algorithm, usedforsecurity=False)
     try:
         with _open(path) as file:
             while _is(file, expected) and (block := file.read(1 << 20)):
-                hashed.update(block)
+                so_far.update(block)
                 yield folder
-            yield Content(hashed.digest() if _is(file, expected) else None)
+            return Content(so_far.digest() if _is(file, expected) else None)
     except OSError as error:
-        yield Content(None, describe(error))
+        return Content(None, describe(error))
 
 
 def read(path: str, expected: Stat, limit: int) -> Iterator[Content | str]:
@@ -51,4 +49,4 @@ def _open(path: str) -> BinaryIO:
 
 def _is(file: BinaryIO, expected: Stat) -> bool:
     found = os.fstat(file.fileno())
-    return stat.S_ISREG(found.st_mode) and Stat.of(status_of(found)) == expected
+    return stat.S_ISREG(found.st_mode) and stat_of(status_of(found)) == expected

@@ -12,9 +12,9 @@ import os
 import time
 from collections import deque
 from collections.abc import Callable, Hashable
-from typing import Any, Protocol
 
 from filecue_backends.blocking import threads
+from filecue_backends.filesystem import Listener
 from filecue_backends.paths import split
 
 _MAX_WATCHERS = 32
@@ -22,14 +22,6 @@ _MAX_REPLACED = 6
 _RETRY_AFTER = 30.0
 _DEBOUNCE_MS = 50
 _SLOWEST_STEPS = 5
-
-
-class Listener(Protocol):
-    def on_hint(self, token: Any, name: str | None) -> None:
-        """Something happened to `name` in the folder, or, with None, to the folder itself."""
-
-    def on_deaf(self, token: Any) -> None:
-        """The folder is watched no longer, and hints may have been lost."""
 
 
 class _Watcher:
@@ -89,8 +81,10 @@ _Tell = Callable[[tuple[_Watcher, Exception | None]], None]
 
 
 class Events:
-    """Hints for any number of listeners, by real path.
+    """`EventSource` for any number of listeners.
 
+    A folder that has listeners is owned by one watcher, waits to be armed, or has failed and has a time for its next
+    try. A watcher that loses its last folder goes on for a moment, so that no hint falls between it and its successor.
     Idle CPU is traded against latency by `step_ms`, and against the stall of arming by `folders_per_watcher`.
     """
 
@@ -107,7 +101,6 @@ class Events:
         self._news = threads.Mailbox(self._on_news)
 
     def subscribe(self, folder: str, token: Hashable, listener: Listener, *, renew: bool = False) -> None:
-        """Ask for hints from the next `arm` on. `renew` replaces a watch that may have died."""
         self._listeners.setdefault(folder, {})[token] = listener
         if (renew or folder not in self._owner) and time.monotonic() >= self._failed.get(folder, ("", 0.0))[1]:
             self._unarmed.add(folder)
@@ -122,7 +115,6 @@ class Events:
             self._disown(folder)
 
     def problem(self, folder: str) -> str | None:
-        """Why the folder is not watched, or None if it is."""
         return None if folder in self._owner else self._failed.get(folder, ("events are not armed yet", 0.0))[0]
 
     async def arm(self) -> None:

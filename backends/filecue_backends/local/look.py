@@ -4,34 +4,12 @@ import functools
 import os
 import stat
 from collections.abc import Callable, Iterator
-from typing import Literal, NamedTuple
 
+from filecue_backends.filesystem import Kind, Observation, Resolved, Target, WriterCheck, describe, lost_mount
 from filecue_backends.local import mounts
-from filecue_backends.local.scan import lost_mount
-from filecue_backends.local.stats import ABSENT, Stat, describe, open_folder, status
-from filecue_backends.paths import Excluded, join, within
+from filecue_backends.local.stats import ABSENT, open_folder, stat_of, status
+from filecue_backends.paths import Excluded, join, split, within
 from filecue_backends.system import linux
-
-Kind = Literal["file", "absent", "folder", "folder link", "fenced", "unknown"]
-WriterCheck = Literal["lease", "/proc", "quiet time"]
-
-
-class Target(NamedTuple):
-    folder: str
-    names: list[str]
-    recorded_mount: mounts.Recorded | None
-    bases: tuple[str, ...]  # A file that resolves to a place below none of these is `outside`.
-
-
-class Observation(NamedTuple):
-    kind: Kind
-    stat: Stat | None = None
-    birth: int | None = None
-    writers_visible: bool = False
-    outside: bool = False
-    open_for_writing: bool = False
-    writer_check: WriterCheck = "quiet time"
-    reason: str = ""
 
 
 def look(targets: list[Target], excluded: Excluded, probe: bool) -> Iterator[dict[str, Observation] | str]:
@@ -49,24 +27,38 @@ def look(targets: list[Target], excluded: Excluded, probe: bool) -> Iterator[dic
             try:
                 folder = _OpenFolder(fd, real, target, excluded, open_paths if probe else None)
                 for name in target.names:
-                    observations[join(target.folder, name)] = folder.seen(name)
+                    observations[join(target.folder, name)] = folder.observe(name)
                     yield target.folder
             finally:
                 os.close(fd)
-        if mounts.is_lost(target.recorded_mount, real):
-            observations = _all(target, Observation("unknown", reason=lost_mount(target.recorded_mount)))
+        if target.last_mount and mounts.is_lost(target.last_mount, real):
+            observations = _all(target, Observation("unknown", reason=lost_mount(target.last_mount)))
         yield observations
+
+
+def look_up(paths: list[str]) -> Iterator[list[Observation] | str]:
+    observations = []
+    for path in paths:
+        yield split(path)[0]
+        try:
+            is_remote = mounts.holding(os.path.realpath(path)).remote
+            found = status(-1, os.fsencode(path), follow=True, fresh=is_remote)  # An absolute path needs no folder.
+        except OSError as error:
+            observations.append(_failed(error))
+        else:
+            is_file = stat.S_ISREG(found.mode)
+            observations.append(Observation("file", stat_of(found), found.birth) if is_file else Observation("other"))
+    yield observations
 
 
 def open_paths() -> Iterator[frozenset[str]]:
     yield linux.paths_open_for_writing() or frozenset()
 
 
-def resolve(path: str, folder: str) -> Iterator[tuple[str, bool] | str]:
-    """Yield the real path, and whether it is a folder. A hang is blamed on its share, or else on `folder`."""
-    mount = mounts.table().holding(path)
+def resolve(path: str, folder: str) -> Iterator[Resolved | str]:
+    mount = mounts.holding(path)
     yield mount.point + "/" if mount.remote else folder
-    yield os.path.realpath(path), os.path.isdir(path)
+    yield Resolved(os.path.realpath(path), os.path.isdir(path))
 
 
 def _all(target: Target, seen: Observation) -> dict[str, Observation]:
@@ -87,36 +79,38 @@ class _OpenFolder:
         open_paths: Callable[[bool], frozenset[str] | None] | None,
     ) -> None:
         self._fd, self._real, self._fence, self._open_paths = fd, real, excluded, open_paths
-        self._remote = mounts.table().holding(real).remote
+        self._remote = mounts.holding(real).remote
         self._bases = [real if base == target.folder else os.path.realpath(base) for base in target.bases]
 
-    def seen(self, name: str) -> Observation:
+    def observe(self, name: str) -> Observation:
         real, raw, remote = join(self._real, name), os.fsencode(name), self._remote
         if self._fence.excludes(real):
-            return Observation("fenced")
+            return Observation("excluded")
+        is_link = False
         try:
             found = status(self._fd, raw, fresh=remote)
             if is_link := stat.S_ISLNK(found.mode):
                 real = os.path.realpath(real)
                 if self._fence.excludes(real):
-                    return Observation("fenced")
-                remote = mounts.table().holding(real).remote
+                    return Observation("excluded")
+                remote = mounts.holding(real).remote
                 found = status(self._fd, raw, follow=True, fresh=remote)
             if not stat.S_ISREG(found.mode):
-                kind: Kind = "absent" if not stat.S_ISDIR(found.mode) else "folder link" if is_link else "folder"
+                kind: Kind = "other" if not stat.S_ISDIR(found.mode) else "folder link" if is_link else "folder"
                 return Observation(kind, writers_visible=linux.AVAILABLE and not remote)
             # NFSv4 refuses a lease whenever it has no delegation, which says nothing of writers.
             visible = not remote and linux.may_lease(found.owner)
             outside = not any(within(real, base) for base in self._bases)
             if self._open_paths is None:
-                return Observation("file", Stat.of(found), found.birth, visible, outside)
+                return Observation("file", stat_of(found), found.birth, visible, outside)
             writing, check = self._probe(raw, real, lease=visible)
             # After the probe, so that a writer who finished just before it shows in the stat.
             found = status(self._fd, raw, follow=is_link, fresh=remote)
         except OSError as error:
-            return _failed(error)._replace(writers_visible=linux.AVAILABLE and not remote)
+            failed = _failed(error)._replace(writers_visible=linux.AVAILABLE and not remote)
+            return failed._replace(kind="other") if is_link and failed.kind == "absent" else failed
         visible = check == "lease" or (visible and check == "/proc" and os.geteuid() == 0)
-        return Observation("file", Stat.of(found), found.birth, visible, outside, writing, check)
+        return Observation("file", stat_of(found), found.birth, visible, outside, writing, check)
 
     def _probe(self, raw: bytes, real: str, *, lease: bool) -> tuple[bool, WriterCheck]:
         assert self._open_paths

@@ -1,11 +1,13 @@
 """Which mount a path is on, and whether a mount is still there."""
 
 import functools
+import os
 import time
-from typing import NamedTuple
+from collections.abc import Iterator
 
 import psutil
 
+from filecue_backends.filesystem import Mount
 from filecue_backends.paths import split, within
 from filecue_backends.system import linux
 
@@ -15,48 +17,53 @@ _REMOTE_TYPES = frozenset(
 )
 
 
-class Mount(NamedTuple):
-    point: str
-    type: str
+class _Table(dict[str, str]):
+    """The type of the file system at each mount point."""
 
-    @property
-    def remote(self) -> bool:
-        """Whether files can change without this kernel knowing: no events, and no writer to be seen."""
-        return self.type in _REMOTE_TYPES or self.type.startswith("fuse")
-
-
-class Table(dict[str, Mount]):
-    def holding(self, real: str) -> Mount:
+    def point_of(self, real: str) -> str:
         while real not in self and real != "/":
             real = split(real)[0]
-        return self.get(real) or Mount("/", "")
+        return real
 
 
-class Recorded(NamedTuple):
-    """The mount that a folder was last seen on."""
+def holding(real: str) -> Mount:
+    table = _table()
+    point = table.point_of(real)
+    return Mount(point, _is_remote(table.get(point, "")))
 
-    point: str
-    remote: bool
+
+def type_at(real: str) -> str:
+    table = _table()
+    return table.get(table.point_of(real), "")
 
 
-def is_lost(recorded: Recorded | None, real: str | None) -> bool:
-    """Whether the mount that a folder was recorded on has gone from under it. `real` is None for a missing folder.
+def is_lost(last: Mount, real: str | None) -> bool:
+    """Whether the mount that a folder was last on has gone from under it. `real` is None for a missing folder.
 
     A folder that now resolves to another place, through a link that was pointed elsewhere, has not been lost.
     """
-    if recorded is None or recorded.point == "/" or not within(real or recorded.point, recorded.point):
+    if last.point == "/" or not within(real or last.point, last.point):
         return False
-    now = table().get(recorded.point)
-    return now is None or (recorded.remote and not now.remote)  # A share can have lain on top of a local mount.
+    now = _table().get(last.point)
+    return now is None or (last.remote and not _is_remote(now))  # A share can have lain on top of a local mount.
 
 
-def table() -> Table:
+def under(folder: str, known: list[Mount]) -> Iterator[tuple[Mount, Mount | None] | str]:
+    yield folder
+    real = os.path.realpath(folder)
+    yield holding(real), next((mount for mount in known if is_lost(mount, real)), None)
+
+
+def _is_remote(kind: str) -> bool:
+    return kind in _REMOTE_TYPES or kind.startswith("fuse")
+
+
+def _table() -> _Table:
     generation = linux.mount_generation()
     return _read(time.monotonic() if generation is None else generation)
 
 
 @functools.lru_cache(maxsize=1)
-def _read(_version: float) -> Table:
+def _read(_version: float) -> _Table:
     # An automounter's own entry stays when the share that it stands for is gone.
-    mounts = psutil.disk_partitions(all=True)
-    return Table((m.mountpoint, Mount(m.mountpoint, m.fstype)) for m in mounts if m.fstype != "autofs")
+    return _Table((m.mountpoint, m.fstype) for m in psutil.disk_partitions(all=True) if m.fstype != "autofs")

@@ -1,243 +1,230 @@
-"""Moving and writing files so that a crash loses nothing and nothing is overwritten."""
+"""Moving files so that a crash loses nothing, nothing is overwritten, and no file is left in two places.
+
+A move goes through these states, and a repeat tells by the private names where the last one stopped:
+
+1. The file has its own name, and is checked to be the version that is meant.
+2. It is renamed *aside*, to a name that no sender knows, and checked again. Now it cannot be swapped for a newer one.
+3. On one file system it is renamed to its target, and that is all. Otherwise it is copied, and the *copy* gets a
+   private name beside the target once it is whole.
+4. The file that is aside is deleted, and then the copy gets the target's name.
+
+Each state is synced before the next begins, since two file systems do not lose the same moments in a power cut.
+"""
 
 import contextlib
 import errno
 import os
 import stat
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Generator, Iterator
 
-from filecue_backends.local import mounts
-from filecue_backends.local.stats import Stat, describe, open_folder, status_of
-from filecue_backends.paths import PRIVATE_PREFIX, fit_name, join, split
+from filecue_backends.filesystem import Move, Moved, Observation, Stat, describe
+from filecue_backends.local import content, mounts
+from filecue_backends.local.folders import Folders, OpenFolder, give_to_group
+from filecue_backends.local.stats import stat_of, status
+from filecue_backends.paths import PRIVATE_PREFIX, Excluded, join, second_name, split
 from filecue_backends.system import linux
 
 
-class Move(NamedTuple):
-    source: str
-    target: str
-    version: Stat
-    tag: str  # Unique to this move and the same when it is repeated: it names the steps between.
-    allow_open: bool = False
-    needs_its_name: bool = False  # Otherwise it takes a second name if `target` is taken.
+def move(batch: list[Move], excluded: Excluded) -> Iterator[list[Moved] | str]:
+    results: dict[str, Moved] = {}
+    touched = set()
+    for one in batch:
+        yield split(one.source.path)[0]
+        if one.leader in results and results[one.leader].target is None:
+            results[one.source.path] = Moved(None)
+            continue
+        with Folders(excluded) as folders:
+            results[one.source.path] = yield from _Mover(one, folders).carry_out()
+        touched |= {end._replace(path=join(split(end.path)[0], "")) for end in (one.source, one.target)}
+    for end in touched:
+        with Folders(excluded) as folders, contextlib.suppress(OSError):
+            folders.of(end).sync()
+        yield split(end.path)[0]
+    yield [results[one.source.path] for one in batch]
 
 
-class Moved(NamedTuple):
-    """With no `target` the file stayed: because of `problem`, or else because it is not that version any more."""
+class _Mover:
+    """One move. Its generators yield the source's folder whenever they make progress."""
 
-    target: str | None
-    problem: str = ""
+    def __init__(self, one: Move, folders: Folders) -> None:
+        self._move, self._folders = one, folders
+        self._from, self._name = split(one.source.path)
+        self._aside, self._copy = PRIVATE_PREFIX + one.tag, f"{PRIVATE_PREFIX}{one.tag}.copy"
+        self._may_return = one.may_return
+        self._source: OpenFolder | None = None
+        self._target: OpenFolder | None = None
 
-
-def move(moves: list[Move]) -> Iterator[list[Moved] | str]:
-    """Carry out moves, or finish those that a crash cut short."""
-    results, touched = [], set()
-    for one in moves:
-        folder = split(one.source)[0]
-        yield folder
+    def carry_out(self) -> Generator[str, None, Moved]:
         try:
-            for step in _move(one):
-                if isinstance(step, Moved):
-                    results.append(step)
-                yield folder
+            with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+                self._source = self._folders.of(self._move.source)
+            with contextlib.suppress(FileNotFoundError):
+                self._target = self._folders.of(self._move.target)
+            return (yield from self._advance())
         except OSError as error:
+            problem = "another file has its name" if isinstance(error, FileExistsError) else describe(error)
+            return Moved(None, problem=problem, kept_at=self._give_up())
+
+    def _advance(self) -> Generator[str, None, Moved]:
+        one, source = self._move, self._source
+        if self._target and self._target.has(self._copy):
+            # Where a folder cannot be synced, a power cut can have undone the rename that came before the copy.
+            if source and not source.has(self._aside) and (yield from self._checked(source, self._name)):
+                source.rename_to_private(self._name, self._aside)
+            return self._finish_copy(self._target)
+        if source is None:
+            return self._earlier_result()
+        is_aside = source.has(self._aside)
+        if is_aside and source.are_one_file(self._name, self._aside):  # A crash came while it was being put back.
+            source.unlink(self._name)
+        version = yield from self._checked(source, self._aside if is_aside else self._name)
+        if version is None:
+            return self._let_go(source) if is_aside else self._earlier_result()
+        if not is_aside and not one.allow_open and self._has_writer(source):
+            return Moved(None)
+        target = self._target = self._target or self._folders.made_for(one.target, like=one.source)
+        if one.needs_its_name and target.has(split(one.target.path)[1]):
+            raise FileExistsError
+        if not is_aside:
+            source.rename_to_private(self._name, self._aside)
+            self._may_return = True
+        if not self._is_still(source, version):
+            return self._let_go(source)
+        if not stat.S_ISLNK(os.lstat(self._aside, dir_fd=source.fd).st_mode):  # A moved link may point nowhere.
+            try:
+                return self._land(source, self._aside, target)
+            except OSError as error:
+                if error.errno != errno.EXDEV:
+                    raise
+        source.sync()
+        yield from self._make_copy(source, target)
+        if not self._is_still(source, version):
+            target.unlink(self._copy)
+            return self._let_go(source)
+        return self._finish_copy(target)
+
+    def _checked(self, source: OpenFolder, name: str) -> Generator[str, None, Stat | None]:
+        """The file's stat, if it is the version that is meant."""
+        seen = _observe(source, name)
+        if seen is None or seen.stat is None:
+            return None
+        verdict = self._move.version.matches(seen.stat, seen.birth)
+        if verdict is None:
+            hashed = yield from content.hashed(join(source.real, name), seen.stat, "sha256")
+            if hashed.problem:
+                raise OSError(hashed.problem)
+            verdict = hashed.data == self._move.version.digest
+        elif name == self._aside:
+            verdict = self._is_still(source, self._move.version.stat)
+        return seen.stat if verdict else None
+
+    def _is_still(self, source: OpenFolder, version: Stat) -> bool:
+        """Our own rename has moved the ctime, and a share may have numbered its inodes anew."""
+        seen = _observe(source, self._aside)
+        if seen is None or seen.stat is None or not seen.stat.has_size_and_mtime_of(version):
+            return False
+        return seen.stat.inode == version.inode or mounts.holding(source.real).remote
+
+    def _has_writer(self, source: OpenFolder) -> bool:
+        is_local = not mounts.holding(source.real).remote
+        return is_local and bool(linux.lease_finds_writer(source.fd, os.fsencode(self._name)))
+
+    def _make_copy(self, source: OpenFolder, target: OpenFolder) -> Iterator[str]:
+        partial = self._copy + ".part"
+        try:
+            target.unlink(partial)
+            with open(source.open(self._aside, os.O_RDONLY), "rb") as reader:
+                real = linux.path_of(reader.fileno()) or os.path.realpath(join(source.real, self._aside))
+                self._folders.check(real, self._move.source)
+                with open(target.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL), "wb") as writer:
+                    while block := reader.read(1 << 20):
+                        writer.write(block)
+                        yield self._from
+                    writer.flush()
+                    _copy_attributes(os.fstat(reader.fileno()), writer.fileno())
+                    os.fsync(writer.fileno())
+            target.rename_to_private(partial, self._copy)
+        except OSError:
             with contextlib.suppress(OSError):
-                _put_back(one)
-            results.append(Moved(None, describe(error)))
-        touched |= {folder, split(one.target)[0]}
-    for folder in touched:
-        with contextlib.suppress(OSError):
-            sync_folder(folder)
-    yield results
+                target.unlink(partial)
+            raise
+        target.sync()
 
+    def _finish_copy(self, target: OpenFolder) -> Moved:
+        # The order matters: while the copy has its private name, a repeat knows that it is whole.
+        if self._source:
+            self._source.unlink(self._aside)
+            self._source.sync()
+        return self._land(target, self._copy, target)
 
-def remove(path: str, version: Stat | None) -> Iterator[str | None]:
-    """Delete a file, unless it has become another version."""
-    yield split(path)[0]
-    if version is None or _is_version(path, version):
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(path)
-    yield None
-
-
-def publish(path: str, data: bytes) -> Iterator[str | None]:
-    """Write a new file, and its folder if need be."""
-    yield split(path)[0]
-    os.makedirs(split(path)[0], exist_ok=True)
-    write_atomically(path, data, replace=False)
-    yield None
-
-
-def _move(one: Move) -> Iterator[Moved | None]:
-    aside, destination = _aside(one), split(one.target)[0]
-    copy = join(destination, f"{PRIVATE_PREFIX}{one.tag}.copy")
-    if not os.path.lexists(copy):
-        if not os.path.lexists(aside):
-            if not _is_version(one.source, one.version) or (not one.allow_open and _has_writer(one.source)):
-                yield Moved(_earlier_target(one))
-                return
-            if one.needs_its_name and os.path.lexists(one.target):
-                yield Moved(None, "another file has its name")
-                return
-            os.makedirs(destination, exist_ok=True)
-            os.rename(one.source, aside)
-        # Checked again under a name that no sender knows: only now can it not be swapped for a newer one.
-        if not _is_version(aside, one.version):
-            _put_back(one)
-            yield Moved(None)
-            return
+    def _land(self, folder: OpenFolder, private_name: str, target: OpenFolder) -> Moved:
+        name = split(self._move.target.path)[1]
         try:
-            if not os.path.islink(aside):  # A moved link may point nowhere, so its file is copied.
-                yield Moved(_rename_to_free_name(aside, one.target, one.tag))
-                return
-        except OSError as error:
-            if error.errno != errno.EXDEV:
+            folder.rename(private_name, target, name)
+        except FileExistsError:
+            if self._move.needs_its_name:
                 raise
-        yield from _copy(aside, copy)
-        if not _is_version(aside, one.version):
-            os.unlink(copy)
-            _put_back(one)
-            yield Moved(None)
-            return
-    # The order matters: while the copy has its private name, a repeat knows that it is whole.
-    with contextlib.suppress(FileNotFoundError):
-        os.unlink(aside)
-        sync_folder(split(aside)[0])
-    yield Moved(_rename_to_free_name(copy, one.target, one.tag))
+            folder.rename(private_name, target, name := second_name(name, self._move.tag))
+        return Moved(join(target.path, name), _observe(target, name))
 
-
-def _aside(one: Move) -> str:
-    return join(split(one.source)[0], PRIVATE_PREFIX + one.tag)
-
-
-def _put_back(one: Move) -> None:
-    _rename_to_free_name(_aside(one), one.source, one.tag)
-
-
-def _second_name(path: str, tag: str) -> str:
-    folder, name = split(path)
-    stem, suffix = os.path.splitext(name)
-    return join(folder, fit_name(stem, f".{tag}{suffix[:40]}"))
-
-
-def _earlier_target(one: Move) -> str | None:
-    """Where a move that was finished, but not recorded, put the file."""
-    second = _second_name(one.target, one.tag)
-    if os.path.lexists(second):
-        return second
-    with contextlib.suppress(FileNotFoundError, NotADirectoryError):
-        found = os.stat(one.target)
-        same = found.st_size == one.version.size and abs(found.st_mtime_ns - one.version.mtime) <= _time_grain(found)
-        if same and not _is_version(one.source, one.version):
-            return one.target
-    return None
-
-
-def _time_grain(found: os.stat_result) -> int:
-    """How far the file system may have rounded this mtime: FAT keeps even seconds, SMB 100 ns."""
-    return 2 * 10**9 if found.st_mtime_ns % 10**9 == 0 else 100
-
-
-def _is_version(path: str, version: Stat) -> bool:
-    try:
-        found = os.stat(path)
-    except (FileNotFoundError, NotADirectoryError):
-        return False
-    now = Stat.of(status_of(found))
-    # A rename moves the ctime, and a share may number its inodes anew.
-    same_inode = now.inode == version.inode or mounts.table().holding(os.path.realpath(path)).remote
-    return stat.S_ISREG(found.st_mode) and now[:2] == version[:2] and same_inode
-
-
-def _has_writer(path: str) -> bool:
-    folder, name = split(path)
-    fd, real = open_folder(folder)
-    try:
-        return not mounts.table().holding(real).remote and bool(linux.lease_finds_writer(fd, os.fsencode(name)))
-    finally:
-        os.close(fd)
-
-
-def _copy(source: str, target: str) -> Iterator[None]:
-    partial = target + ".part"
-    try:
-        with open(source, "rb") as reader, open(partial, "wb", opener=_private) as writer:
-            while block := reader.read(1 << 20):
-                writer.write(block)
-                yield None
-            writer.flush()
-            found = os.fstat(reader.fileno())
-            with contextlib.suppress(PermissionError):
-                os.chown(writer.fileno(), found.st_uid, found.st_gid)
-            with contextlib.suppress(PermissionError):
-                os.chmod(writer.fileno(), found.st_mode & 0o777)
-            os.utime(writer.fileno(), ns=(found.st_atime_ns, found.st_mtime_ns))
-            os.fsync(writer.fileno())
-        os.rename(partial, target)
-    except OSError:
-        with contextlib.suppress(OSError):
-            os.unlink(partial)
-        raise
-    sync_folder(split(target)[0])
-
-
-def _private(path: str, flags: int) -> int:
-    return os.open(path, flags | os.O_NOFOLLOW, 0o600)
-
-
-def _rename_to_free_name(source: str, target: str, tag: str) -> str:
-    try:
-        rename_new(source, target)
-    except FileExistsError:
-        rename_new(source, target := _second_name(target, tag))
-    return target
-
-
-def rename_new(source: str, target: str) -> None:
-    """Rename, or raise FileExistsError."""
-    if linux.rename_unless_taken(source, target):
-        return
-    try:
-        os.link(source, target, follow_symlinks=False)
-    except FileExistsError:
-        if not os.path.samestat(os.lstat(source), os.lstat(target)):  # A crash can leave both names.
-            raise
-    except OSError as error:
-        if error.errno not in (errno.EPERM, errno.ENOTSUP, errno.ENOSYS):
-            raise
-        # No hard links here either, so a check just before is the best there is.
-        if os.path.lexists(target):
-            raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), target) from None
-        os.rename(source, target)
-        return
-    os.unlink(source)
-
-
-def write_atomically(path: str, data: bytes, *, replace: bool) -> None:
-    """Make `path` appear whole, or not at all. Without `replace`, a taken name raises FileExistsError."""
-    folder = split(path)[0]
-    draft = join(folder, PRIVATE_PREFIX + os.urandom(8).hex())
-    try:
-        with open(draft, "xb") as file:
-            if replace:
-                with contextlib.suppress(FileNotFoundError):
-                    os.chmod(file.fileno(), os.stat(path).st_mode & 0o777)
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        (os.replace if replace else rename_new)(draft, path)
-    except OSError:
-        with contextlib.suppress(OSError):
-            os.unlink(draft)
-        raise
-    sync_folder(folder)
-
-
-def sync_folder(folder: str) -> None:
-    # A drop box cannot be opened for reading, and some shares cannot sync a folder.
-    with contextlib.suppress(OSError):
-        fd = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    def _let_go(self, source: OpenFolder) -> Moved:
+        """What is aside is another version, which has had no run. It must be seen, under a second name if need be."""
         try:
-            os.fsync(fd)
-        finally:
-            os.close(fd)
+            source.rename(self._aside, source, self._name)
+        except FileExistsError:
+            source.rename(self._aside, source, second_name(self._name, self._move.tag))
+        return Moved(None)
+
+    def _give_up(self) -> str | None:
+        """Put the file back, or else say where it waits. Under any other name it would be taken for a new file."""
+        source, target = self._source, self._target
+        with contextlib.suppress(OSError):
+            if source and source.has(self._aside):
+                with contextlib.suppress(OSError):
+                    if target:
+                        target.unlink(self._copy)
+                with contextlib.suppress(OSError):
+                    if self._may_return:
+                        source.rename(self._aside, source, self._name)
+                        return None
+                return join(source.path, self._aside)
+            if target and target.has(self._copy):
+                return join(target.path, self._copy)
+        return None
+
+    def _earlier_result(self) -> Moved:
+        """The version is not at its source. Perhaps this move was finished before, and not recorded."""
+        one, target, name = self._move, self._target, split(self._move.target.path)[1]
+        if target is None:
+            return Moved(None)
+        if landed := _observe(target, second := second_name(name, one.tag)):
+            return Moved(join(target.path, second), landed)
+        landed, version = _observe(target, name), one.version.stat
+        if landed is None or landed.stat is None or landed.stat.size != version.size:
+            return Moved(None)
+        # FAT keeps even seconds, and SMB 100 ns. A share that refuses times shows when the copy was written.
+        grain = 2 * 10**9 if landed.stat.mtime % 10**9 == 0 else 100
+        has_its_time = abs(landed.stat.mtime - version.mtime) <= grain
+        came_later = landed.stat.ctime >= version.ctime
+        if self._source and self._source.has(self._name):
+            is_ours = has_its_time and came_later
+        else:
+            is_ours = has_its_time or (came_later and not one.needs_its_name)
+        return Moved(one.target.path, landed) if is_ours else Moved(None)
+
+
+def _observe(folder: OpenFolder, name: str) -> Observation | None:
+    try:
+        found = status(folder.fd, os.fsencode(name), follow=True)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return Observation("file", stat_of(found), found.birth) if stat.S_ISREG(found.mode) else None
+
+
+def _copy_attributes(original: os.stat_result, fd: int) -> None:
+    """As far as they are taken: a share that refuses owners or times still gets the file."""
+    with contextlib.suppress(OSError):
+        os.utime(fd, ns=(original.st_atime_ns, original.st_mtime_ns))
+    give_to_group(fd, original.st_gid, original.st_mode & 0o777)
+    with contextlib.suppress(OSError):
+        os.chown(fd, original.st_uid, -1)

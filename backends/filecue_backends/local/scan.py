@@ -4,22 +4,31 @@ Like every operation that `disk.Disk` runs, these are generators that yield the 
 as a plain string, whenever they make progress.
 """
 
-import functools
-import hashlib
 import heapq
 import os
-import re
 import stat
 import struct
 import zlib
-from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import chain, islice
 from operator import attrgetter
-from typing import NamedTuple
 
+from filecue_backends.filesystem import (
+    Expected,
+    Finding,
+    LeftOut,
+    Listed,
+    Missing,
+    Page,
+    Stamp,
+    Stat,
+    Unavailable,
+    Visit,
+    describe,
+    lost_mount,
+)
 from filecue_backends.local import mounts
-from filecue_backends.local.stats import ABSENT, Stat, describe, open_folder, status
+from filecue_backends.local.stats import ABSENT, open_folder, stat_of, status
 from filecue_backends.paths import Excluded, join
 
 _PAGE = 2048
@@ -29,98 +38,14 @@ _stamp_of = attrgetter("st_dev", "st_ino", "st_mtime_ns", "st_ctime_ns")
 _UNREADABLE_LINK = Stat(-1, 0, 0, 0)
 
 
-class Names(NamedTuple):
-    """Regular expressions for the file names wanted: one to match, and one more to be found in the name."""
-
-    match: str
-    search: str | None = None
-
-    def filter(self, names: Iterable[str]) -> Iterable[str]:
-        names = filter(_compile(self.match).match, names)
-        return filter(_compile(self.search).search, names) if self.search else names
-
-
-_compile = functools.lru_cache(maxsize=4096)(re.compile)
-
-
-class Visit(NamedTuple):
-    folder: str
-    names: Names
-    descend: bool
-    recorded_mount: mounts.Recorded | None
-
-
-class Stamp(NamedTuple):
-    """A folder's own stat. It moves when a name in it is made, removed or renamed."""
-
-    device: int
-    inode: int
-    mtime: int
-    ctime: int
-
-
-class Listed(NamedTuple):
-    """The folder is there. Its pages follow."""
-
-    folder: str
-    real: str
-    mount: mounts.Mount
-    stamp: Stamp
-    subfolders: dict[str, bool]  # name: whether it is a symbolic link
-    files: int
-    all_utf8: bool
-
-
-class Missing(NamedTuple):
-    folder: str
-
-
-class LeftOut(NamedTuple):
-    folder: str
-
-
-class Unavailable(NamedTuple):
-    folder: str
-    reason: str
-
-
-class Page(NamedTuple):
-    """The wanted files with `after` < name <= `upto`, packed so that an unchanged page is never unpacked."""
-
-    folder: str
-    after: bytes
-    upto: bytes | None  # None on a folder's last page
-    digest: bytes
-    names: bytes
-    numbers: bytes
-
-    @classmethod
-    def of(cls, folder: str, after: bytes, upto: bytes | None, names: list[bytes], numbers: list[bytes]) -> "Page":
-        joined, packed = b"/".join(names), b"".join(numbers)
-        digest = hashlib.sha256(b"\0".join((after, upto or b"", joined, packed))).digest()[:16]
-        return cls(folder, after, upto, digest, joined, packed)
-
-    @classmethod
-    def empty(cls, folder: str) -> "Page":
-        return cls.of(folder, b"", None, [], [])
-
-    def columns(self) -> tuple[list[bytes], "array[int]", "array[int]", "array[int]", "array[int]"]:
-        """Names, sizes, mtimes, ctimes and inodes. A link that could not be followed has the size -1."""
-        numbers = array("q", self.numbers)
-        return self.names.split(b"/") if self.names else [], numbers[::4], numbers[1::4], numbers[2::4], numbers[3::4]
-
-
-Finding = Listed | Page | Missing | LeftOut | Unavailable
-
-
 def survey(visits: list[Visit], excluded: Excluded) -> Iterator[Finding | str]:
     for visit in visits:
         yield visit.folder
         try:
             fd, real = open_folder(visit.folder)
         except OSError as error:
-            if mounts.is_lost(visit.recorded_mount, None):
-                yield Unavailable(visit.folder, lost_mount(visit.recorded_mount))
+            if visit.last_mount and mounts.is_lost(visit.last_mount, None):
+                yield Unavailable(visit.folder, lost_mount(visit.last_mount))
             else:
                 yield Missing(visit.folder) if error.errno in ABSENT else Unavailable(visit.folder, describe(error))
             continue
@@ -135,13 +60,6 @@ def survey(visits: list[Visit], excluded: Excluded) -> Iterator[Finding | str]:
             os.close(fd)
 
 
-class Expected(NamedTuple):
-    visit: Visit
-    excluded: Excluded
-    stamp: Stamp | None
-    digests: tuple[bytes, ...]
-
-
 def are_unchanged(folders: list[Expected]) -> Iterator[list[bool] | str]:
     answers = []
     for visit, excluded, stamp, digests in folders:
@@ -153,10 +71,6 @@ def are_unchanged(folders: list[Expected]) -> Iterator[list[bool] | str]:
                 seen.append(getattr(finding, "digest", None) or getattr(finding, "stamp", "lost"))
         answers.append(seen == [stamp, *digests])
     yield answers
-
-
-def lost_mount(recorded: mounts.Recorded | None) -> str:
-    return f"its mount, {recorded and recorded.point}, is gone (if for good, see `filecue reset`)"
 
 
 def stamps(folders: list[str]) -> Iterator[list[Stamp | None] | str]:
@@ -183,8 +97,7 @@ def moved_stamps(folders: list[str], expected: list[Stamp | None]) -> Iterator[l
     yield moved
 
 
-def sample(folder: str, limit: int) -> Iterator[list[str] | str]:
-    """Some of the names of the files in a folder, wanted or not."""
+def names(folder: str, limit: int | None) -> Iterator[list[str] | str]:
     yield folder
     try:
         with os.scandir(folder) as listing:
@@ -194,7 +107,7 @@ def sample(folder: str, limit: int) -> Iterator[list[str] | str]:
 
 
 def _list(fd: int, real: str, visit: Visit, excluded: Excluded) -> Iterator[Finding | str]:
-    mount = mounts.table().holding(real)
+    mount = mounts.holding(real)
     if mount.remote:
         status(fd, b".", fresh=True)  # Drops the client's cached listing if the server's is newer.
     stamp = Stamp._make(_stamp_of(os.fstat(fd)))
@@ -204,17 +117,17 @@ def _list(fd: int, real: str, visit: Visit, excluded: Excluded) -> Iterator[Find
     all_utf8 = _is_utf8(real)
     with os.scandir(fd) as listing:
         while entries := list(islice(listing, 256 if mount.remote else _CHUNK)):
-            names = [entry.name for entry in entries]
-            all_utf8 = all_utf8 and _is_utf8("".join(names))
+            present = [entry.name for entry in entries]
+            all_utf8 = all_utf8 and _is_utf8("".join(present))
             if visit.descend:
                 others = [entry for entry in entries if not entry.is_file(follow_symlinks=False)]
                 subfolders.update((entry.name, entry.is_symlink()) for entry in others if _is_folder(entry))
-            if wanted := "/".join(visit.names.filter(set(names) - hidden if hidden else names)):
+            if wanted := "/".join(visit.names.filter(set(present) - hidden if hidden else present)):
                 runs.append(sorted(os.fsencode(wanted).split(b"/")))
             yield visit.folder
     # Checked after the listing: a share that went meanwhile has left an empty folder behind.
-    if mounts.is_lost(visit.recorded_mount, real):
-        yield Unavailable(visit.folder, lost_mount(visit.recorded_mount))
+    if visit.last_mount and mounts.is_lost(visit.last_mount, real):
+        yield Unavailable(visit.folder, lost_mount(visit.last_mount))
         return
     yield Listed(visit.folder, real, mount, stamp, subfolders, sum(map(len, runs)), all_utf8)
     for after, upto, page in _paginate(runs):
@@ -289,4 +202,4 @@ def _stat_carefully(fd: int, real: str, name: bytes, excluded: Excluded, *, fres
         if is_link:
             return _UNREADABLE_LINK
         raise
-    return Stat.of(found) if stat.S_ISREG(found.mode) else None
+    return stat_of(found) if stat.S_ISREG(found.mode) else None

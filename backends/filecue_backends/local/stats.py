@@ -1,24 +1,17 @@
-"""The four numbers by which one version of a file is told from another."""
+"""Asking the system for the status of a file."""
 
 import errno
 import os
-from typing import NamedTuple
 
+from filecue_backends.filesystem import Stat
 from filecue_backends.system import linux
 
 # The errors that mean "not there". Any other means "could not look".
 ABSENT = frozenset({errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG})
 
 
-class Stat(NamedTuple):
-    size: int
-    mtime: int
-    ctime: int
-    inode: int
-
-    @classmethod
-    def of(cls, status: linux.Status) -> "Stat":
-        return cls(status.size, _signed(status.mtime), _signed(status.ctime), _signed(status.inode))
+def stat_of(status: linux.Status) -> Stat:
+    return Stat(status.size, _signed(status.mtime), _signed(status.ctime), _signed(status.inode))
 
 
 def _signed(number: int) -> int:
@@ -43,7 +36,3 @@ def open_folder(path: str) -> tuple[int, str]:
     """A descriptor for the folder, and its real path."""
     fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
     return fd, linux.path_of(fd) or os.path.realpath(path)
-
-
-def describe(error: OSError) -> str:
-    return (error.strerror or str(error)).lower()

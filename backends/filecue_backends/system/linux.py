@@ -18,7 +18,6 @@ AVAILABLE = sys.platform == "linux"
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
-_AT_FDCWD = -100
 _AT_SYMLINK_NOFOLLOW = 0x100
 _AT_STATX_FORCE_SYNC = 0x2000
 _STATX_BASIC_STATS = 0x7FF
@@ -116,11 +115,11 @@ def paths_open_for_writing(only_ours: bool = False) -> frozenset[str] | None:
     return frozenset(paths)
 
 
-def rename_unless_taken(source: str, target: str) -> bool:
+def rename_unless_taken(source_fd: int, source: str, target_fd: int, target: str) -> bool:
     """Rename, or raise FileExistsError. False means that this system or file system cannot promise that."""
     if not AVAILABLE or not hasattr(_libc, "renameat2"):
         return False
-    if not _libc.renameat2(_AT_FDCWD, os.fsencode(source), _AT_FDCWD, os.fsencode(target), _RENAME_NOREPLACE):
+    if not _libc.renameat2(source_fd, os.fsencode(source), target_fd, os.fsencode(target), _RENAME_NOREPLACE):
         return True
     code = ctypes.get_errno()
     if code in (errno.EINVAL, errno.ENOSYS):

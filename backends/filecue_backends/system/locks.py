@@ -36,6 +36,13 @@ class Lock:
             os.unlink(self._path)
         self.release()
 
+    def is_in_place(self) -> bool:
+        """Whether the file that we hold is still the one that others would find."""
+        try:
+            return self._fd is not None and os.path.samestat(os.fstat(self._fd), os.stat(self._path))
+        except (FileNotFoundError, NotADirectoryError):
+            return False
+
     def is_held(self) -> bool:
         if not os.path.exists(self._path):
             return False

@@ -1,5 +1,6 @@
 """Running a command in its own process group, and ending all of that group."""
 
+import asyncio
 import contextlib
 import functools
 import os
@@ -9,39 +10,26 @@ import signal
 import subprocess
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import TypeVar
 
+import anyio
 import psutil
 
+from filecue_backends.blocking.threads import Threads
+from filecue_backends.executor import Output
 from filecue_backends.system import linux
 
+T = TypeVar("T")
+
 KILL_AFTER = 3.0
-_HEAD, _TAIL = 64 * 1024, 192 * 1024
-
-
-class Output:
-    """The beginning and the end of what commands print."""
-
-    def __init__(self) -> None:
-        self._head, self._tail = bytearray(), bytearray()
-        self.size = 0
-
-    def add(self, data: bytes) -> None:
-        room = _HEAD - len(self._head)
-        self._head += data[:room]
-        self._tail += data[room:]
-        del self._tail[:-_TAIL]
-        self.size += len(data)
-
-    def __bytes__(self) -> bytes:
-        dropped = self.size - _HEAD - _TAIL
-        gap = f"\n[{dropped:,} bytes left out]\n".encode() if dropped > 0 else b""
-        return bytes(self._head + gap + self._tail)
 
 
 class Process:
     """One command. `run` blocks, and `stop` may be called from any thread."""
 
-    def __init__(self) -> None:
+    def __init__(self, on_start: Callable[[int, float], None] = lambda *_: None) -> None:
+        """`on_start` gets the pid and the time, in the thread that runs the command."""
+        self._on_start = on_start
         self.pid: int | None = None
         self.began: float | None = None
         self.seconds = 0.0
@@ -64,6 +52,7 @@ class Process:
         timeout: float | None = None,
         output: Output | None = None,
         stdout: int | None = None,
+        pass_fds: Sequence[int] = (),
     ) -> int:
         """The exit code, negative for a signal. Without `output`, the command keeps our standard streams."""
         if self._stopping:
@@ -73,13 +62,16 @@ class Process:
         pipe, its_end = os.pipe() if output else (None, None)
         stdin, stdout, stderr = (_no_input(), its_end, its_end) if output else (None, stdout, None)
         try:
-            child = subprocess.Popen(argv, 0, program, stdin, stdout, stderr, cwd=cwd, env=env, start_new_session=True)
+            child = subprocess.Popen(
+                argv, 0, program, stdin, stdout, stderr, cwd=cwd, env=env, start_new_session=True, pass_fds=pass_fds
+            )
         except BaseException:
             _close(pipe)
             raise
         finally:
             _close(its_end)
         self.pid, self.began = child.pid, time.time()
+        self._on_start(self.pid, self.began)
         give_up = time.monotonic() + timeout if timeout else None
         exit_fd = linux.exit_fd(child.pid)
         poll, watched = select.poll(), {fd for fd in (pipe, exit_fd) if fd is not None}
@@ -113,6 +105,24 @@ class Process:
             _close(exit_fd)
             _close(pipe)
         return child.returncode
+
+
+async def outcome_of(process: Process, future: "asyncio.Future[T]") -> T:
+    """`future` is that of the thread which runs `process`. Cancelling ends the process group, and waits for that."""
+    try:
+        return await asyncio.shield(future)
+    except asyncio.CancelledError:
+        process.stop()
+        with anyio.CancelScope(shield=True):
+            await asyncio.wait([future])
+        future.exception()
+        raise
+
+
+async def run_attached(threads: Threads, argv: Sequence[str], cwd: str | None = None, stdout: int | None = None) -> int:
+    """Run a command with our own environment and streams."""
+    process = Process()
+    return await outcome_of(process, threads.submit(lambda: process.run(argv, cwd=cwd, stdout=stdout), lasting=True))
 
 
 @functools.lru_cache(maxsize=64)

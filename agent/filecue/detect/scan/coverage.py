@@ -4,16 +4,17 @@ from collections import Counter
 
 from filecue.detect.context import Context
 from filecue.detect.tree import Folder
+from filecue.model.reports import Mode
 from filecue.model.text import count
-from filecue_backends.local.events import Listener
-
-_ABSENT = "it is missing or unavailable"
+from filecue_backends.filesystem import Listener
 
 
 class Coverage:
+    """Each folder that has been visited is watched, waits to be armed, or is in `polled` with the reason."""
+
     def __init__(self, context: Context, listener: Listener, polling_because: str | None) -> None:
         self._listener, self._polling_because = listener, polling_because
-        self._events = context.engine.events(context.options.settle_for(writers_visible=True))
+        self._events = context.fs.events(context.options.settle_for(writers_visible=True))
         self.polled: dict[Folder, str] = {}
         self._to_arm: dict[Folder, bool] = {}  # folder: whether its watch must be made anew
 
@@ -53,10 +54,10 @@ class Coverage:
                 self.polled.pop(folder, None)
         return [folder for folder in folders if folder not in self.polled]
 
-    def describe(self, total: int) -> tuple[str, str]:
+    def describe(self, total: int) -> tuple[Mode, str]:
         """The mode of detection, and the reason if it is not events."""
-        reasons = Counter(self.polled.values())
-        total -= reasons.pop(_ABSENT, 0)
+        reasons = Counter(why for folder, why in self.polled.items() if not (folder.missing or folder.problem))
+        total -= len(self.polled) - reasons.total()
         if self._polling_because:
             return "polling", self._polling_because
         if not reasons:
@@ -73,7 +74,7 @@ class Coverage:
 
     def _why_not(self, folder: Folder) -> str | None:
         if folder.missing or folder.problem:
-            return _ABSENT
+            return "it is missing or unavailable"
         if self._polling_because:
             return self._polling_because
         if folder.remote:

@@ -9,14 +9,13 @@ from filecue.detect.context import Context
 from filecue.detect.settle.diff import reports_existing
 from filecue.detect.tree import Folder, look_at
 from filecue.model.options import SETTLE_WHERE_THEY_DO_NOT
-from filecue.model.records import Mark
+from filecue.model.records import UNDELIVERED, Mark
 from filecue.model.selection import Criteria, Selection
 from filecue.store import files, snapshots
 from filecue.store.database import Db
 from filecue.store.snapshots import Baseline
-from filecue_backends.local.scan import Page
+from filecue_backends.filesystem import Page
 from filecue_backends.paths import join
-from filecue_backends.system import linux
 
 # A lease on every file would triple the time of a first run. /proc shows most writers; a lease, on the files that
 # changed lately, shows those in other containers and of other users too.
@@ -56,14 +55,14 @@ class Comparer:
     async def _busy(self, folder: Folder, page: Page) -> frozenset[bytes]:
         context, options = self._context, self._options
         started = folder.baselines[-1].started
-        busy = set(map(os.fsencode, (await context.engine.open_files()).get(folder.real or "", ())))
+        busy = set(map(os.fsencode, (await context.fs.being_written()).get(folder.real or "", ())))
         surely_old = started - int(max(options.settle or 0, SETTLE_WHERE_THEY_DO_NOT) * 10**9)
         surely_new = started - int(options.settle_for(writers_visible=True) * 10**9)
         since = min(surely_old, started - _LATELY_NS) if self._leases_left > 0 else surely_old
         names, _, _, ctimes, _ = page.columns()
         if max(ctimes) < since:
             return frozenset(busy)
-        sees_all = linux.may_lease(owner=-1) and not (folder.remote or context.disk.helpers)
+        sees_all = context.fs.traits.sees_all_writers and not folder.remote
         settle_varies = options.settle is None and not sees_all
         doubtful = {}
         for name, ctime in zip(names, ctimes, strict=True):
@@ -72,9 +71,9 @@ class Comparer:
             elif ctime >= since and (self._leases_left > 0 or (ctime >= surely_old and settle_varies)):
                 self._leases_left -= 1
                 doubtful[os.fsdecode(name)] = ctime
-        observations = await look_at(context.disk, context.excluded, ((folder, name) for name in doubtful), probe=True)
+        looked = await look_at(context.fs, context.excluded, ((folder, name) for name in doubtful), probe=True)
         for text, ctime in doubtful.items():
-            seen = observations[join(folder.path, text)]
+            seen = looked[join(folder.path, text)]
             if seen.open_for_writing or ctime >= started - options.settle_for(seen.writers_visible) * 10**9:
                 busy.add(os.fsencode(text))
         return frozenset(busy)
@@ -114,7 +113,7 @@ class Comparer:
 
     def _needs_look(self, size: int, mark: int, digest: bytes | None) -> bool:
         is_owed = (self._owes_baseline and mark == Mark.BASELINE) or (self._by_content and digest is None)
-        return is_owed and size >= self._options.min_size
+        return (is_owed or mark in UNDELIVERED) and size >= self._options.min_size
 
     def _all_are_baseline(self, task: Task, smallest: int, newest: int) -> bool:
         is_first = any(before is None and newest < started for started, before in task.baselines)

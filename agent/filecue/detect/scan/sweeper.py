@@ -14,19 +14,24 @@ from filecue.detect.settle.pending import PendingChanges
 from filecue.detect.tree import Folder
 from filecue.runtime.shared_sweep import TICK
 from filecue.runtime.tasks import Pulse
-from filecue_backends.blocking.disk import Stalled
-from filecue_backends.local import scan
+from filecue_backends.filesystem import Expected, Stalled
 from filecue_backends.paths import join
 
 # Only a stat of every file finds an unannounced write. Resting this many times as long keeps that near 1% of a core.
 _REST = 97
 _LOOK_FOR_MISSING_ROOT = 0.5
 _FOLDERS_BETWEEN_HINTS = 128
-_FILES_FOR_THE_PATROL = 5000
+_FILES_FOR_THE_SHARED_SWEEP = 5000
 _FILES_WORTH_A_SECOND_WALK = 50_000
 
 
 class Sweeper:
+    """One walk runs at a time. A folder is armed first and walked again after that, so no change falls in between.
+
+    It gives hints and never a verdict. While the consumer is behind, it asks for the folder to be walked later and
+    keeps no name in memory.
+    """
+
     def __init__(self, context: Context, pending: PendingChanges, polling_because: str | None) -> None:
         self._context, self._pending, self._tree = context, pending, context.tree
         self._comparer = Comparer(context)
@@ -42,6 +47,7 @@ class Sweeper:
         self._may_wait_for_room = self._has_put_off = False
         self._distrusts_watch = False
         self._has_ticked = False
+        self._fault: Exception | None = None
         self._doubted: list[Folder] = []
         self._next_full = self._next_poll = self._next_root_look = 0.0
 
@@ -84,6 +90,8 @@ class Sweeper:
         return self._context.options.poll or self._context.engine.settings.poll_interval
 
     async def _step(self) -> None:
+        if self._fault:
+            raise self._fault
         now, polled = time.monotonic(), self.coverage.polled
         is_poll = now >= self._next_poll and bool(polled)
         doubted, self._doubted = self._doubted, []
@@ -140,7 +148,7 @@ class Sweeper:
     async def _with_moved_stamps(self, folders: list[Folder]) -> list[Folder]:
         paths, stamps = [folder.path for folder in folders], [folder.stamp for folder in folders]
         try:
-            moved = await self._context.disk.call(scan.moved_stamps, paths, stamps) if folders else []
+            moved = await self._context.fs.moved_stamps(paths, stamps) if folders else []
         except Stalled:
             return folders
         return [folders[index] for index in moved]
@@ -153,22 +161,29 @@ class Sweeper:
         if self._tree.has(parent) and (child := self._tree.place_child(parent, name, is_link=is_link)):
             self._ask(child)
 
-    # What the patrol asks and tells us:
+    # What the shared sweep asks and tells us:
 
-    def on_tick(self) -> list[scan.Expected]:
+    def on_tick(self) -> list[Expected]:
         watched = self._watched()
-        if len(watched) <= _FOLDERS_BETWEEN_HINTS and sum(folder.files for folder in watched) <= _FILES_FOR_THE_PATROL:
-            return [scan.Expected(f.visit(), self._context.excluded, f.stamp, f.clean_pages) for f in watched]
+        if (
+            len(watched) <= _FOLDERS_BETWEEN_HINTS
+            and sum(folder.files for folder in watched) <= _FILES_FOR_THE_SHARED_SWEEP
+        ):
+            return [Expected(f.visit(), self._context.excluded, f.stamp, f.clean_pages) for f in watched]
         self._has_ticked = True
         self._wake.fire()
         return []
 
-    def on_patrolled(self, differing: list[str]) -> None:
+    def on_swept(self, differing: list[str]) -> None:
         self._doubted = [self._tree[path] for path in differing if path in self._tree]
         if self._doubted:
             self._wake.fire()
         else:
             self._note_scan()
+
+    def on_fault(self, error: Exception) -> None:
+        self._fault, self._has_ticked = error, True
+        self._wake.fire()
 
     # What the event backend tells us:
 

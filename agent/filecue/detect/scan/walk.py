@@ -1,7 +1,6 @@
 """One walk over some folders, and over the new or changed folders that it finds below them."""
 
 import math
-import os
 import time
 from collections import deque
 from collections.abc import Iterable
@@ -11,13 +10,22 @@ import msgspec
 
 from filecue.detect.context import Context
 from filecue.detect.scan.pages import Comparer, Outcome, Task
-from filecue.detect.tree import HUNG, Folder
+from filecue.detect.tree import Folder
 from filecue.runtime.tasks import task_group
 from filecue.store import snapshots
 from filecue.store.database import Db
-from filecue_backends.blocking.disk import Stalled
-from filecue_backends.blocking.helpers import HelperError, Helpers, command
-from filecue_backends.local import scan
+from filecue_backends.filesystem import (
+    NO_ANSWER,
+    FileSystem,
+    Finding,
+    LeftOut,
+    Listed,
+    Missing,
+    Page,
+    Stalled,
+    Unavailable,
+    Unreachable,
+)
 
 _BATCH = 128
 _FILES_WORTH_PROCESSES = 50_000
@@ -41,24 +49,26 @@ class Done(msgspec.Struct):
 
 
 class Walk:
+    """Each folder is listed at most once. Only a listing that came to its last page counts as one."""
+
     def __init__(self, context: Context, comparer: Comparer, observer: Observer, done: Done | None = None) -> None:
         self._context, self._comparer, self._observer = context, comparer, observer
         self._queue: deque[Folder] = deque()
         self._queued: set[Folder] = set()
         # Folders whose pages are still coming: their count of writes when listed, and their clean pages so far.
         self._open: dict[Folder, tuple[int, list[bytes]]] = {}
-        self._helpers_work = True
+        self._may_share_out = True
         self._done = done or Done()
 
     async def run(self, folders: Iterable[Folder], *, hurry: bool = False) -> None:
-        """`hurry` allows several processes. Threads would not help: a scan is bound by the GIL."""
+        """`hurry` allows several cores."""
         self._enqueue(folders)
         while self._queue:
             ahead = self._done.files * len(self._queue) // max(self._done.folders, 1)
-            if hurry and self._helpers_work and ahead >= _FILES_WORTH_PROCESSES and len(self._queue) > 1:
-                await self._in_processes()
+            if hurry and self._may_share_out and ahead >= _FILES_WORTH_PROCESSES and len(self._queue) > 1:
+                await self._in_parallel()
             else:
-                await self._survey(self._batch(16 if hurry and self._done.folders < 32 else _BATCH), None)
+                await self._survey(self._batch(16 if hurry and self._done.folders < 32 else _BATCH), self._context.fs)
         self._queued.clear()
 
     def _enqueue(self, folders: Iterable[Folder]) -> None:
@@ -73,39 +83,31 @@ class Walk:
             batch.append(self._queue.popleft())
         return batch
 
-    async def _in_processes(self) -> None:
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        count = min(cores, 3)
-        if count == 1 or self._context.disk.helpers:
-            self._helpers_work = False
-            return
-        helpers = Helpers(command())
-
-        async def work() -> None:
-            while self._queue and self._helpers_work:
-                batch = self._batch(min(_BATCH, math.ceil(len(self._queue) / (2 * count))))
+    async def _in_parallel(self) -> None:
+        async def work(fs: FileSystem) -> None:
+            while self._queue and self._may_share_out:
+                batch = self._batch(min(_BATCH, math.ceil(len(self._queue) / (2 * len(workers)))))
                 try:
-                    await self._survey(batch, helpers)
-                except HelperError:  # An embedded interpreter may have no `python` to start.
-                    self._helpers_work = False
+                    await self._survey(batch, fs)
+                except Unreachable:  # An embedded interpreter may have no `python` to start.
+                    self._may_share_out = False
                     self._queue.extend(batch)
 
-        try:
-            while self._queue and self._helpers_work:
+        async with self._context.fs.in_parallel() as workers:
+            self._may_share_out = bool(workers)
+            while self._queue and self._may_share_out:
                 async with task_group() as group:
-                    for _ in range(count):
-                        group.start_soon(work)
-        finally:
-            await self._context.engine.unhurried(helpers.close)
+                    for worker in workers:
+                        group.start_soon(work, worker)
 
-    async def _survey(self, batch: list[Folder], helpers: Helpers | None) -> None:
+    async def _survey(self, batch: list[Folder], fs: FileSystem) -> None:
         context = self._context
         waiting = {folder.path: folder for folder in batch if context.tree.has(folder)}
         await self._absorb([finding for f in waiting.values() if (finding := self._known_already(f))], waiting)
         if not waiting:
             return
         visits = [folder.visit() for folder in waiting.values()]
-        stream = context.disk.stream(scan.survey, visits, context.excluded, share=batch[0].share, helpers=helpers)
+        stream = fs.survey(visits, context.excluded, batch[0].share)
         try:
             while not stream.finished:
                 await self._absorb(await stream.next(), waiting)
@@ -113,44 +115,44 @@ class Walk:
             await self._absorb(stream.salvage(), waiting)
             if waiting:
                 blamed = stall.folder if stall.folder in waiting else next(iter(waiting))
-                await self._absorb([scan.Unavailable(blamed, HUNG)], waiting)
+                await self._absorb([Unavailable(blamed, NO_ANSWER)], waiting)
             self._queue.extend(waiting.values())
         self._done.seconds += stream.busy
 
-    def _known_already(self, folder: Folder) -> scan.Finding | None:
+    def _known_already(self, folder: Folder) -> Finding | None:
         if folder.severed:
-            return scan.Missing(folder.path)
-        return scan.Unavailable(folder.path, HUNG) if self._context.disk.is_stuck(folder.share or folder.path) else None
+            return Missing(folder.path)
+        return Unavailable(folder.path, NO_ANSWER) if self._context.fs.is_stuck(folder.share or folder.path) else None
 
-    async def _absorb(self, findings: list[scan.Finding], waiting: dict[str, Folder]) -> None:
-        pages: list[tuple[Folder, scan.Page]] = []
+    async def _absorb(self, findings: list[Finding], waiting: dict[str, Folder]) -> None:
+        pages: list[tuple[Folder, Page]] = []
         touched: list[Folder] = []
-        fenced: list[Folder] = []
+        left_out: list[Folder] = []
         for finding in findings:
             folder = waiting[finding.folder]
             if not self._context.tree.has(folder):
                 continue
-            if isinstance(finding, scan.Page):
+            if isinstance(finding, Page):
                 pages.append((folder, finding))
-            elif isinstance(finding, scan.Listed):
+            elif isinstance(finding, Listed):
                 touched += await self._listed(folder, finding)
-            elif isinstance(finding, scan.Missing):
+            elif isinstance(finding, Missing):
                 touched.append(folder)
                 pages.append((folder, self._missing(folder)))
-            elif isinstance(finding, scan.LeftOut) and not any(below.is_root for below in folder.subtree()):
-                fenced += folder.subtree()
+            elif isinstance(finding, LeftOut) and not any(below.is_root for below in folder.subtree()):
+                left_out += folder.subtree()
             else:
                 self._unavailable(folder, getattr(finding, "reason", "it leads into a denied folder"))
         for finding in findings:
-            if not isinstance(finding, scan.Listed) and getattr(finding, "upto", None) is None:
+            if not isinstance(finding, Listed) and getattr(finding, "upto", None) is None:
                 del waiting[finding.folder]
         if pages or touched:
             await self._compare(pages, touched)
-        await self._remove([*reversed(fenced)])
+        await self._remove([*reversed(left_out)])
 
-    async def _listed(self, folder: Folder, listed: scan.Listed) -> list[Folder]:
+    async def _listed(self, folder: Folder, listed: Listed) -> list[Folder]:
         """Take note of a listing, and return the folders that may have to be saved."""
-        identity = listed.stamp[:2]
+        identity = (listed.stamp.device, listed.stamp.inode)
         is_another = folder.visited and (identity, listed.real) != (folder.identity, folder.real)
         was_lost = folder.missing or folder.problem is not None
         folder.real = folder.path if listed.real == folder.path else listed.real
@@ -175,13 +177,13 @@ class Walk:
             child.baselines = folder.baselines
         return [folder, *heirs]
 
-    async def _not_moved_in(self, folder: Folder, listed: scan.Listed, children: list[Folder]) -> list[Folder]:
+    async def _not_moved_in(self, folder: Folder, listed: Listed, children: list[Folder]) -> list[Folder]:
         """The files in a folder that was moved in after the baseline began are new, although their times are old."""
         started = folder.baselines[-1].started
         if not children or listed.stamp.mtime < started:
             return children
         try:
-            stamps = await self._context.disk.call(scan.stamps, [child.path for child in children], share=folder.share)
+            stamps = await self._context.fs.stamps([child.path for child in children], folder.share)
         except Stalled:
             return children
         # A rename moves a folder's ctime and leaves its mtime; a file that lands in it moves both.
@@ -190,7 +192,7 @@ class Walk:
             child for child, stamp in pairs if not (stamp and stamp.ctime >= started and stamp.ctime != stamp.mtime)
         ]
 
-    def _missing(self, folder: Folder) -> scan.Page:
+    def _missing(self, folder: Folder) -> Page:
         is_news = not folder.missing
         folder.missing, folder.visited, folder.problem = True, True, None
         folder.files, folder.stamp, folder.baselines = 0, None, ()
@@ -199,7 +201,7 @@ class Walk:
             child.severed |= folder.severed and not child.is_root
         self._enqueue(child for child in folder.children.values() if is_news or not child.missing)
         self._observer.on_visited(folder, is_another=False)
-        return scan.Page.empty(folder.path)
+        return Page.empty(folder.path)
 
     def _unavailable(self, folder: Folder, reason: str) -> None:
         is_news = folder.problem is None
@@ -207,7 +209,7 @@ class Walk:
         self._enqueue(child for child in folder.children.values() if is_news or not child.visited)
         self._observer.on_visited(folder, is_another=False)
 
-    async def _compare(self, pages: list[tuple[Folder, scan.Page]], touched: list[Folder]) -> None:
+    async def _compare(self, pages: list[tuple[Folder, Page]], touched: list[Folder]) -> None:
         context, comparer = self._context, self._comparer
         unsure = [(folder, page) for folder, page in pages if page.digest not in folder.clean_pages]
         recorded: set[tuple[Folder, bytes]] = set()

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from filecue.model.options import MonitorOptions
-from filecue.model.records import Event, Mark, Row
-from filecue_backends.local.stats import Stat
+from filecue.model.records import UNDELIVERED, Event, Mark, Row
+from filecue_backends.filesystem import Stat
 
 
 class Verdict(NamedTuple):
@@ -18,20 +18,25 @@ class Verdict(NamedTuple):
 def diff(row: Row | None, now: Stat | None, birth: int | None, options: MonitorOptions) -> Verdict | None:
     """None means that the snapshot is right as it is. `options.existing` must have been decided."""
     if now is None:
-        if row is None:
+        if row is None or row.mark in (Mark.LEAVING, Mark.RETURNING):  # The run that moves it sees to its row.
             return None
-        if row.mark in (Mark.SMALL, Mark.LEAVING):
+        if row.mark is Mark.SMALL:
             return Verdict(None, None, must_settle=False)
         return Verdict(_first_heard(options, "delete"), None)
 
     is_small = now.size < options.min_size
-    replaced = row is not None and is_another_file(row.stat, now, birth)
+    replaced = row is not None and row.stat.is_replaced_by(now, birth)
     if row is None or (replaced and row.mark is Mark.LEAVING):
         return Verdict(None, Mark.SMALL) if is_small else Verdict(_first_heard(options, "create"), Mark.KNOWN)
     if is_small:
         if now == row.stat:
             return None
-        return Verdict(None, Mark.SMALL_REPLACEMENT if replaced and row.mark is not Mark.SMALL else row.mark)
+        keeps_its_mark = not replaced or row.mark is Mark.SMALL or row.mark in UNDELIVERED
+        return Verdict(None, row.mark if keeps_its_mark else Mark.SMALL_REPLACEMENT)
+    if row.mark is Mark.RETURNING:
+        return Verdict("create", Mark.KNOWN)
+    if row.mark in UNDELIVERED:
+        return Verdict(_first_heard(options, "modify") or "create", Mark.KNOWN)
     if row.mark is Mark.SMALL:
         return Verdict(_first_heard(options, "create", "modify"), Mark.KNOWN)
     if row.mark is Mark.BASELINE and reports_existing(options):
@@ -40,7 +45,7 @@ def diff(row: Row | None, now: Stat | None, birth: int | None, options: MonitorO
         return Verdict(_first_heard(options, "modify", "create"), Mark.KNOWN)
 
     by_content = options.compare == "content"
-    if now[:2] != row.stat[:2] or (by_content and row.digest is not None and now != row.stat):
+    if not now.has_size_and_mtime_of(row.stat) or (by_content and row.digest is not None and now != row.stat):
         event = _first_heard(options, "modify")
         return Verdict(event, Mark.KNOWN if event else row.mark)
     if now != row.stat or (by_content and row.digest is None):
@@ -50,18 +55,11 @@ def diff(row: Row | None, now: Stat | None, birth: int | None, options: MonitorO
 
 def with_content(verdict: Verdict, row: Row | None, digest: bytes, options: MonitorOptions) -> Verdict:
     """The verdict once the file's hash is known: the same content is no change."""
-    if row is None or row.digest != digest or row.mark is Mark.SMALL or row.mark is Mark.LEAVING:
+    if row is None or row.digest != digest or row.mark in (Mark.SMALL, Mark.LEAVING, *UNDELIVERED):
         return verdict
     if row.mark is Mark.BASELINE:
         return verdict if reports_existing(options) else Verdict(None, Mark.BASELINE)
     return Verdict(None, verdict.mark)
-
-
-def is_another_file(recorded: Stat, now: Stat, birth: int | None) -> bool:
-    if now.ctime == recorded.ctime:
-        return False
-    # ext4 gives a new file the inode of the one that was just deleted, so the birth time has to tell them apart.
-    return now.inode != recorded.inode or (birth > recorded.ctime if birth is not None else now[:2] != recorded[:2])
 
 
 def reports_existing(options: MonitorOptions) -> bool:

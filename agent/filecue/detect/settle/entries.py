@@ -2,18 +2,16 @@
 
 import enum
 import math
-from typing import TYPE_CHECKING
 
 from filecue.detect.settle.diff import Verdict
+from filecue.detect.settle.gates import Evidence
 from filecue.detect.tree import Folder
+from filecue.model.holds import Hold
 from filecue.model.options import MonitorOptions
 from filecue.model.records import Change, Event, Row
 from filecue.store.files import Update
-from filecue_backends.local.stats import Stat
+from filecue_backends.filesystem import Stat
 from filecue_backends.paths import split
-
-if TYPE_CHECKING:
-    from filecue.detect.settle.gates import Evidence
 
 
 class Stage(enum.Enum):
@@ -27,14 +25,14 @@ class Stage(enum.Enum):
 
 class Entry:
     __slots__ = (
-        *("due", "evidence", "first_seen", "folder", "hinted", "path", "quiet_since", "reason", "row", "settle"),
+        *("due", "evidence", "first_seen", "folder", "hinted", "hold", "path", "quiet_since", "row", "settle"),
         *("stage", "stat", "verdict"),
     )
 
     def __init__(self, path: str, folder: Folder, now: float) -> None:
         self.path, self.folder = path, folder
         self.stage = Stage.SETTLING
-        self.reason = ""
+        self.hold: Hold | None = None
         self.row: Row | None = None
         self.stat: Stat | None = None
         self.verdict: Verdict | None = None  # None while it could not be looked at.
@@ -53,6 +51,10 @@ class Entry:
         assert self.verdict and self.verdict.event
         return self.verdict.event
 
+    @property
+    def digest(self) -> bytes | None:
+        return self.evidence.hashes.get("sha256") if self.evidence else None
+
     def change(self) -> Change:
         return Change.of(self.event, self.path, self.stat)
 
@@ -62,12 +64,12 @@ class Entry:
         evidence, mark = self.evidence, self.verdict.mark
         after = None
         if self.stat is not None and mark is not None:
-            digest = evidence.hashes.get("sha256") if evidence else None
+            digest = self.digest
             if digest is None and self.row and not self.verdict.must_settle:
                 digest = self.row.digest
             after = Row(self.stat, mark, digest)
-        if evidence and evidence.signals:
-            return Update(self.path, self.row, after, evidence.spent or None, evidence.signals)
+        if evidence and evidence.release:
+            return Update(self.path, self.row, after, evidence.past.release, evidence.release)
         return Update(self.path, self.row, after)
 
 

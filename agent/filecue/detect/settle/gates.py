@@ -1,172 +1,193 @@
-"""What can hold back a file that has stopped changing: a writer, a link that leads out, a sibling, its content."""
+"""Gathering what the readiness rule asks about a file's siblings and its content."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 from filecue.detect.settle import checksums
-from filecue.detect.settle.entries import Entry
-from filecue.detect.tree import HUNG
+from filecue.detect.settle.readiness import Candidate, Reading, Role, Sibling
 from filecue.model import siblings
 from filecue.model.options import MonitorOptions
-from filecue.model.records import Mark
+from filecue.model.records import Mark, Release, Row
 from filecue.model.text import show
-from filecue_backends.blocking.disk import Disk, Stalled
-from filecue_backends.local import content
-from filecue_backends.local.look import Observation
-from filecue_backends.local.stats import Stat
-from filecue_backends.paths import join
+from filecue.store import files
+from filecue.store.database import Db
+from filecue_backends.filesystem import FileSystem, Observation, Stat, Unreachable, Version
+from filecue_backends.paths import join, split
 
-OPEN = "open for writing"
-OUTSIDE = "a link that leads out of the pattern's folder (see outside_links)"
-SIBLING_SETTLES = " is still settling"
+# In the release that is kept under a sibling's own path: it is on its way back, and its version is not known yet.
+ANY_VERSION = "*"
+
+
+class Past(NamedTuple):
+    """What the snapshot remembers of a path's gates."""
+
+    release: Release | None = None
+    brought_back: Mapping[str, Release] = {}  # By the sibling's path. Such a one releases no version but its own.
 
 
 class Evidence:
-    """What has been learnt about one version of a file, so that nothing is read twice."""
+    """What has been learnt about one version of a file, so that nothing is read twice.
 
-    __slots__ = ("checksum", "checksum_read", "hashes", "problem", "siblings", "signals", "spent")
+    `hashes` are of that version alone. `checksum` is what the sibling said when it had the stat `checksum_read`.
+    """
 
-    def __init__(self) -> None:
-        self.siblings: dict[str, tuple[Stat, float]] = {}  # name: its stat, and since when
-        # The versions of the marker and checksum file that released the file before, and that release it now.
-        self.spent = self.signals = ""
+    __slots__ = ("checksum", "checksum_read", "failure", "hashes", "past", "release", "siblings")
+
+    def __init__(self, earlier: "Evidence | None" = None) -> None:
+        # By path: its stat, and since when. That stays true whatever becomes of the file.
+        self.siblings: dict[str, tuple[Stat, float]] = earlier.siblings if earlier else {}
+        self.past = _NO_PAST
+        self.release: Release | None = None  # What goes on record if the file is let through now.
         self.checksum_read: Stat | None = None
         self.checksum: tuple[str, bytes] | str | None = None  # The algorithm and digest, or what is wrong.
         self.hashes: dict[str, bytes] = {}
-        self.problem = ""
+        self.failure = ""
 
 
-def version_of(sibling: Observation) -> str:
-    """Without the ctime, since a chmod makes no new marker."""
-    return f"{sibling.stat.size}:{sibling.stat.mtime}:{sibling.birth}" if sibling.stat else "-"
-
-
-def _is_spent(marker: Observation, entry: Entry, since: int) -> bool:
-    assert entry.evidence and entry.stat and marker.stat
-    if entry.evidence.spent:
-        return version_of(marker) == entry.evidence.spent.partition(" ")[0]
-    # None is on record for a version from before the gate was in force, but a marker from that time is that version's.
-    was_whole = entry.row and entry.row.mark in (Mark.KNOWN, Mark.BASELINE) and entry.row.stat[:2] != entry.stat[:2]
-    return bool(was_whole) and marker.stat.ctime < since <= entry.stat.ctime
+_NO_PAST = Past()
 
 
 class Gates:
     def __init__(self, options: MonitorOptions, since: int = 0) -> None:
+        """`since` is when the snapshot got these gates."""
         self._options, self._since = options, since
-        named = [("marker", options.marker), ("checksum file", options.checksum)]
-        self._templates = [(role, template) for role, template in named if template]
-        self._templates += [("required file", template) for template in options.requires]
-        self.in_use = bool(self._templates) or options.compare == "content"
+        named = [(Role.MARKER, options.marker), (Role.CHECKSUM, options.checksum)]
+        self.templates = [(role, template) for role, template in named if template]
+        self.templates += [(Role.REQUIRED, template) for template in options.requires]
+        self.needs_evidence = bool(self.templates) or options.compare == "content"
 
-    def sibling_names(self, name: str) -> list[str]:
-        return [siblings.name_for(template, name) for _, template in self._templates]
+    def siblings_of(self, path: str) -> list[tuple[Role, str, str]]:
+        """The role, template and path of each. A file that is its own sibling does not wait for itself."""
+        folder, name = split(path)
+        named = ((role, template, siblings.name_for(template, name)) for role, template in self.templates)
+        return [(role, template, join(folder, other)) for role, template, other in named if other != name]
 
-    def signal_names(self, name: str) -> list[str]:
-        """The marker and the checksum file, which belong to the file and move with it."""
-        return [siblings.name_for(t, name) for t in (self._options.marker, self._options.checksum) if t]
+    def sibling_paths(self, path: str) -> list[str]:
+        return [sibling for _, _, sibling in self.siblings_of(path)] if self.templates else []
 
-    def applies_to(self, entry: Entry) -> bool:
-        return bool(self._templates and entry.stat and entry.verdict and entry.verdict.event)
+    def pasts(self, db: Db, snapshot: int, paths: Iterable[str]) -> dict[str, Past]:
+        named = {path: self.sibling_paths(path) for path in paths}
+        releases = files.releases(db, snapshot, {*named, *(one for its in named.values() for one in its)})
+        return {
+            path: Past(
+                releases.get(path), {one: releases[one] for one in its if one in releases and not releases[one].file}
+            )
+            for path, its in named.items()
+        }
 
-    def note_siblings(self, entry: Entry, observations: Mapping[str, Observation], now: float) -> None:
-        assert entry.evidence
-        known = entry.evidence.siblings
-        for name in self.sibling_names(entry.name):
-            stat = observations[join(entry.folder.path, name)].stat
+    def note_siblings(self, path: str, evidence: Evidence, looked: Mapping[str, Observation], now: float) -> None:
+        known = evidence.siblings
+        for sibling in self.sibling_paths(path):
+            stat = looked[sibling].stat
             if stat is None:
-                known.pop(name, None)
-            elif name not in known or known[name][0] != stat:
-                known[name] = (stat, now)
+                known.pop(sibling, None)
+            elif sibling not in known or known[sibling][0] != stat:
+                known[sibling] = (stat, now)
 
-    def siblings_stand(self, entry: Entry, observations: Mapping[str, Observation]) -> bool:
-        """Whether they are still as they were when they released the file."""
-        noted = entry.evidence.siblings if entry.evidence else {}
-        now = ((observations[join(entry.folder.path, name)], stat) for name, (stat, _) in noted.items())
-        return all(seen.stat == stat and (self._options.allow_open or not seen.open_for_writing) for seen, stat in now)
+    def siblings_stand(self, evidence: Evidence | None, looked: Mapping[str, Observation]) -> bool:
+        """Whether they are still as they were when they let the file through."""
+        noted = ((looked[path], stat) for path, (stat, _) in (evidence.siblings.items() if evidence else ()))
+        return all(
+            seen.stat == stat and (self._options.allow_open or not seen.open_for_writing) for seen, stat in noted
+        )
 
-    def hold(self, entry: Entry, observations: Mapping[str, Observation], now: float) -> str | None:
-        """Why the file must wait, short of what only reading it can show."""
-        options, seen = self._options, observations[entry.path]
-        if entry.stat is None or entry.verdict is None:
-            return None
-        if seen.outside and not options.outside_links and (entry.verdict.event or self.must_read(entry)):
-            return OUTSIDE
-        listens_for_content = options.events != ("delete",)
-        if seen.open_for_writing and not options.allow_open and entry.verdict.must_settle and listens_for_content:
-            return OPEN
-        if not self.applies_to(entry):
-            return None
-        assert entry.evidence
-        for role, template in self._templates:
-            name = siblings.name_for(template, entry.name)
-            sibling, label = observations[join(entry.folder.path, name)], f"the {role} {show(name)}"
-            if name == entry.name:
-                continue
-            if sibling.stat is None:
-                return f"waiting for {label}"
-            if sibling.outside and not options.outside_links:
-                return f"{label} is {OUTSIDE}"
-            if role == "marker" and _is_spent(sibling, entry, self._since):
-                return f"{label} is that of an earlier version; waiting for a new one"
-            if sibling.open_for_writing and not options.allow_open:
-                return f"{label} is {OPEN}"
-            if now < entry.evidence.siblings[name][1] + entry.settle:
-                return label + SIBLING_SETTLES
-        signals = self.signal_names(entry.name)
-        entry.evidence.signals = " ".join(version_of(observations[join(entry.folder.path, name)]) for name in signals)
-        return None
+    def candidate(
+        self,
+        path: str,
+        row: Row | None,
+        evidence: Evidence | None,
+        looked: Mapping[str, Observation],
+        now: float,
+        *,
+        settle: float = 0,
+        quiet_for: float = math.inf,
+    ) -> Candidate:
+        """The facts about a file that is to be handed on. `looked` has the file and its siblings."""
+        seen = looked[path]
+        # A loop holds only the version that it wrote.
+        is_outdated = row and row.mark is Mark.LOOPING and seen.stat and not self._is_still(row.stat, seen)
+        mark = row.mark if row and not is_outdated else None
+        if evidence is None or seen.stat is None:
+            return Candidate(seen, False, settle, quiet_for, mark=mark)
+        self.note_siblings(path, evidence, looked, now)
+        earlier, found = evidence.past.release, []
+        if earlier and earlier.file and self._is_still(earlier.file, seen):
+            evidence.release = Release(earlier.siblings, seen.stat)
+            evidence.siblings.clear()
+        elif self.templates:
+            for role, template, sibling in self.siblings_of(path):
+                since = evidence.siblings[sibling][1] if sibling in evidence.siblings else now
+                is_spent = self._is_spent(role, template, sibling, looked[sibling], seen.stat, row, evidence.past)
+                found.append(Sibling(role, split(sibling)[1], looked[sibling], now - since, is_spent))
+            evidence.release = Release(tuple(siblings.version_of(one.seen) for one in found), seen.stat)
+        return Candidate(seen, False, settle, quiet_for, found, self.reading(path, seen.stat, evidence), mark)
 
-    def must_read(self, entry: Entry) -> bool:
-        return bool(entry.evidence and entry.stat and (self._unread_checksum(entry) or self._algorithms(entry)))
+    def reading(self, path: str, stat: Stat, evidence: Evidence) -> Reading:
+        """A failure is reported once, so that the next round reads again."""
+        failure, evidence.failure = evidence.failure, ""
+        is_due = bool(self._unread_checksum(path, evidence) or self._algorithms(stat, evidence))
+        if isinstance(evidence.checksum, tuple):
+            algorithm, listed = evidence.checksum
+            return Reading(is_due, failure, "", listed, evidence.hashes.get(algorithm))
+        return Reading(is_due, failure, evidence.checksum or "")
 
-    async def read(self, entry: Entry, disk: Disk) -> None:
+    async def read(self, path: str, stat: Stat, evidence: Evidence, fs: FileSystem, share: str | None) -> None:
         """Read the checksum file and hash the file, as far as that has not been done for these versions."""
-        evidence, stat, share = entry.evidence, entry.stat, entry.folder.share
-        assert evidence and stat
         try:
-            if unread := self._unread_checksum(entry):
-                name, version = unread
-                path = join(entry.folder.path, name)
-                data, problem = await disk.call(content.read, path, version, checksums.LIMIT, share=share)
+            if unread := self._unread_checksum(path, evidence):
+                sibling, version = unread
+                data, problem = await fs.read(sibling, version, checksums.LIMIT, share)
                 if data is None:
-                    evidence.problem = problem and f"cannot read the checksum file {show(name)}: {problem}"
+                    evidence.failure = problem and f"cannot read the checksum file {show(split(sibling)[1])}: {problem}"
                     return
                 evidence.checksum_read = version
                 try:
-                    evidence.checksum = checksums.expected(data, entry.name)
+                    evidence.checksum = checksums.expected(data, split(path)[1])
                 except ValueError as error:
-                    evidence.checksum = f"cannot use the checksum file {show(name)}: {error}"
-            for algorithm in self._algorithms(entry) if entry.evidence is evidence else ():
-                data, problem = await disk.call(content.digest, entry.path, stat, algorithm, share=share)
+                    evidence.checksum = str(error)
+            for algorithm in self._algorithms(stat, evidence):
+                data, problem = await fs.digest(path, stat, algorithm, share)
                 if data is None:
-                    evidence.problem = problem and f"cannot read it: {problem}"
+                    evidence.failure = problem and f"cannot read it: {problem}"
                     return
                 evidence.hashes[algorithm] = data
-        except Stalled:
-            evidence.problem = f"cannot read it: {HUNG}"
+        except Unreachable as error:
+            evidence.failure = f"cannot read it: {error}"
 
-    def mismatch(self, entry: Entry) -> str | None:
-        """Why the file must wait, once it has been read."""
-        if not (self._options.checksum and self.applies_to(entry)):
+    def _is_still(self, known: Stat, seen: Observation) -> bool:
+        """Without a hash at hand, only an untouched file is known to have the same content."""
+        assert seen.stat
+        if self._options.compare == "content":
+            return seen.stat == known
+        return bool(Version(known).matches(seen.stat, seen.birth))
+
+    def _is_spent(
+        self, role: Role, template: str, sibling: str, seen: Observation, file: Stat, row: Row | None, past: Past
+    ) -> bool:
+        """A checksum file never is, since it lets through only what it describes."""
+        if seen.stat is None or role is Role.CHECKSUM or (role is Role.REQUIRED and siblings.is_fixed(template)):
+            return False
+        version, release, returned = siblings.version_of(seen), past.release, past.brought_back.get(sibling)
+        if role is Role.MARKER and returned and (version in returned.siblings or ANY_VERSION in returned.siblings):
+            return True
+        if release:
+            return version in release.siblings and (role is Role.MARKER or release.has_left)
+        # Nothing is on record for a version from before the gate was in force, but a marker from that time is its own.
+        was_whole = row and row.mark is not Mark.SMALL and not row.stat.has_size_and_mtime_of(file)
+        return role is Role.MARKER and bool(was_whole) and seen.stat.ctime < self._since <= file.ctime
+
+    def _unread_checksum(self, path: str, evidence: Evidence) -> tuple[str, Stat] | None:
+        if not self._options.checksum:
             return None
-        assert entry.evidence and entry.evidence.checksum
-        if isinstance(entry.evidence.checksum, str):
-            return entry.evidence.checksum
-        algorithm, digest = entry.evidence.checksum
-        if entry.evidence.hashes[algorithm] != digest:
-            return f"does not match the checksum file {show(siblings.name_for(self._options.checksum, entry.name))}"
-        return None
+        folder, name = split(path)
+        sibling = join(folder, siblings.name_for(self._options.checksum, name))
+        noted = evidence.siblings.get(sibling)
+        return (sibling, noted[0]) if noted and noted[0] != evidence.checksum_read else None
 
-    def _unread_checksum(self, entry: Entry) -> tuple[str, Stat] | None:
-        if not (self._options.checksum and entry.evidence and self.applies_to(entry)):
-            return None
-        name = siblings.name_for(self._options.checksum, entry.name)
-        seen = entry.evidence.siblings.get(name)
-        return (name, seen[0]) if seen and seen[0] != entry.evidence.checksum_read else None
-
-    def _algorithms(self, entry: Entry) -> set[str]:
-        assert entry.evidence and entry.stat
-        by_content = self._options.compare == "content" and entry.stat.size >= self._options.min_size
+    def _algorithms(self, stat: Stat, evidence: Evidence) -> set[str]:
+        by_content = self._options.compare == "content" and stat.size >= self._options.min_size
         wanted = {"sha256"} if by_content else set()
-        if isinstance(entry.evidence.checksum, tuple):
-            wanted.add(entry.evidence.checksum[0])
-        return wanted - entry.evidence.hashes.keys()
+        if isinstance(evidence.checksum, tuple):
+            wanted.add(evidence.checksum[0])
+        return wanted - evidence.hashes.keys()

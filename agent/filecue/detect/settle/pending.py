@@ -10,7 +10,8 @@ from pathlib import Path
 
 from filecue.detect.settle.entries import Entry, Stage
 from filecue.detect.tree import Folder
-from filecue.model.records import Held
+from filecue.model.holds import Hold
+from filecue.model.reports import HeldFile
 from filecue.runtime.tasks import Pulse
 from filecue_backends.paths import join, split
 
@@ -19,6 +20,12 @@ BACKLOG = 10_000
 
 
 class PendingChanges:
+    """A path has at most one entry, and is in `ready` exactly while that is READY.
+
+    Only SETTLING and HELD entries are on the schedule. A hint for a TAKEN entry is kept on it, and followed once its
+    consumer is done. Every entry that is not READY or TAKEN has a hold that says why.
+    """
+
     def __init__(self, ready_limit: float) -> None:
         self.entries: dict[str, Entry] = {}
         self.ready: OrderedDict[str, Entry] = OrderedDict()
@@ -36,6 +43,10 @@ class PendingChanges:
     @property
     def has_hints(self) -> bool:
         return bool(self._hints)
+
+    @property
+    def has_unserved_hints(self) -> bool:
+        return self._hints_served < self._hints_given
 
     @property
     def is_flooded(self) -> bool:
@@ -72,9 +83,6 @@ class PendingChanges:
             if entry.stage is Stage.HELD:
                 self.schedule(entry, time.monotonic())
 
-    def is_awaited(self, sibling: str) -> bool:
-        return sibling in self._dependents
-
     def take_hints(self, limit: int) -> list[tuple[str, Folder]]:
         return [self._hints.popitem(last=False) for _ in range(min(limit, len(self._hints)))]
 
@@ -110,9 +118,9 @@ class PendingChanges:
         folder.entries += 1
         return entry
 
-    def await_siblings(self, entry: Entry, names: list[str]) -> None:
+    def await_siblings(self, entry: Entry, paths: list[str]) -> None:
         if entry not in self._awaited:
-            self._awaited[entry] = [join(entry.folder.path, name) for name in names]
+            self._awaited[entry] = paths
             for path in self._awaited[entry]:
                 self._dependents.setdefault(path, set()).add(entry)
 
@@ -137,9 +145,9 @@ class PendingChanges:
             entry.due = -math.inf
         return due
 
-    def move(self, entry: Entry, stage: Stage, reason: str = "", *, still_owed: bool = False) -> None:
+    def move(self, entry: Entry, stage: Stage, hold: Hold | None = None, *, still_owed: bool = False) -> None:
         self.ready.pop(entry.path, None)
-        entry.stage, entry.reason = stage, reason
+        entry.stage, entry.hold = stage, hold
         if not still_owed:
             self._owed.discard(entry)
         if stage is Stage.READY:
@@ -171,20 +179,20 @@ class PendingChanges:
             if entry.hinted:
                 self.hint(entry.folder, split(entry.path)[1])
 
-    def give_back(self, entry: Entry, after: float, reason: str) -> None:
-        self.move(entry, Stage.HELD, reason)
+    def give_back(self, entry: Entry, after: float, hold: Hold) -> None:
+        self.move(entry, Stage.HELD, hold)
         entry.hinted = False
         self.schedule(entry, time.monotonic() + after)
 
-    def held(self, limit: int | None = None) -> tuple[int, list[Held]]:
+    def held(self, limit: int | None = None) -> tuple[int, list[HeldFile]]:
         """How many changes wait, and the first of them by path, with their reasons."""
         waiting = [entry for entry in self.entries.values() if is_held(entry)]
         first = heapq.nsmallest(limit or len(waiting), waiting, key=lambda entry: entry.path)
-        return len(waiting), [Held(Path(entry.path), entry.reason) for entry in first]
+        return len(waiting), [HeldFile(Path(e.path), e.hold.detail, e.hold.kind) for e in first if e.hold]
 
 
 def is_held(entry: Entry) -> bool:
-    return bool(entry.reason) and (entry.verdict is None or entry.verdict.event is not None)
+    return entry.hold is not None and (entry.verdict is None or entry.verdict.event is not None)
 
 
 def _stands(item: tuple[float, int, Entry]) -> bool:

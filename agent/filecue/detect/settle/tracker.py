@@ -2,35 +2,46 @@
 
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
+import msgspec
 from anyio.abc import TaskGroup
 
 from filecue.detect.context import Context
-from filecue.detect.settle import gates
 from filecue.detect.settle.diff import Verdict, diff, with_content
 from filecue.detect.settle.entries import Entry, Stage, must_go_at, next_try, settled_at
+from filecue.detect.settle.gates import Evidence, Gates
 from filecue.detect.settle.pending import PendingChanges
+from filecue.detect.settle.readiness import Candidate, Reading, why_held
 from filecue.detect.tree import Folder, look_at
-from filecue.model.records import Row
+from filecue.model.holds import Hold, HoldKind
+from filecue.model.records import Mark, Row
 from filecue.model.text import duration
 from filecue.store import files
-from filecue.store.database import Db
-from filecue_backends.local.look import Observation
+from filecue_backends.filesystem import Observation
 from filecue_backends.paths import split
 
+SETTLING = Hold(HoldKind.SETTLING, "settling")
+_STILL_CHANGING = Hold(HoldKind.SETTLING, "settling: it is still changing")
 _BATCH = 500
 _READERS = 4
 _FORGET = Verdict(None, None, must_settle=False)
 
 
 class Tracker:
+    """Only `run` moves an entry towards READY, one batch at a time, and only after a look that probed for writers.
+
+    An entry's row, stat, verdict and evidence belong together: when the stat moves, the quiet time starts over and the
+    hashes are dropped. A change that nobody listens for takes the same way, and ends in a note to the snapshot.
+    """
+
     def __init__(
         self, context: Context, pending: PendingChanges, saw_folder: Callable[[Folder, str, bool], None]
     ) -> None:
         self._context, self._options, self._pending = context, context.options, pending
         self._saw_folder = saw_folder
-        self._gates = gates.Gates(context.options, context.since)
+        self._gates = Gates(context.options, context.since)
+        self._hears_only_deletes = set(context.options.events) == {"delete"}
         self._to_read: OrderedDict[Entry, None] = OrderedDict()
         self._readers = 0
 
@@ -38,7 +49,7 @@ class Tracker:
         pending = self._pending
         while True:
             if hints := pending.take_hints(_BATCH):
-                await self._look(hints)
+                await self._follow(hints)
                 pending.served(len(hints))
             if due := pending.take_due(time.monotonic(), _BATCH):
                 await self._decide(due)
@@ -51,56 +62,54 @@ class Tracker:
 
     async def confirm(self, entries: list[Entry]) -> list[Entry]:
         """Those of these taken changes that still stand. The others start over."""
-        observations = await self._observe(self._with_siblings([(e.folder, e.name) for e in entries]), probe=True)
+        looked = await self._look(((entry.path, entry.folder) for entry in entries), probe=True)
         standing = []
         for entry in entries:
-            seen = observations[entry.path]
-            is_busy = seen.open_for_writing and not self._options.allow_open
-            is_same = seen.stat == entry.stat or (seen.stat and time.monotonic() >= must_go_at(entry, self._options))
-            if seen.kind != "unknown" and is_same and not is_busy and self._gates.siblings_stand(entry, observations):
+            if self._stands(entry, looked[entry.path]) and self._gates.siblings_stand(entry.evidence, looked):
                 standing.append(entry)
             else:
-                self._pending.give_back(entry, 0, "settling")
+                self._pending.give_back(entry, 0, SETTLING)
         return standing
 
-    async def _observe(self, wanted: list[tuple[Folder, str]], *, probe: bool) -> dict[str, Observation]:
-        return await look_at(self._context.disk, self._context.excluded, wanted, probe=probe)
+    def _stands(self, entry: Entry, seen: Observation) -> bool:
+        options = self._options
+        if entry.stat is None:
+            return seen.stat is None and seen.kind != "unknown"
+        is_same = seen.stat == entry.stat
+        # A file that never rests goes as it is, unless a marker or checksum vouched for just one version of it.
+        goes_as_it_is = time.monotonic() >= must_go_at(entry, options) and not (options.marker or options.checksum)
+        return (is_same or goes_as_it_is) and why_held(Candidate(seen, has_passed=is_same), options) is None
 
-    def _with_siblings(self, wanted: list[tuple[Folder, str]]) -> list[tuple[Folder, str]]:
-        return wanted + [(folder, sibling) for folder, name in wanted for sibling in self._gates.sibling_names(name)]
+    async def _look(self, paths: Iterable[tuple[str, Folder]], *, probe: bool) -> dict[str, Observation]:
+        wanted = ((folder, split(one)[1]) for path, folder in paths for one in (path, *self._gates.sibling_paths(path)))
+        return await look_at(self._context.fs, self._context.excluded, wanted, probe=probe)
 
-    async def _look(self, hints: list[tuple[str, Folder]]) -> None:
+    async def _follow(self, hints: list[tuple[str, Folder]]) -> None:
         pending = self._pending
         before = {path: pending.entries.get(path) for path, _ in hints}
         was_taken = {path for path, entry in before.items() if entry and entry.stage is Stage.TAKEN}
-        wanted = self._with_siblings([(folder, split(path)[1]) for path, folder in hints])
-        observations = await self._observe(wanted, probe=False)
+        looked = await self._look(hints, probe=False)
         # Read after the look. A file that was archived in between then seems new, which the second look corrects.
-        rows, markers = await self._context.db.read(self._recorded, list(before))
+        rows = await self._context.db.read(files.rows, self._context.snapshot, list(before))
         now = time.monotonic()
         for path, folder in hints:
             entry, name = before[path], split(path)[1]
             if entry and (path in was_taken or entry.stage in (Stage.TAKEN, Stage.DONE)):
                 pending.hint(folder, name)  # Its acknowledgement may have overtaken the row that we read.
                 continue
-            seen = observations[path]
+            seen = looked[path]
             if seen.kind in ("folder", "folder link"):
                 self._saw_folder(folder, name, seen.kind == "folder link")
             entry = self._compare(entry, path, folder, seen, rows.get(path), now)
-            if entry and entry.evidence and self._gates.applies_to(entry):
-                entry.evidence.spent = markers.get(path, "")
-                self._gates.note_siblings(entry, observations, now)
-                pending.await_siblings(entry, self._gates.sibling_names(name))
-
-    def _recorded(self, db: Db, paths: list[str]) -> tuple[dict[str, Row], dict[str, str]]:
-        snapshot = self._context.snapshot
-        return files.rows(db, snapshot, paths), files.markers(db, snapshot, paths) if self._options.marker else {}
+            if entry and entry.evidence and self._is_gated(entry):
+                self._gates.note_siblings(path, entry.evidence, looked, now)
+                pending.await_siblings(entry, self._gates.sibling_paths(path))
 
     def _compare(
         self, entry: Entry | None, path: str, folder: Folder, seen: Observation, row: Row | None, now: float
     ) -> Entry | None:
         pending = self._pending
-        is_wanted = seen.kind != "fenced" and folder.scope.wants(split(path)[1])
+        is_wanted = seen.kind != "excluded" and folder.scope.wants(split(path)[1])
         if seen.kind == "unknown" and is_wanted:
             self._cannot_look(entry or pending.add(path, folder, now), seen, now)
             return None
@@ -113,70 +122,98 @@ class Tracker:
             return entry if entry.stage is not Stage.READY else None
         is_new = entry is None
         entry = entry or pending.add(path, folder, now)
-        entry.row, entry.stat, entry.verdict, entry.quiet_since = row, seen.stat, verdict, now
-        entry.settle = self._options.settle_for(seen.writers_visible) if verdict.must_settle else 0
-        entry.evidence = gates.Evidence() if self._gates.in_use and verdict.mark is not None else None
-        is_unseen = self._options.settle is None and not seen.writers_visible
-        reason = f"settling for {duration(entry.settle)}, since its writers cannot be seen" if is_unseen else "settling"
-        pending.move(entry, Stage.SETTLING, reason if is_new else "settling: it is still changing")
+        # If it is only the row that has changed, the file's quiet time and its hashes still count.
+        if is_new or entry.verdict is None or entry.stat != seen.stat:
+            entry.quiet_since = now
+            entry.evidence = Evidence(entry.evidence) if self._gates.needs_evidence and seen.stat else None
+        entry.row, entry.stat, entry.verdict = row, seen.stat, verdict
+        entry.settle = self._options.settle_of(seen) if verdict.must_settle else 0
+        pending.move(entry, Stage.SETTLING, self._why_it_settles(entry, seen) if is_new else _STILL_CHANGING)
         pending.schedule(entry, settled_at(entry, self._options))
         return entry
 
+    def _why_it_settles(self, entry: Entry, seen: Observation) -> Hold:
+        if self._options.settle is None and not seen.writers_visible:
+            return Hold(HoldKind.SETTLING, f"settling for {duration(entry.settle)}, since its writers cannot be seen")
+        return SETTLING
+
+    def _is_gated(self, entry: Entry) -> bool:
+        """A rewrite that nobody listens for is gated too, or its marker would be left over for the next file."""
+        verdict, row = entry.verdict, entry.row
+        if not (self._gates.templates and entry.stat and verdict):
+            return False
+        is_rewrite = row is not None and row.mark is Mark.KNOWN and verdict.must_settle and not self._hears_only_deletes
+        return verdict.event is not None or (is_rewrite and entry.stat.size >= self._options.min_size)
+
     def _cannot_look(self, entry: Entry, seen: Observation, now: float) -> None:
         entry.verdict = None
-        self._hold(entry, f"could not look: {seen.reason}", now)
+        hold = why_held(Candidate(seen), self._options)
+        assert hold
+        self._hold(entry, hold, now)
 
-    def _hold(self, entry: Entry, reason: str, now: float) -> None:
-        self._pending.move(entry, Stage.HELD, reason)
-        is_brief = reason.endswith((gates.OPEN, gates.SIBLING_SETTLES))
+    def _hold(self, entry: Entry, hold: Hold, now: float) -> None:
+        self._pending.move(entry, Stage.HELD, hold)
         # The more files are held, the less often each is tried, so that trying takes a bounded share of the time.
-        longest = max(0.5 if is_brief else 2.0, len(self._pending.entries) / 1000)
+        longest = max(0.5 if hold.ends_by_itself else 2.0, len(self._pending.entries) / 1000)
         self._pending.schedule(entry, next_try(entry, now, longest))
 
     async def _decide(self, due: list[Entry]) -> None:
-        observations = await self._observe(self._with_siblings([(e.folder, e.name) for e in due]), probe=True)
+        context = self._context
+        looked = await self._look(((entry.path, entry.folder) for entry in due), probe=True)
+        if gated := {entry.path: entry.evidence for entry in due if entry.evidence and self._is_gated(entry)}:
+            for path, past in (await context.db.read(self._gates.pasts, context.snapshot, gated)).items():
+                gated[path].past = past
         now = time.monotonic()
-        noted = [entry for entry in due if self._has_settled(entry, observations, now) and self._release(entry, now)]
+        noted = [entry for entry in due if self._has_settled(entry, looked, now) and self._release(entry, now)]
         if noted:
             updates = [entry.update() for entry in noted]
-            context = self._context
             skipped = set(await context.db.write(files.advance, context.snapshot, updates, only_if_unchanged=True))
             for entry in noted:
                 entry.hinted |= entry.path in skipped
             self._pending.finish(noted)
 
-    def _has_settled(self, entry: Entry, observations: Mapping[str, Observation], now: float) -> bool:
-        pending, options, seen = self._pending, self._options, observations[entry.path]
+    def _has_settled(self, entry: Entry, looked: Mapping[str, Observation], now: float) -> bool:
+        pending, options, seen = self._pending, self._options, looked[entry.path]
         if seen.kind == "unknown":
             self._cannot_look(entry, seen, now)
             return False
-        if entry.verdict and seen.stat and seen.stat != entry.stat and now >= must_go_at(entry, options):
+        if entry.verdict and entry.stat and seen.stat and seen.stat != entry.stat and now >= must_go_at(entry, options):
             verdict = diff(entry.row, seen.stat, seen.birth, options)
-            if verdict and verdict.event and not self._gates.in_use:
+            if verdict and verdict.event and not options.checksum:
                 entry.stat, entry.verdict = seen.stat, verdict
-        if entry.verdict is None or seen.stat != entry.stat or (seen.kind == "fenced" and entry.verdict != _FORGET):
+        if entry.verdict is None or seen.stat != entry.stat or (seen.kind == "excluded" and entry.verdict != _FORGET):
             entry.verdict = None
-            pending.move(entry, Stage.HELD, "settling: it is still changing")
+            pending.move(entry, Stage.HELD, _STILL_CHANGING)
             pending.hint(entry.folder, entry.name)
             return False
         if entry.stat and entry.verdict.must_settle:  # A lease that was expected to work may not have.
-            entry.settle = max(entry.settle, options.settle_for(seen.writers_visible))
+            entry.settle = max(entry.settle, options.settle_of(seen))
         if now < settled_at(entry, options):
             pending.schedule(entry, settled_at(entry, options))
             return False
-        if self._gates.applies_to(entry):
-            self._gates.note_siblings(entry, observations, now)
-        reason = self._gates.hold(entry, observations, now)
-        if entry.evidence and not reason:
-            reason, entry.evidence.problem = entry.evidence.problem, ""
-            if not reason and self._gates.must_read(entry):
-                pending.move(entry, Stage.READING, "being hashed", still_owed=True)
-                self._to_read[entry] = None
-                return False
-            reason = reason or self._gates.mismatch(entry)
-        if reason:
-            self._hold(entry, reason, now)
-        return not reason
+        hold = self._why_held(entry, looked, now)
+        if hold and hold.kind is HoldKind.UNREAD:
+            pending.move(entry, Stage.READING, hold, still_owed=True)
+            self._to_read[entry] = None
+        elif hold:
+            self._hold(entry, hold, now)
+        return hold is None
+
+    def _why_held(self, entry: Entry, looked: Mapping[str, Observation], now: float) -> Hold | None:
+        """For an entry that has had its quiet time. Nothing holds a delete."""
+        options, verdict = self._options, entry.verdict
+        if entry.stat is None or verdict is None or verdict.mark is None:
+            return None
+        if verdict.event or self._is_gated(entry):
+            facts = self._gates.candidate(entry.path, entry.row, entry.evidence, looked, now, settle=entry.settle)
+            return why_held(facts, options)
+        # It is only noted. That waits for a writer if the writer's further work must not be reported as a change.
+        reading = self._gates.reading(entry.path, entry.stat, entry.evidence) if entry.evidence else Reading()
+        if not (reading.is_due or (verdict.must_settle and not self._hears_only_deletes)):
+            return None
+        if self._hears_only_deletes:
+            options = msgspec.structs.replace(options, allow_open=True)
+        return why_held(Candidate(looked[entry.path], has_passed=True, reading=reading), options)
 
     def _release(self, entry: Entry, now: float) -> bool:
         """Make a settled change ready, or return True if the snapshot only has to take note of it."""
@@ -194,9 +231,9 @@ class Tracker:
         """Reading has tasks of its own, so that a big file holds up no other."""
         while self._to_read:
             entry, _ = self._to_read.popitem(last=False)
+            if entry.stage is Stage.READING and entry.stat and entry.evidence:
+                await self._gates.read(entry.path, entry.stat, entry.evidence, self._context.fs, entry.folder.share)
             if entry.stage is Stage.READING:
-                await self._gates.read(entry, self._context.disk)
-            if entry.stage is Stage.READING:
-                self._pending.move(entry, Stage.SETTLING, entry.reason, still_owed=True)
+                self._pending.move(entry, Stage.SETTLING, entry.hold, still_owed=True)
                 self._pending.schedule(entry, time.monotonic())
         self._readers -= 1

@@ -2,43 +2,51 @@
 
 import contextlib
 import itertools
+from typing import Any, NamedTuple
 
 from filecue.detect.monitor import Monitor
 from filecue.model import text
 from filecue.model.records import Mark
 from filecue.model.selection import Criteria, Selection
 from filecue.store import files
-from filecue_backends.blocking.disk import Stalled
-from filecue_backends.local import scan
+from filecue_backends.filesystem import Stalled
 from filecue_backends.paths import PRIVATE_PREFIX, join
 
 _FOLDERS, _NAMES, _SHOWN = 20, 200, 3
+
+
+class Miss(NamedTuple):
+    reason: str
+    is_ignored: bool = False  # The pattern matches it, and a rule for what to leave out has won.
+
+
+# Each filter, and the criteria that lift it.
+_FILTERS: dict[Miss, dict[str, Any]] = {
+    Miss("is ignored as an in-flight name (see default_ignores)", is_ignored=True): {"default_ignores": False},
+    Miss("is ignored (see ignore)", is_ignored=True): {"ignore_names": (), "ignore_paths": ()},
+    Miss("does not match the regex"): {"regex": None},
+    Miss("is a marker or checksum file, which is not reported itself"): {"sibling_templates": ()},
+    Miss("differs only in case (see ignore_case)"): {"ignore_case": True},
+}
 
 
 class Misses:
     """Relaxes one filter after another, and names the one whose lifting lets a file in."""
 
     def __init__(self, criteria: Criteria) -> None:
-        steps = {
-            "is ignored as an in-flight name (see default_ignores)": {"default_ignores": False},
-            "is ignored (see ignore)": {"ignore_names": (), "ignore_paths": ()},
-            "does not match the regex": {"regex": None},
-            "is a marker or checksum file, which is not reported itself": {"sibling_templates": ()},
-            "differs only in case (see ignore_case)": {"ignore_case": True},
-        }
         self._relaxed = []
-        for reason, lifted in steps.items():
-            criteria = criteria._replace(**lifted)  # type: ignore[arg-type]
-            self._relaxed.append((reason, Selection(criteria)))
+        for miss, lifted in _FILTERS.items():
+            criteria = criteria._replace(**lifted)
+            self._relaxed.append((miss, Selection(criteria)))
 
-    def why(self, path: str) -> str | None:
+    def why(self, path: str) -> Miss | None:
         """For a file that is not selected; None if it is not even close."""
-        reason = next((reason for reason, selection in self._relaxed if selection.matches(path)), None)
-        if reason is None and "/." in path and PRIVATE_PREFIX not in path:
+        miss = next((miss for miss, selection in self._relaxed if selection.matches(path)), None)
+        if miss is None and "/." in path and PRIVATE_PREFIX not in path:
             folder, _, rest = path.rpartition("/.")
             if self._relaxed[-1][1].matches(f"{folder}/{rest}"):
-                return "has a dot name, which wildcards skip"
-        return reason
+                return Miss("has a dot name, which wildcards skip")
+        return miss
 
 
 async def near_misses(monitor: Monitor) -> list[str]:
@@ -53,9 +61,9 @@ async def near_misses(monitor: Monitor) -> list[str]:
     close: list[str] = []
     for folder in list(itertools.islice(present, _FOLDERS)):
         with contextlib.suppress(Stalled):
-            names = await monitor.disk.call(scan.sample, folder.path, _NAMES, share=folder.share)
+            names = await context.fs.names(folder.path, folder.share, _NAMES)
             for name in sorted(set(names).difference(folder.scope.names.filter(names))):
                 path = join(folder.path, name)
-                if len(close) < _SHOWN and not context.excluded.excludes(path) and (reason := misses.why(path)):
-                    close.append(f"{text.show(path)} {reason}")
+                if len(close) < _SHOWN and not context.excluded.excludes(path) and (miss := misses.why(path)):
+                    close.append(f"{text.show(path)} {miss.reason}")
     return notes + close

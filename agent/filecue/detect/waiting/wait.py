@@ -11,9 +11,9 @@ from collections.abc import AsyncIterator, Callable, Coroutine
 import anyio
 import msgspec
 
-from filecue.detect.context import Spec
 from filecue.detect.monitor import Monitor
 from filecue.detect.settle.entries import Entry, Stage
+from filecue.detect.spec import Spec
 from filecue.detect.waiting.misses import near_misses
 from filecue.model import values
 from filecue.model.errors import ConfigError, PathMissingError
@@ -28,7 +28,7 @@ from filecue.store.database import Db
 
 _PATIENCE_PAST_TIMEOUT = 2.0
 _TIME_FOR_A_POLL = 0.25
-_Aside = Callable[[], Coroutine[None, None, None]]
+_Aside = Callable[[Monitor], Coroutine[None, None, None]]
 _BYTES_FOR_ARGUMENTS = os.sysconf("SC_ARG_MAX") // 2
 
 
@@ -43,7 +43,10 @@ def effective_timeout(options: WaitOptions, settings: Settings) -> float | None:
 
 
 class Wait:
-    """Enter `outcome()`, pass `result` on, and only then `acknowledge`."""
+    """Enter `outcome()`, pass `result` on, and only then `acknowledge`.
+
+    It holds the snapshot's turn until `outcome` is left. `updates` are what acknowledging the result would write.
+    """
 
     def __init__(
         self,
@@ -62,18 +65,19 @@ class Wait:
         self._deadline = math.inf if self._timeout is None else time.monotonic() + self._timeout
         self.output_file = values.absolute(options.output_file, base) if options.output_file else None
         own_files = (self.output_file,) if self.output_file else ()
-        spec = Spec(options=options, base=base, name=options.name or name, own_files=own_files, password=password)
+        self._spec = Spec(options=options, base=base, name=options.name or name, own_files=own_files, password=password)
         self._only_polls = "it is periodic" if options.periodic else "it looks once" if self._timeout == 0 else None
-        self.monitor = Monitor(engine, spec, polling_because=self._only_polls, bounded=False)
+        self.snapshot = 0  # Its id, once it has been opened.
         self.result = WaitResult("timeout", False, [], [], [])
         self.is_blind = False  # A pattern's own folder was unavailable, so a timeout proves nothing.
         self.updates: list[files.Update] = []
+        self.bases: dict[str, str] = {}  # For each path of the result, the fixed folder of its pattern.
         self._deferred: dict[str, int] = {}
 
     @contextlib.asynccontextmanager
     async def outcome(self, *, explain: bool = False, during: _Aside | None = None) -> AsyncIterator[WaitResult]:
         """`explain` also tells what came close, after a timeout. `during` runs beside the monitor."""
-        engine, name = self._engine, self.monitor.spec.snapshot_name()
+        engine, name = self._engine, self._spec.snapshot_name()
         await engine.drop_unused_snapshots(keep=lambda owner, _: owner == "agent")
         for until in (0, self._deadline):
             async with engine.holding(location.turn_lock(engine.db.path, name), until) as has_turn:
@@ -90,7 +94,7 @@ class Wait:
 
     def record_delivery(self, db: Db) -> None:
         if self.updates:
-            snapshot = self.monitor.context.snapshot
+            snapshot = self.snapshot
             files.advance(db, snapshot, self.updates)
             delivered = {update.path for update in self.updates}
             files.set_deferred(db, snapshot, {p: turn for p, turn in self._deferred.items() if p not in delivered})
@@ -99,25 +103,28 @@ class Wait:
     async def send_to_back(self) -> None:
         turn = max(self._deferred.values(), default=0) + 1
         turns = self._deferred | {update.path: turn for update in self.updates}
-        await self._engine.db.write(files.set_deferred, self.monitor.context.snapshot, turns)
+        await self._engine.db.write(files.set_deferred, self.snapshot, turns)
 
     async def _watch(self, explain: bool, during: _Aside | None) -> None:
-        monitor, began = self.monitor, time.monotonic()
+        fs, began = self._engine.files(), time.monotonic()
         left = min(self._deadline - began, 1e9)
-        hurry = asyncio.get_running_loop().call_later(left, setattr, monitor.disk, "patience", _PATIENCE_PAST_TIMEOUT)
+        hurry = asyncio.get_running_loop().call_later(left, setattr, fs, "patience", _PATIENCE_PAST_TIMEOUT)
         try:
-            async with monitor.running(), task_group(cancel_on_exit=True) as group:
+            running = Monitor.running(self._engine, self._spec, fs, polling_because=self._only_polls, bounded=False)
+            async with running as monitor, task_group(cancel_on_exit=True) as group:
+                self.snapshot = monitor.context.snapshot
                 if during:
-                    group.start_soon(during)
-                group.start_soon(self._poll_in_time)
-                chosen = await self._find()
+                    group.start_soon(during, monitor)
+                group.start_soon(self._poll_in_time, monitor)
+                chosen = await self._find(monitor)
                 self.updates = [entry.update() for entry in chosen]
+                self.bases = {entry.path: min(entry.folder.scope.bases, key=len, default="/") for entry in chosen}
                 changes = [entry.change() for entry in chosen]
-                pending, unavailable = monitor.pending.held()[1], monitor.unavailable()
+                pending, unavailable = monitor.held(), monitor.unavailable()
                 self.result = WaitResult(
                     "found" if chosen else "timeout", monitor.context.first_run, changes, pending, unavailable
                 )
-                self.is_blind = self._is_blind()
+                self.is_blind = _is_blind(monitor)
                 for note in await near_misses(monitor) if explain and not chosen else ():
                     self._tell(note)
         finally:
@@ -125,8 +132,8 @@ class Wait:
         if time.monotonic() - began > 1:  # Its retention counts from now.
             await self._engine.db.write(snapshots.touch, [monitor.context.snapshot])
 
-    async def _find(self) -> list[Entry]:
-        monitor, pending, options = self.monitor, self.monitor.pending, self._options
+    async def _find(self, monitor: Monitor) -> list[Entry]:
+        pending, options = monitor.pending, self._options
         one_settle = functools.partial(pending.one_settle, hashing_for=1 + options.settle_for(writers_visible=True))
         began = time.monotonic()
         await monitor.scanned()
@@ -134,31 +141,30 @@ class Wait:
         if notice := monitor.baseline_notice(self._existing_as):
             self._tell(notice)
         if options.require_path:
-            self._require_paths()
+            _require_paths(monitor)
         backlog = set(pending.entries)
         pending.owe_settle()
         await pending.progress.wait_for(lambda: pending.ready or not pending.owes_settle)
         if pending.ready:
             # What one scan found settles within that scan's duration, and should be chosen from as a whole.
             await one_settle(math.inf if options.batch else time.monotonic() + scanned - began)
-            if chosen := await self._choose(backlog):
+            if chosen := await self._choose(monitor, backlog):
                 return chosen
         if not self._only_polls and time.monotonic() < self._deadline:
-            await self._say_if_polling()
+            await self._say_if_polling(monitor)
         while await pending.progress.wait_for(lambda: pending.ready and not options.periodic, self._deadline):
             if options.batch and not options.batch_only_backlog:
                 await one_settle()
-            if chosen := await self._choose(backlog):
+            if chosen := await self._choose(monitor, backlog):
                 return chosen
         if scanned < self._deadline:
             await monitor.sweeper.look_at_all()
             await pending.all_hints_served()
             await one_settle(math.inf if options.settle_past_timeout else time.monotonic())
-        return await self._choose(backlog)
+        return await self._choose(monitor, backlog)
 
-    async def _poll_in_time(self) -> None:
+    async def _poll_in_time(self, monitor: Monitor) -> None:
         """What the last look finds cannot settle any more, so there is a poll one settle before it."""
-        monitor = self.monitor
         await monitor.scanned()
         for settle in sorted({self._options.settle_for(visible) for visible in (True, False)}, reverse=True):
             if 0 < (pause := self._deadline - settle - _TIME_FOR_A_POLL - time.monotonic()) < math.inf:
@@ -166,8 +172,7 @@ class Wait:
                 if monitor.sweeper.coverage.polled:
                     monitor.sweeper.poll_now()
 
-    async def _say_if_polling(self) -> None:
-        monitor = self.monitor
+    async def _say_if_polling(self, monitor: Monitor) -> None:
         await monitor.pending.progress.wait_for(lambda: monitor.is_armed or monitor.pending.ready, self._deadline)
         mode, why = monitor.sweeper.coverage.describe(len(monitor.context.tree))
         for root in monitor.context.tree.roots:
@@ -177,15 +182,15 @@ class Wait:
         if mode != "events" and not self._options.poll:
             self._tell(f"polling every {duration(self._engine.settings.poll_interval)}: {why}")
 
-    async def _choose(self, backlog: set[str]) -> list[Entry]:
-        while self.monitor.pending.ready:
-            if chosen := await self._choose_among_ready(backlog):
+    async def _choose(self, monitor: Monitor, backlog: set[str]) -> list[Entry]:
+        while monitor.pending.ready:
+            if chosen := await self._choose_among_ready(monitor, backlog):
                 return chosen
         return []
 
-    async def _choose_among_ready(self, backlog: set[str]) -> list[Entry]:
+    async def _choose_among_ready(self, monitor: Monitor, backlog: set[str]) -> list[Entry]:
         """Nothing, if a last look shows that those it chose have changed or gone."""
-        pending, options, context = self.monitor.pending, self._options, self.monitor.context
+        pending, options, context = monitor.pending, self._options, monitor.context
         deferred = await context.db.read(files.deferred, context.snapshot)
         self._deferred = {path: turn for path, turn in deferred.items() if path in pending.entries}
         line = sorted(pending.ready.values(), key=lambda entry: (deferred.get(entry.path, 0), os.fsencode(entry.path)))
@@ -197,25 +202,27 @@ class Wait:
             taken = [entry for entry in tried if entry.stage is Stage.READY]
             for entry in taken:
                 pending.move(entry, Stage.TAKEN)
-            if chosen := await self.monitor.confirm(taken):
+            if chosen := await monitor.confirm(taken):
                 return sorted(chosen, key=lambda entry: os.fsencode(entry.path))
         return []
 
-    def _require_paths(self) -> None:
-        context = self.monitor.context
-        criteria = context.selection.criteria
-        for pattern, root in context.selection.roots.items():
-            if context.tree[root].missing:
-                raise PathMissingError(f"{show(root)} does not exist")
-            alone = Selection(criteria._replace(patterns=(pattern,)))
-            scopes = ((f, alone.scope(f.path)) for f in context.tree[root].subtree() if not f.missing)
-            if not any(folder.problem or (scope and scope.bases) for folder, scope in scopes):
-                raise PathMissingError(f"no folder matches {show(str(pattern).rpartition('/')[0])}")
 
-    def _is_blind(self) -> bool:
-        context = self.monitor.context
-        own = {*context.selection.roots.values(), *(pattern.fixed for pattern in context.selection.roots)}
-        return any(folder.path in own for folder in self.monitor.sweeper.unavailable)
+def _require_paths(monitor: Monitor) -> None:
+    context = monitor.context
+    criteria = context.selection.criteria
+    for pattern, root in context.selection.roots.items():
+        if context.tree[root].missing:
+            raise PathMissingError(f"{show(root)} does not exist")
+        alone = Selection(criteria._replace(patterns=(pattern,)))
+        scopes = ((f, alone.scope(f.path)) for f in context.tree[root].subtree() if not f.missing)
+        if not any(folder.problem or (scope and scope.bases) for folder, scope in scopes):
+            raise PathMissingError(f"no folder matches {show(str(pattern).rpartition('/')[0])}")
+
+
+def _is_blind(monitor: Monitor) -> bool:
+    context = monitor.context
+    own = {*context.selection.roots.values(), *(pattern.fixed for pattern in context.selection.roots)}
+    return any(folder.path in own for folder in monitor.sweeper.unavailable)
 
 
 def _as_many_as_fit(line: list[Entry]) -> list[Entry]:

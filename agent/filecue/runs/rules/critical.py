@@ -29,6 +29,8 @@ def why_skip(
     """`only_critical` is None unless `filecue skip` is in force for the chain."""
     if not may_give_way(step, routes):
         return None
+    if only_critical and not chain.has_critical_step:  # Nothing would run at all, and its file would pass for done.
+        only_critical = None
     if only_critical:
         return "only critical steps run, until `filecue unskip`"
     if step.critical is None:

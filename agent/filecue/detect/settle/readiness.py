@@ -1,0 +1,124 @@
+"""May this file be handed on? The one rule, as a plain function: no disk, no clock.
+
+The monitor, the look before each attempt, inboxes, `retry`, `replay` and `explain` differ only in how they gather the
+facts.
+"""
+
+import enum
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from filecue.model import text
+from filecue.model.holds import Hold, HoldKind
+from filecue.model.options import MonitorOptions
+from filecue.model.records import Mark
+from filecue_backends.filesystem import Observation
+
+_OUTSIDE = "a link that leads out of the pattern's folder (see outside_links)"
+_OPEN = "open for writing"
+_LOOP = (
+    "its own job has written it again and again, in a loop; set edits_file = true if the job is meant to rewrite it, "
+    "and `filecue replay` lets it go"
+)
+
+
+class Role(enum.Enum):
+    MARKER = "marker"
+    CHECKSUM = "checksum file"
+    REQUIRED = "required file"
+
+
+class Sibling(NamedTuple):
+    role: Role
+    name: str
+    seen: Observation
+    quiet_for: float = math.inf
+    is_spent: bool = False  # It has let another version through.
+
+    def __str__(self) -> str:
+        return f"the {self.role.value} {text.show(self.name)}"
+
+
+class Reading(NamedTuple):
+    """How far the file and its checksum file have been read."""
+
+    is_due: bool = False
+    failure: str = ""  # Why the last try gave nothing.
+    unusable: str = ""  # What is wrong with the checksum file.
+    listed: bytes | None = None
+    actual: bytes | None = None
+
+
+class Candidate(NamedTuple):
+    """One version of a file, and all that is known of it."""
+
+    seen: Observation
+    has_passed: bool = False  # It has been ready before, so its size and its gates are not asked about again.
+    settle: float = 0
+    quiet_for: float = math.inf
+    siblings: Sequence[Sibling] = ()
+    reading: Reading = Reading()
+    mark: Mark | None = None  # What the snapshot says of it.
+
+
+def why_held(file: Candidate, options: MonitorOptions) -> Hold | None:
+    """None means that it is ready. What only time or reading can settle comes last, so that nothing is read in vain."""
+    if hold := _of_the_file(file, options):
+        return hold
+    siblings = () if file.has_passed else file.siblings
+    for sibling in siblings:
+        if hold := _of_a_sibling(sibling, options):
+            return hold
+    if not file.has_passed and file.quiet_for < file.settle:
+        return Hold(HoldKind.SETTLING, "settling")
+    for sibling in siblings:
+        if sibling.quiet_for < file.settle:
+            return Hold(HoldKind.SIBLING_BUSY, f"{sibling} is still settling")
+    return _of_the_content(file.reading, next((one for one in siblings if one.role is Role.CHECKSUM), None))
+
+
+def _of_the_file(file: Candidate, options: MonitorOptions) -> Hold | None:
+    seen = file.seen
+    if seen.kind == "unknown":
+        return Hold(HoldKind.UNAVAILABLE, f"could not look: {seen.reason}")
+    if seen.kind == "excluded":
+        return Hold(HoldKind.DENIED, "it leads into a folder that is denied, or is filecue's own")
+    if seen.stat is None:
+        return Hold(HoldKind.ABSENT, "it is not there" if seen.kind == "absent" else "it is not a regular file")
+    if seen.outside and not options.outside_links:
+        return Hold(HoldKind.LINK, _OUTSIDE)
+    if file.mark is Mark.RETURNING:
+        return Hold(HoldKind.RETURNING, "a file of this name is being brought back")
+    if file.mark is Mark.LOOPING:
+        return Hold(HoldKind.LOOP, _LOOP)
+    if seen.open_for_writing and not options.allow_open:
+        return Hold(HoldKind.OPEN, _OPEN)
+    if not file.has_passed and seen.stat.size < options.min_size:
+        sizes = f"{text.size(seen.stat.size)}, and min_size is {text.size(options.min_size)}"
+        return Hold(HoldKind.TOO_SMALL, f"it has {sizes}")
+    return None
+
+
+def _of_a_sibling(sibling: Sibling, options: MonitorOptions) -> Hold | None:
+    if sibling.seen.stat is None:
+        return Hold(HoldKind.GATE, f"waiting for {sibling}")
+    if sibling.seen.outside and not options.outside_links:
+        return Hold(HoldKind.GATE, f"{sibling} is {_OUTSIDE}")
+    if sibling.is_spent:
+        return Hold(HoldKind.GATE, f"{sibling} is that of an earlier version; waiting for a new one")
+    if sibling.seen.open_for_writing and not options.allow_open:
+        return Hold(HoldKind.SIBLING_BUSY, f"{sibling} is {_OPEN}")
+    return None
+
+
+def _of_the_content(reading: Reading, checksum: Sibling | None) -> Hold | None:
+    if reading.failure:
+        return Hold(HoldKind.UNAVAILABLE, reading.failure)
+    if reading.is_due:
+        return Hold(HoldKind.UNREAD, "being hashed")
+    if checksum and reading.unusable:
+        return Hold(HoldKind.CHECKSUM, f"cannot use {checksum}: {reading.unusable}")
+    if checksum and (reading.listed is None or reading.listed != reading.actual):
+        return Hold(HoldKind.CHECKSUM, f"does not match {checksum}")
+    return None

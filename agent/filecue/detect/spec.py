@@ -1,0 +1,60 @@
+"""A monitor as its consumer describes it, before anything has been looked at."""
+
+import hashlib
+import json
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from filecue.model import patterns
+from filecue.model.options import MonitorOptions
+from filecue.model.selection import Criteria
+from filecue.store import snapshots
+
+if TYPE_CHECKING:  # `wait` reads no configuration, and should not pay for importing one.
+    from filecue.config.config import Config
+
+
+class Spec(msgspec.Struct, frozen=True, kw_only=True):
+    options: MonitorOptions
+    base: str  # Where relative paths start.
+    owner: snapshots.Owner = "wait"
+    name: str | None = None
+    own_folders: tuple[str, ...] = ()
+    own_files: tuple[str, ...] = ()
+    password: str | None = None
+
+    def __repr__(self) -> str:
+        return f"<Spec {self.name or self.options.path}>"
+
+    def criteria(self) -> Criteria:
+        options = self.options
+        found = tuple(sorted({patterns.parse(text, self.base) for text in options.path}))
+        # A path to ignore may start at the pattern's fixed folder, or where the pattern itself starts.
+        bases = {self.base, *(pattern.fixed for pattern in found)}
+        paths = {patterns.parse(text.rstrip("/"), base) for text in options.ignore if "/" in text for base in bases}
+        return Criteria(
+            found,
+            tuple(sorted({text.rstrip("/") for text in options.ignore if "/" not in text.rstrip("/")})),
+            tuple(sorted(paths)),
+            options.default_ignores,
+            options.ignore_case,
+            options.regex,
+            tuple(template for template in (options.marker, options.checksum) if template),
+        )
+
+    def snapshot_name(self) -> str:
+        if self.name is not None:
+            return self.name
+        options, criteria = self.options, self.criteria()
+        # The spelling of `ignore` stands for it, so that the name does not depend on the current folder.
+        filters = (sorted(options.ignore), options.default_ignores, options.ignore_case, options.regex)
+        identity = json.dumps((criteria.patterns, sorted(set(options.events)), options.min_size, filters))
+        return f"{criteria.patterns[0]}#{hashlib.sha256(identity.encode()).hexdigest()[:16]}"
+
+
+def spec_for(config: "Config", name: str) -> Spec:
+    """A monitor of the agent."""
+    table = config.monitors[name]
+    options = msgspec.structs.replace(table.options, is_archived=bool(table.archive))
+    return Spec(options=options, base=config.base, owner="agent", name=name, own_folders=config.own_folders(name))

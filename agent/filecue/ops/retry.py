@@ -1,0 +1,172 @@
+"""Going on with a run that has failed or was cancelled."""
+
+import contextlib
+import time
+
+import msgspec
+
+from filecue.config.config import Config
+from filecue.config.schema import END
+from filecue.detect.context import inspector_for
+from filecue.detect.settle.inspector import Comparison, Inspector
+from filecue.model.errors import ConfigError, LoginError, RefusedError
+from filecue.model.options import MonitorOptions
+from filecue.model.runs import Cursor, FoundFile, Run, RunFile, Transfer
+from filecue.model.text import show
+from filecue.ops import replay, ways_back
+from filecue.ops.inquiry import Inquiry
+from filecue.runs import found, lifecycle, queue
+from filecue.runs.rules.cursor import rewind
+from filecue.runtime.engine import Engine
+from filecue.sources.snapshot import later_holder
+from filecue.store import history, run_files, runs, transfers
+from filecue.store.database import Db
+
+
+def taken_over_by(db: Db, run: Run) -> Run | None:
+    """A later run of the same file. Unless that file was quarantined, a retry would only do the later one's work."""
+    files = run_files.of_run(db, run.seq)
+    if (
+        len(files) != 1
+        or not run.source
+        or any(one.moved_to or run.cursor.phase != "moves" for one in transfers.of_run(db, run.seq))
+    ):
+        return None
+    later = history.find(db, history.Filter(run.source, path=files[0].path), -1, after=run.seq)
+    return next((other for other in later if other.status not in ("cancelled", "vanished")), None)
+
+
+class Retry:
+    """It looks at the files first and writes afterwards. So it writes only if the run is still as it was read."""
+
+    def __init__(self, engine: Engine, config: Config) -> None:
+        self._engine, self._config, self._db = engine, config, engine.db
+        self._inquiries: dict[str, Inquiry | None] = {}
+
+    async def of(self, run: Run) -> list[Run]:
+        """The run itself, queued at the step that failed; or new runs, if its files have been mended."""
+        if not lifecycle.may_be_retried(run):
+            advice = "; `filecue replay` starts a new one for a file" if run.finished and run.source else ""
+            raise RefusedError(f"run {run.id} is {run.status}; only a failed or cancelled run can be retried{advice}")
+        cursor = rewind(run.cursor)
+        if cursor.step == END:  # Only a move has failed. What did arrive stays where it is.
+            cursor.has_moved = True
+            return [await self._db.write(_revive, run, cursor, None, [], [])]
+        files = [file for file in await self._db.read(run_files.of_run, run.seq) if run.source and file.stat]
+        inspector = await self._inspector(run.source)
+        back = await ways_back.plan(self._db, inspector, run, [file.path for file in files])
+        away = {one.target: one for one in back}
+        in_place = await self._compare(run, inspector, [file for file in files if file.path not in away])
+        mended = [path for path, one in away.items() if one.leader is None and not one.is_intact]
+        mended += [path for path, one in in_place.items() if one.relation == "other"]
+        # In a batch that still has files of its own, the mended ones leave it when it goes on.
+        if files and len(mended) == len(files) and not inspector.options.takes_changing_files:
+            return await self._start_anew(run, cursor, files, back, in_place)
+        cursor, kept, given_back = await self._wind_back_waits(run, cursor)
+        cursor.phase = "restore" if back else "steps"
+        return [await self._db.write(_revive, run, cursor, back, kept, given_back)]
+
+    async def _inquiry(self, source: str) -> Inquiry | None:
+        """None for an inbox, and where this command cannot look as the monitor does. The agent will, in any case."""
+        if source not in self._inquiries:
+            self._inquiries[source] = None
+            with contextlib.suppress(ConfigError, LoginError):
+                if source in self._config.monitors:
+                    self._inquiries[source] = await Inquiry.open(self._engine, self._config, source)
+        return self._inquiries[source]
+
+    async def _inspector(self, source: str) -> Inspector:
+        if inquiry := await self._inquiry(source):
+            return inquiry.inspector
+        table = self._config.monitors.get(source)
+        options = msgspec.structs.replace(table.options, user=None) if table else MonitorOptions(path=())
+        return await inspector_for(self._engine, options, self._config.base, ["/"])
+
+    async def _compare(self, run: Run, inspector: Inspector, files: list[RunFile]) -> dict[str, Comparison]:
+        """An inbox's run that never began has no version yet, and takes whichever is there."""
+        known = {file.path: file.version for file in files if run.cursor.is_bound or run.origin is None}
+        return await inspector.compare(known, patient=False)
+
+    async def _wind_back_waits(self, run: Run, cursor: Cursor) -> tuple[Cursor, list[FoundFile], list[FoundFile]]:
+        """The cursor, the found files that the run keeps, and those whose wait is to be repeated."""
+        if (chain := self._config.job(run.source, run.route, run.chain)) is None:
+            return cursor, [], []
+        all_found = await self._db.read(found.load, run.seq, chain)
+        changed = {
+            one.found.step
+            for one in await found.compare(self._engine, chain, self._config.base, all_found)
+            if one.has_changed
+        }
+        cursor = rewind(cursor, to=next((step for step in cursor.passed if step in changed), None))
+        kept = [one for one in all_found if one.step in cursor.passed]
+        return cursor, kept, [one for one in all_found if one.step not in cursor.passed]
+
+    async def _start_anew(
+        self, run: Run, cursor: Cursor, files: list[RunFile], back: list[Transfer], in_place: dict[str, Comparison]
+    ) -> list[Run]:
+        place = show(back[0].source if back else files[0].path)
+        advice = f"`filecue replay` {'on the sender ' if run.origin else ''}runs it from the first step"
+        if cursor.has_finished_a_step:
+            raise RefusedError(f"{place} has changed since run {run.id} finished a step on it; {advice}")
+
+        def refuse_if_taken(db: Db) -> None:
+            for path, (_, seen, version, _, _) in in_place.items():
+                later = later_holder(db, run, path, version, seen.birth) if version else None
+                twin = run_files.queued_for(db, run.source, path)
+                if other := later.run if later else runs.get(db, twin[0]) if twin else None:
+                    raise RefusedError(f"{show(path)} has changed, and run {other.id} has this version; {advice} again")
+
+        await self._db.read(refuse_if_taken)
+        if inquiry := await self._inquiry(run.source):
+            for path in in_place:
+                await replay.admissible(self._engine, inquiry, path)
+        unversioned = [file.at(None)._replace(rounds=0) for file in files]
+
+        def write(db: Db) -> list[Run]:
+            _require_unchanged(db, run)
+            refuse_if_taken(db)
+            if back and not transfers.of_run(db, run.seq):
+                raise RefusedError(f"run {run.id} has been retried meanwhile")
+            transfers.save(db, run.seq, [])
+            if not (back or run.origin):
+                return [
+                    replay.queue_in_place(db, run.source, queue.Arrival(file, run.chain, run.route))
+                    for file in unversioned
+                ]
+            origin = run.origin and msgspec.structs.replace(run.origin, named=None, gated=False, follows=run.id)
+            params = {"sender_host": origin.host, "sender_run": origin.run_id} if origin else {}
+            new = Run(
+                source=run.source,
+                chain=run.chain,
+                route=run.route,
+                cause="replay",
+                created=time.time(),
+                params=params,
+                origin=origin,
+            )
+            return [replay.queue_outside_the_line(db, new, unversioned, back)]
+
+        return await self._db.write(write)
+
+
+def _require_unchanged(db: Db, run: Run) -> Run:
+    current = runs.get(db, run.seq)
+    if current is None or current.finished != run.finished:
+        raise RefusedError(f"run {run.id} has been retried meanwhile")
+    return current
+
+
+def _revive(
+    db: Db, run: Run, cursor: Cursor, back: list[Transfer] | None, kept: list[FoundFile], given_back: list[FoundFile]
+) -> Run:
+    """With no `back`, the moves on record stay."""
+    current = _require_unchanged(db, run)
+    if back is not None:
+        transfers.save(db, run.seq, back)
+    if given_back:
+        found.give_back(db, run.seq, given_back)
+        run_files.save_found(db, run.seq, kept)
+        for one in given_back if not run.source else ():  # Such a run has no files but those that it found.
+            run_files.remove(db, run.seq, one.file.path)
+    queue.revive(db, current, cursor)
+    return current

@@ -1,0 +1,195 @@
+"""One attempt at a step: what its action is given, and what it leaves in the history."""
+
+import asyncio
+import copy
+import json
+import os
+import time
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from filecue.config.config import Config
+from filecue.config.schema import Chain, Step
+from filecue.model.errors import FilecueError
+from filecue.model.job import Job
+from filecue.model.records import change_json
+from filecue.model.runs import Attempt, Run, RunFile
+from filecue.runs.custody import Custody
+from filecue.runs.journal import Journal
+from filecue.runs.rules.cursor import Postponed, Result
+from filecue.store import history
+from filecue_backends.executor import CannotStartNow, Executor, Exit, Launch, Output
+from filecue_backends.paths import split
+
+_FIRST_SAVE_AFTER = 0.3  # Later than the last command in a shared slot can start, so that those save nothing.
+_SAVE_EVERY = 1.0
+
+Action = Callable[["StepContext"], Awaitable[Result]]
+"""It raises `StepError` to fail, or `Postponed` to wait in the queue without spending an attempt."""
+
+
+class StepError(FilecueError):
+    """The step fails, for the reason given."""
+
+
+def attempt_name(run: Run) -> str:
+    """No other attempt has it. What is left of the attempt after a crash is known by it."""
+    return f"{run.id}.{len(run.cursor.passed)}.{run.cursor.attempt}"
+
+
+def new_record(run: Run) -> Attempt:
+    return Attempt(step=run.cursor.step or "", attempt=run.cursor.attempt, started=time.time())
+
+
+class Setting(NamedTuple):
+    """What is the same for all attempts of a run while it is out of the queue."""
+
+    journal: Journal
+    custody: Custody
+    config: Config
+    chain: Chain
+    executor: Executor
+    give_up_slot: Callable[[], None]
+
+
+class StepContext:
+    """The attempt is on record from `begin` on, and `end` or `withdraw` closes it. Its output is saved as it grows."""
+
+    def __init__(self, setting: Setting, step: Step, withheld: set[str]) -> None:
+        """The step is not told of the `withheld` files."""
+        self.journal, self.custody, self.config = setting.journal, setting.custody, setting.config
+        self.run, self.step, self.give_up_slot = setting.journal.run, step, setting.give_up_slot
+        self.record = new_record(self.run)
+        self.output = Output()
+        self.result: Result | None = None  # The action's, for `after` hooks,
+        self.seconds = 0.0  # and how long it took.
+        self.last_exit: Exit | None = None
+        self.is_waiting = False  # For files, so that a stop need not wait for it.
+        self._executor, self._withheld = setting.executor, withheld
+        self._defaults = setting.chain.params | step.params
+        self._process: tuple[int, float] | None = None  # The pid of the latest command, and when it began.
+        self._saved: tuple[object, int] = (None, 0)
+        self._timer: asyncio.TimerHandle | None = None
+
+    @property
+    def files(self) -> list[RunFile]:
+        files = self.journal.files
+        return [file for file in files if file.path not in self._withheld] if self._withheld else files
+
+    @property
+    def params(self) -> dict[str, str]:
+        return self._defaults | self.run.params
+
+    def say(self, line: str) -> None:
+        self.output.add(f"filecue: {line}\n".encode(errors="replace"))
+
+    def value_of(self, placeholder: str) -> str:
+        if placeholder == "run_id":
+            return self.run.id
+        if placeholder.startswith("params."):
+            if (value := self.params.get(placeholder.removeprefix("params."))) is None:
+                raise StepError(f"{{{placeholder}}} has no value")
+            return value
+        if len(files := self.files) != 1:
+            raise StepError(f"{{{placeholder}}} needs a run with one file, and this has {len(files)}")
+        file = files[0]
+        if placeholder == "path":
+            return file.path
+        folder, name = split(file.path)
+        size = str(file.stat.size if file.stat else 0)
+        known = {"name": name, "stem": os.path.splitext(name)[0], "dir": folder, "size": size}
+        return known.get(placeholder, file.event)
+
+    def job(self) -> Job:
+        """Without its files, which only the run file has."""
+        run, result = self.run, self.result
+        return Job(
+            id=run.id,
+            monitor=run.source or None,
+            chain=run.chain,
+            step=self.step.name,
+            attempt=self.record.attempt,
+            params=self.params,
+            files=[],
+            step_status=result and result.status,
+            exit_code=result and result.exit_code,
+            duration=result and round(self.seconds, 3),
+        )
+
+    async def launch(
+        self, argv: Sequence[str], env: Mapping[bytes, bytes], timeout: float | None, *, is_own: bool, edits: bool
+    ) -> Exit:
+        """Run the step's own command, or a hook's. Raises OSError if it cannot be started."""
+        job, files = self.job(), self.files
+
+        def on_start(pid: int, began: float) -> None:
+            self._process = (pid, began)
+            self.record.pid = pid if is_own else self.record.pid
+
+        inputs = [(file.path, file.stat) for file in files[:1] if file.stat]
+        name, base = attempt_name(self.run), self.config.base
+        launch = Launch(
+            name, argv, base, env, timeout, self.output, lambda: _run_file(job, files), on_start, inputs, edits
+        )
+        try:
+            self.last_exit = await self._executor.run(launch)
+        except CannotStartNow as reason:
+            raise Postponed(str(reason)) from None
+        return self.last_exit
+
+    async def bind(self) -> None:
+        """Call before the action starts. From then on the run keeps to the versions that it has."""
+        if not self.run.cursor.is_bound:
+            self.run.cursor.is_bound = True
+            await self.journal.commit()
+
+    async def begin(self, *, is_recorded: bool) -> None:
+        if not is_recorded:
+            self._note()
+            await self.journal.commit()
+        self._timer = asyncio.get_running_loop().call_later(_FIRST_SAVE_AFTER, self._save_progress)
+
+    def end(self, result: Result, *, by_its_command: bool) -> None:
+        """With `by_its_command`, the times leave out the wait for others in a shared slot."""
+        self.stop_saving()
+        record = self.record
+        record.status, record.note, record.exit_code = result.status, result.note, result.exit_code
+        record.finished = max(time.time(), record.started)
+        if by_its_command and self.last_exit and self.last_exit.began:
+            record.started, record.finished = self.last_exit.began, self.last_exit.began + self.last_exit.seconds
+        self.journal.pid = record.pid or self.journal.pid
+        self._note()
+
+    def withdraw(self) -> None:
+        """Leave no trace of an attempt that could not be made."""
+        self.stop_saving()
+        self.run.cursor.attempt -= 1
+        self.journal.note(lambda db: history.drop_attempt(db, self.run.seq, self.record))
+
+    def stop_saving(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+
+    def _note(self) -> None:
+        record, output = copy.copy(self.record), bytes(self.output)
+        self.journal.note(lambda db: history.save_attempt(db, self.run.seq, record, output))
+
+    def _save_progress(self) -> None:
+        """So that `logs` shows a step that still runs, and a crash does not take all its output."""
+        db, process = self.journal.db, self._process
+        if (process, self.output.size) != self._saved and not db.trouble:
+            self._saved = (process, self.output.size)
+            record = copy.copy(self.record)
+            record.pid, began = process or (None, None)
+            written = db.write(history.save_attempt, self.run.seq, record, bytes(self.output), began)
+            written.add_done_callback(lambda done: done.exception())
+        self._timer = asyncio.get_running_loop().call_later(_SAVE_EVERY, self._save_progress)
+
+
+def _run_file(job: Job, run_files: list[RunFile]) -> bytes:
+    files = [change_json(file.event, file.path, file.stat) for file in run_files]
+    return json.dumps(
+        msgspec.structs.asdict(job) | {"files": files, "paths": [file["path"] for file in files]}
+    ).encode()

@@ -1,0 +1,83 @@
+"""The states of a run, and the only place that changes them. Plain functions: the caller saves the run.
+
+queued ⇄ running → succeeded
+   └───────┴─────→ failed, cancelled        (`retry` queues these again)
+   └───────┴─────→ vanished, superseded
+"""
+
+from filecue.model.runs import Cursor, Run, Status
+
+_ENDS: frozenset[Status] = frozenset({"failed", "vanished", "superseded", "cancelled"})
+FOLLOWERS: dict[Status, frozenset[Status]] = {
+    "queued": _ENDS | {"queued", "running"},
+    "running": _ENDS | {"queued", "succeeded"},
+    "failed": frozenset({"queued"}),
+    "cancelled": frozenset({"queued"}),
+    "succeeded": frozenset(),
+    "vanished": frozenset(),
+    "superseded": frozenset(),
+}
+
+
+class WrongStateError(Exception):
+    """A fault in filecue: the run cannot go there from where it is."""
+
+
+def start(run: Run, now: float) -> None:
+    _become(run, "running")
+    run.started, run.room = run.started or now, 0
+
+
+def wait(run: Run, why: str | None = None, delay: float = 0, queue_time: float = 0) -> None:
+    """Put a run back in the queue, or keep it there. A delay counts from `queue_time`."""
+    if run.finished is not None:
+        raise WrongStateError(f"run {run.id} has ended")
+    _become(run, "queued")
+    run.due, run.delay, run.waiting, run.room = queue_time + delay if delay else 0, delay, why, 0
+
+
+def unstart(run: Run) -> None:
+    """Take back a start after which nothing at all has run."""
+    wait(run)
+    run.started, run.cursor.is_bound = None, False
+
+
+def end(run: Run, status: Status, now: float, error: str | None = None) -> None:
+    if status in ("queued", "running"):
+        raise WrongStateError(f"{status} is no end")
+    _become(run, status)
+    run.finished, run.room = max(now, run.started or now), 0  # The clock may have been set back.
+    run.cursor.error = error or run.cursor.error
+
+
+def revive(run: Run, cursor: Cursor) -> None:
+    """Queue a run that has ended, to go on from that cursor."""
+    if run.finished is None:
+        raise WrongStateError(f"run {run.id} has not ended")
+    _become(run, "queued")
+    run.started, run.finished, run.cancel, run.cursor = None, None, False, cursor
+
+
+def may_be_retried(run: Run) -> bool:
+    return run.finished is not None and "queued" in FOLLOWERS[run.status]
+
+
+def is_plain_start(run: Run) -> bool:
+    """Whether a queued run comes straight from a change, and has never waited, been replayed or been retried."""
+    return run.cause != "replay" and run.cursor.step is None and not run.cursor.postponed
+
+
+def is_half_done(cursor: Cursor) -> bool:
+    """Whether work may have been done that will now not be completed."""
+    return cursor.has_finished_a_step or cursor.interrupted
+
+
+def is_a_problem(run: Run) -> bool:
+    """Whether the way in which it has ended needs a person."""
+    return run.status in ("failed", "vanished") or (run.status == "superseded" and is_half_done(run.cursor))
+
+
+def _become(run: Run, status: Status) -> None:
+    if status not in FOLLOWERS[run.status]:
+        raise WrongStateError(f"run {run.id} cannot go from {run.status} to {status}")
+    run.status, run.due, run.delay, run.waiting = status, 0, 0, None

@@ -1,0 +1,100 @@
+"""A monitor as its runs see it: the look before an attempt, and what follows from it for the snapshot."""
+
+from collections.abc import Mapping
+
+from filecue.config.config import Config
+from filecue.detect.monitor import Monitor
+from filecue.detect.settle.gates import Past
+from filecue.detect.settle.inspector import Comparison
+from filecue.model import siblings
+from filecue.model.holds import Hold, HoldKind
+from filecue.model.records import Mark
+from filecue.model.runs import Run, RunFile
+from filecue.runs import queue
+from filecue.runs.lifecycle import is_plain_start
+from filecue.runs.rules.versions import Finding
+from filecue.runs.source import Home
+from filecue.sources.homes import WatchedHome
+from filecue.sources.neighbours import SharedFolders
+from filecue.sources.snapshot import SnapshotWriter, later_holder
+from filecue.store import run_files, snapshots
+from filecue.store.database import Db
+from filecue_backends.filesystem import Confined, Observation
+
+
+class MonitorRuns:
+    """A run gets a version from the monitor alone, which has seen it settle and pass its gates.
+
+    The exceptions are those that the monitor cannot help: a file that never rests, and one that an edit of the patterns
+    has left out. They are put to the same rule here.
+    """
+
+    def __init__(self, monitor: Monitor) -> None:
+        self._monitor, self._context, self._options = monitor, monitor.context, monitor.context.options
+        self.inspector = monitor.inspector()
+
+    def home(self, folders: SharedFolders, config: Config) -> Home:
+        context, neighbours = self._context, folders.neighbours(config)
+        return WatchedHome(
+            context.db, context.snapshot, self.inspector, context.denied, self._confine, neighbours, folders
+        )
+
+    def _confine(self, path: str) -> Confined:
+        base = self._context.selection.base_of(path)
+        return Confined(path, base, () if self._options.outside_links else (base,))
+
+    async def check(self, run: Run, files: list[RunFile]) -> dict[str, Finding]:
+        present = [file for file in files if file.event != "delete" and (file.stat or not run.cursor.is_bound)]
+        versions = {file.path: file.version for file in present}
+        comparisons = await self.inspector.compare(versions, patient=not self._options.takes_changing_files)
+        taken_away = {file.path: Finding("go", file) for file in files if file.event != "delete"}
+        return taken_away | {file.path: await self._finding(run, file, comparisons[file.path]) for file in present}
+
+    async def _finding(self, run: Run, file: RunFile, comparison: Comparison) -> Finding:
+        relation, seen, version, hold, delay = comparison
+        is_bound, options = run.cursor.is_bound, self._options
+        if relation == "gone" or (relation == "other" and seen.stat is None and not is_bound):
+            return Finding("gone", file, None, seen, hold)
+        if relation != "other":
+            return Finding("wait" if hold else "go", file, version, seen, hold, delay)
+        if seen.stat and file.stat and (options.takes_changing_files if is_bound else options.max_settle):
+            return await self._judged(file, must_rest=False)
+        if not is_bound and not self._context.selection.matches(file.path):
+            return await self._judged(file, must_rest=True)
+        return Finding("other", file, version, seen, hold or (None if is_bound else self._monitor.hold_of(file.path)))
+
+    async def _judged(self, file: RunFile, *, must_rest: bool) -> Finding:
+        context, gates, past = self._context, self.inspector.gates, Past()
+        if gates.templates:
+            past = (await context.db.read(gates.pasts, context.snapshot, [file.path]))[file.path]
+        seen, hold, version, delay = await self.inspector.judge(file.path, None, past, must_rest=must_rest)
+        return Finding("wait" if hold else "go", file, version, seen, hold, delay)
+
+    def weigh(self, db: Db, run: Run, finding: Finding) -> Finding:
+        path, version, birth = finding.checked.path, finding.version, finding.seen and finding.seen.birth
+        if version is None:
+            return finding
+        if finding.kind == "other":
+            if not run.cursor.is_bound and (later := later_holder(db, run, path, version, birth)):
+                return finding._replace(kind="taken", hold=taken_by(later.run))
+            SnapshotWriter(db, self._context.snapshot).owe(run, path, version, birth)
+        elif finding.kind == "go" and not is_plain_start(run):
+            SnapshotWriter(db, self._context.snapshot).deliver(path, version, birth)
+        return finding
+
+    def record_edits(self, db: Db, run: Run, files: list[RunFile], looked: Mapping[str, Observation]) -> None:
+        snapshot, gates = SnapshotWriter(db, self._context.snapshot), self.inspector.gates
+        for file in files:
+            if version := file.version:
+                snapshot.set(file.path, version, Mark.KNOWN)
+                if gates.templates:  # The step may have written its siblings anew too.
+                    present = (looked[path] for path in gates.sibling_paths(file.path) if looked[path].stat)
+                    snapshot.add_to_release(file.path, version, map(siblings.version_of, present))
+                # The monitor may have been quicker, and have queued a run for the edit.
+                twin = run_files.queued_for(db, snapshots.name_of(db, self._context.snapshot), file.path)
+                if twin and twin[0] != run.seq and (twin[1].stat is None or twin[1].stat.ctime <= version.stat.ctime):
+                    queue.withdraw(db, twin[0], file.path)
+
+
+def taken_by(run: Run) -> Hold:
+    return Hold(HoldKind.CONSUMER, f"the version that has come since belongs to run {run.id}")

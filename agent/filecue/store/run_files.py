@@ -1,0 +1,135 @@
+"""The files of runs, and those that their wait steps found."""
+
+import json
+from collections.abc import Iterable
+from os import fsdecode, fsencode
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from filecue.model.runs import FoundFile, Run, RunFile
+from filecue.store import runs
+from filecue.store.database import Db
+from filecue_backends.filesystem import Stat
+
+# For each source, a path is in at most one run that is under way and one that is queued. The queued one takes newer
+# versions as they become ready.
+Slot = Literal["queued", "active"] | None
+
+# The sqlite3 module lets go of the GIL for every column of every row, which costs far more than packing them does.
+_FILE = "path, json_array(run, event, size, mtime, ctime, inode, hex(digest), rounds)"
+_NO_STAT = (None,) * 4
+_MOST_COMPARED = 20
+
+
+def _file(path: bytes, packed: str) -> tuple[int, RunFile]:
+    seq, event, *stat, digest, rounds = msgspec.json.decode(packed)
+    return seq, RunFile(
+        fsdecode(path), event, None if stat[0] is None else Stat(*stat), bytes.fromhex(digest) or None, rounds
+    )
+
+
+def of_run(db: Db, seq: int) -> list[RunFile]:
+    return [_file(*row)[1] for row in db.execute(f"SELECT {_FILE} FROM run_files WHERE run = ?", (seq,))]
+
+
+def of_runs(db: Db, seqs: list[int]) -> dict[int, list[RunFile]]:
+    found: dict[int, list[RunFile]] = {seq: [] for seq in seqs}
+    query = f"SELECT {_FILE} FROM run_files WHERE run IN (SELECT value FROM json_each(?))"
+    for row in db.execute(query, (json.dumps(seqs),)):
+        seq, file = _file(*row)
+        found[seq].append(file)
+    return found
+
+
+def has_any(db: Db, seq: int) -> bool:
+    return db.execute("SELECT 1 FROM run_files WHERE run = ?", (seq,)).fetchone() is not None
+
+
+def add(db: Db, run: Run, file: RunFile, slot: Slot) -> None:
+    row = (run.seq, fsencode(file.path), run.source, slot, file.event, *(file.stat or _NO_STAT))
+    db.execute("INSERT INTO run_files VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", (*row, file.digest, file.rounds))
+
+
+def update(db: Db, seq: int, *files: RunFile) -> None:
+    db.executemany(
+        """UPDATE run_files SET event = ?, size = ?, mtime = ?, ctime = ?, inode = ?, digest = ?, rounds = ?
+           WHERE run = ? AND path = ?""",
+        [(f.event, *(f.stat or _NO_STAT), f.digest, f.rounds, seq, fsencode(f.path)) for f in files],
+    )
+
+
+def remove(db: Db, seq: int, path: str) -> None:
+    db.execute("DELETE FROM run_files WHERE run = ? AND path = ?", (seq, fsencode(path)))
+
+
+def hand_over(db: Db, seq: int, path: str, to: int) -> None:
+    db.execute("UPDATE run_files SET run = ? WHERE run = ? AND path = ?", (to, seq, fsencode(path)))
+
+
+def activate(db: Db, seq: int) -> None:
+    db.execute("UPDATE run_files SET slot = 'active' WHERE run = ? AND source != ''", (seq,))
+
+
+def put_in_line(db: Db, seq: int, path: str) -> None:
+    """Let the run take newer versions of the file again, unless another queued run does."""
+    db.execute("UPDATE OR IGNORE run_files SET slot = 'queued' WHERE run = ? AND path = ?", (seq, fsencode(path)))
+
+
+def queued_for(db: Db, source: str, path: str) -> tuple[int, RunFile] | None:
+    row = db.execute(
+        f"SELECT {_FILE} FROM run_files INDEXED BY run_files_slots WHERE source = ? AND path = ? AND slot = 'queued'",
+        (source, fsencode(path)),
+    ).fetchone()
+    return _file(*row) if row else None
+
+
+class Holder(NamedTuple):
+    run: Run
+    file: RunFile
+
+
+def holders(db: Db, source: str, path: str) -> list[Holder]:
+    """The source's latest runs of a path, newest first."""
+    rows = db.execute(
+        f"""SELECT {_FILE}, {runs.COLUMNS} FROM run_files INDEXED BY run_files_by_path CROSS JOIN runs ON seq = run
+            WHERE path = ? AND run_files.source = ? ORDER BY run DESC LIMIT {_MOST_COMPARED}""",
+        (fsencode(path), source),
+    )
+    return [Holder(runs.decode(run), _file(raw, packed)[1]) for raw, packed, run in rows]
+
+
+def rounds_of_run_at(db: Db, source: str, path: str, moment: float, grain: float) -> int | None:
+    """The `rounds` of the file in the run whose job had it at that moment, if one had."""
+    row = db.execute(
+        """SELECT rounds FROM (SELECT run, rounds FROM run_files INDEXED BY run_files_by_path
+                               WHERE path = ? AND source = ? ORDER BY run DESC LIMIT 3) JOIN attempts USING (run)
+           WHERE started - ? <= ? AND ifnull(finished, ?) >= ?""",
+        (fsencode(path), source, grain, moment, moment, moment),
+    ).fetchone()
+    return int(row[0]) if row else None
+
+
+def found(db: Db, seq: int) -> list[FoundFile]:
+    query = f"SELECT {_FILE.replace('rounds', '0')}, step, snapshot, base FROM found_files WHERE run = ?"
+    rows = db.execute(query, (seq,))
+    return [FoundFile(step, id_, fsdecode(base), _file(path, packed)[1]) for path, packed, step, id_, base in rows]
+
+
+def save_found(db: Db, seq: int, files: Iterable[FoundFile]) -> None:
+    db.execute("DELETE FROM found_files WHERE run = ?", (seq,))
+    db.executemany(
+        "INSERT INTO found_files VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        (
+            (seq, fsencode(f.path), step, snapshot, fsencode(base), f.event, *(f.stat or _NO_STAT), f.digest)
+            for step, snapshot, base, f in files
+        ),
+    )
+
+
+def was_found_later(db: Db, seq: int, one: FoundFile, stat: Stat) -> bool:
+    """Whether the same wait step has since given this version to another run."""
+    query = "SELECT 1 FROM found_files WHERE path = ? AND snapshot = ? AND run != ? AND ctime = ? AND inode = ?"
+    return (
+        db.execute(query, (fsencode(one.file.path), one.snapshot, seq, stat.ctime, stat.inode)).fetchone() is not None
+    )

@@ -1,0 +1,87 @@
+"""What filecue needs in order to run the commands of steps, and the records that cross that line."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from filecue_backends.filesystem import Stat
+
+WRITTEN_LIMIT = 1 << 20
+SHARED_SLOT_LASTS = 0.2  # No command in a shared slot starts later than this after the first.
+_HEAD, _TAIL = 64 * 1024, 192 * 1024
+
+
+class Output:
+    """The beginning and the end of what commands print."""
+
+    def __init__(self) -> None:
+        self._head, self._tail = bytearray(), bytearray()
+        self.size = 0
+
+    def add(self, data: bytes) -> None:
+        room = _HEAD - len(self._head)
+        self._head += data[:room]
+        self._tail += data[room:]
+        del self._tail[:-_TAIL]
+        self.size += len(data)
+
+    def __bytes__(self) -> bytes:
+        dropped = self.size - _HEAD - _TAIL
+        gap = f"\n[{dropped:,} bytes left out]\n".encode() if dropped > 0 else b""
+        return bytes(self._head + gap + self._tail)
+
+
+class Launch(NamedTuple):
+    """One command. Both callables are called in another thread."""
+
+    attempt: str  # A short name that no other attempt has. After a crash, what is left of it is known by this.
+    argv: Sequence[str]
+    cwd: str
+    env: Mapping[bytes, bytes]
+    timeout: float | None
+    output: Output
+    run_file: Callable[[], bytes]  # The content of FILECUE_RUN_FILE.
+    on_start: Callable[[int, float], None]  # Gets the pid and the time.
+    inputs: Sequence[tuple[str, Stat]] = ()  # Files, as they were when they were last looked at.
+    notes_its_end: bool = False  # So that `recover` can tell when it ended.
+
+
+class Exit(NamedTuple):
+    code: int  # Negative for a signal.
+    began: float | None
+    seconds: float
+    timed_out: bool
+    written: bytes  # To FILECUE_OUTPUT, up to one byte past WRITTEN_LIMIT.
+
+
+class CannotStartNow(Exception):
+    """The host is short of something. Nothing has run, and a later try may work."""
+
+
+class LeftBehind(Exception):
+    """Its turn in a shared slot did not come in time. Nothing has run."""
+
+
+class Remains(NamedTuple):
+    """What became of the attempts that a crash cut short, as far as that can still be told."""
+
+    succeeded: set[str]
+    ended_at: dict[str, int]  # In ns, for those that noted their end.
+
+
+class Executor(Protocol):
+    async def run(self, launch: Launch) -> Exit:
+        """Raises OSError if the program cannot be started, and `CannotStartNow` or `LeftBehind`.
+
+        A timeout or a cancellation ends all the processes of the command, and waits for that.
+        """
+
+    def shared_slot(self) -> "Executor":
+        """An executor for a few very short commands, which come together and run one after another.
+
+        A command that must wait too long, or whose inputs change meanwhile, is `LeftBehind`.
+        """
+
+    async def recover(
+        self, attempts: set[str], leaders: Mapping[int, float], on_survivors: Callable[[set[int]], None]
+    ) -> Remains:
+        """End what is left of these attempts. `leaders` has the pids that are on record, with their starting times."""

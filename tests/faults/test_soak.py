@@ -1,0 +1,92 @@
+"""The soak in its quick form, with kills and with power cuts."""
+
+import contextlib
+import itertools
+import os
+import subprocess
+
+import pytest
+
+from filecue_backends.filesystem import Confined, Move, Version
+from filecue_backends.local import moves
+from filecue_backends.local.stats import stat_of, status_of
+from filecue_backends.paths import Excluded
+
+import mixed_soak
+from namespaces import LoopDisk, cut_power
+from oracle import Oracle, digest
+
+
+def test_all_features_at_once_under_kills(site):
+    result = mixed_soak.soak(site, files=150, kills=6, seed=1)
+    assert result["files"] == 150 and result["resent"] > 10
+
+
+@pytest.mark.private
+@pytest.mark.needs("mkfs.ext4")
+def test_all_features_at_once_under_power_cuts(site):
+    """The state, the watched folders and the archive each lose their own last moments."""
+    disks = [LoopDisk(site, point) for point in (site.state.parent, site / "in", site / "far")]
+    result = mixed_soak.soak(site, files=100, kills=5, seed=2, far=site / "far", cut_power=lambda: cut_power(*disks))
+    assert result["files"] == 100
+
+
+class PowerCut(BaseException):
+    pass
+
+
+@pytest.mark.private
+@pytest.mark.needs("mkfs.ext4")
+@pytest.mark.parametrize("archive", ["in/done", "far/done"])
+def test_a_power_cut_at_any_call_of_a_move_leaves_the_file_in_one_place(site, monkeypatch, archive):
+    disks = [LoopDisk(site, site / name) for name in ("in", "far")]
+    for fatal in itertools.count():
+        source, target = site.write("in/a", "data"), site / archive / str(fatal) / "a"
+        subprocess.run(["sync", "--file-system", source], check=True)
+        ends = Confined(str(source), str(site / "in")), Confined(str(target), str(site / archive))
+        move, calls = Move(*ends, Version(stat_of(status_of(source.stat()))), "tag"), itertools.count()
+
+        def cut_before(real, calls=calls, fatal=fatal):
+            def call(*args, **kwargs):
+                if next(calls) == fatal:
+                    raise PowerCut
+                return real(*args, **kwargs)
+
+            return call
+
+        with monkeypatch.context() as patch:
+            for name in ("rename", "unlink", "fsync", "mkdir"):
+                patch.setattr(os, name, cut_before(getattr(os, name)))
+            try:
+                (result,) = list(moves.move([move], Excluded()))[-1]
+            except PowerCut:
+                result = None
+        cut_power(*disks)
+        if result is None:
+            (repeated,) = list(moves.move([move], Excluded()))[-1]
+            assert repeated.target == str(target)
+        assert [name for name in os.listdir(site / "in") if name != "done"] == []
+        assert {path.name: path.read_text() for path in target.parent.iterdir()} == {"a": "data"}
+        if result:
+            break
+    assert fatal >= 4
+
+
+@pytest.mark.parametrize(
+    ("log", "archived", "verdict"),
+    [
+        (["1 s OLD /a", "2 s NEW /a"], [b"old", b"new"], None),
+        (["1 s OLD /a"], [b"old"], "lost"),
+        (["1 s NEW /a", "1 s 0 /a"], [b"new"], "half-written"),
+        (["1 s NEW /a", "2 s NEW /a"], [b"new"], "under two ids"),
+        (["1 s OLD /a", "1 s NEW /a"], [b"new"], "two versions"),
+        (["1 s NEW /a"], [b"old", b"new"], "archived unread"),
+        (["1 s NEW /a"], [b"new", b"new"], "archived twice"),
+    ],
+)
+def test_the_oracle_sees_each_broken_promise(log, archived, verdict):
+    oracle = Oracle()
+    oracle.sent("a", 1, [b"old"], ["s"]), oracle.sent("a", 2, [b"new"], ["s"])
+    log = [line.replace("OLD", digest(b"old")).replace("NEW", digest(b"new")) for line in log]
+    with pytest.raises(AssertionError, match=verdict) if verdict else contextlib.nullcontext():
+        assert oracle.judge(log, archived)["resent"] == 1
