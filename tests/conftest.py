@@ -3,6 +3,8 @@ import os
 import shutil
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import hypothesis
 import pytest
@@ -67,6 +69,13 @@ def _site_that_shows_its_logs(folder):
 @pytest.fixture
 def site(tmp_path):
     yield from _site_that_shows_its_logs(tmp_path)
+
+
+@pytest.fixture
+def far():
+    """A folder on another file system."""
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        yield Path(folder)
 
 
 @pytest.fixture

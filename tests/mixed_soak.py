@@ -38,7 +38,7 @@ _RUN = 'run = ["sh", "job.sh", "{paths}"]\nretries = 1\nretry_delay = 0.1\n'
 _KEYS = {
     "plain": _RUN,
     "summed": 'checksum = "{name}.sha256"\nevents = ["create"]\nchain = "steps"\nquarantine = "in/failed"',
-    "marked": f'marker = "{{name}}.ok"\nrequires = ["{{stem}}.hdr"]\nbatch = {{ max_files = 5, max_wait = 0.2 }}\n{_RUN}',
+    "marked": 'marker = "{name}.ok"\nrequires = ["{stem}.hdr"]\nbatch = { max_files = 5, max_wait = 0.2 }\n' + _RUN,
     "hashed": 'compare = "content"\nchain = "steps"\nquarantine = "FAR/failed"',
     "edited": 'chain = "edit"',
     "handed": 'trigger = "in/triggers"',

@@ -27,16 +27,17 @@ def tmpfs(folder, size="16m"):
 class Share:
     """bindfs stands in for a file server: what is written to `server` raises no event under `point`."""
 
-    def __init__(self, site, point="share"):
+    def __init__(self, site, point="share", flags=()):
         assert os.environ.get(INSIDE), "mark this test as private"
         self._site, self.point, self.server = site, site / point, site / "server"
+        self._flags = flags
         self.point.mkdir(exist_ok=True)
         (self.server / "in").mkdir(parents=True, exist_ok=True)
         self.mount()
 
     def mount(self):
         beneath = self.point.stat().st_dev
-        self._daemon = self._site.spawn("bindfs", "-f", self.server, self.point)
+        self._daemon = self._site.spawn("bindfs", "-f", *self._flags, self.server, self.point)
         until(lambda: self.point.stat().st_dev != beneath)
 
     def hang(self):

@@ -11,7 +11,7 @@ from filecue_backends.local.stats import stat_of, status_of
 from filecue_backends.paths import Excluded
 from filecue_backends.system import linux
 
-from namespaces import tmpfs
+from namespaces import Share, tmpfs
 
 MONITOR = """
 [monitors.m]
@@ -138,3 +138,71 @@ def test_two_quarantined_versions_of_one_name_each_get_their_retry(site):
     site.cli("pause", "m"), site.cli("retry", "--failed"), site.cli("resume", "m")
     assert [run["status"] for run in site.ended(2)] == ["succeeded"] * 2
     assert site.lines("seen") == ["monday", "tuesday"] and site.files("failed") == []
+
+
+@pytest.mark.parametrize(
+    ("link", "to", "archive", "refusal"),
+    [
+        ("done/sub", "../elsewhere", "done", "a link leads out"),
+        ("done", "private", "done", "denied folder"),
+        ("in/done", "../elsewhere", "in/done", "a link leads out"),
+        ("done", "elsewhere", "done", None),
+    ],
+    ids=["below the archive", "into deny", "an archive that uploaders can swap", "the operator's own"],
+)
+def test_archiving_follows_no_link_that_leads_out(site, link, to, archive, refusal):
+    for folder in ("elsewhere", "private", os.path.dirname(link)):
+        (site / folder).mkdir(exist_ok=True)
+    (site / link).symlink_to(to), site.write("in/sub/a")
+    site.configure(f"[agent]\ndeny = 'private'\n{MONITOR.replace('in/done', archive)}run = ['true']")
+    site.cli("run", "--once", code=1 if refusal else 0)
+    assert site.files("elsewhere") + site.files("private") == ([] if refusal else ["sub/a"])
+    assert not refusal or (refusal in site.json("history")[0]["error"] and site.files("in/sub") == ["a"])
+
+
+def test_a_link_that_was_put_into_the_quarantine_brings_no_content_back(site):
+    site.configure(MONITOR + "run = ['false']"), site.write("in/a")
+    site.cli("run", "--once", code=1)
+    (site / "failed/a").unlink(), (site / "failed/a").symlink_to(site.write("secret", "secret"))
+    site.cli("retry", "--failed")
+    assert "a link leads out" in site.cli("run", "--once", code=1).stderr and site.files("in") == []
+
+
+def test_folders_in_the_archive_are_no_more_open_than_their_sources(site):
+    site.write("in/team/own/a"), site.configure(MONITOR.replace("in/done", "done") + "run = ['true']")
+    modes = {"": 0o755, "team": 0o750, "team/own": 0o700}
+    for folder, mode in modes.items():
+        (site / "in" / folder).chmod(mode)
+    site.cli("run", "--once", umask=0)
+    assert {folder: (site / "done" / folder).stat().st_mode & 0o777 for folder in modes} == modes
+
+
+@pytest.mark.private
+@pytest.mark.needs("bindfs")
+def test_a_share_that_refuses_times_and_owners_takes_the_file_and_gives_it_back(site):
+    Share(site, flags=["--chown-deny", "--chgrp-deny", "--chmod-deny", "--force-user=1"])
+    site.configure(MONITOR.replace('"failed"', '"share/failed"') + "run = ['test', '-e', 'mended']")
+    os.utime(site.write("in/a"), (1000, 1000))
+    refusing = "import os, filecue.cli.main as m\ndef no(*a, **k): raise OSError(95, 'no')\nos.utime = no; m.main()"
+    assert site.spawn("python", "-c", refusing, "run", "--once").end() == 1 and site.files("server") == ["failed/a"]
+    site.write("mended"), site.cli("retry", "--failed"), site.cli("run", "--once")
+    assert [run["status"] for run in site.json("history")] == ["succeeded"] and site.files("in") == ["done/a"]
+
+
+def test_a_move_that_fails_after_the_name_was_sent_again_fires_nothing_twice(site, far):
+    site.configure(MONITOR.replace("in/done", str(far)) + "shell = 'cat in/a >> seen'"), site.write("in/a", "old\n")
+    failing_once = """
+import os, pathlib, filecue.cli.main
+def fsync(fd, real=os.fsync):
+    if os.readlink(f"/proc/self/fd/{fd}").endswith(".part") and not os.path.exists("did"):
+        pathlib.Path("did").touch(), pathlib.Path("in/a").write_text("new\\n")
+        raise OSError(28, "No space left on device")
+    real(fd)
+os.fsync = fsync
+filecue.cli.main.main()
+"""
+    site.spawn("python", "-c", failing_once, "run")
+    assert "it waits as" in site.ended(2)[0]["error"]
+    site.cli("retry", "--failed")
+    assert [run["status"] for run in site.ended(2)] == ["succeeded"] * 2 and site.lines("seen") == ["old", "new"]
+    assert site.files("in") == [] and sorted(path.read_text() for path in far.iterdir()) == ["new\n", "old\n"]

@@ -19,7 +19,7 @@ def test_parameters_by_precedence_and_set_by_a_step(site):
 
 def test_history_shows_no_secret_parameter(site):
     site.agent(step("one"))
-    run = submit(site, "-p", "db_password=hunter2")
+    run = submit(site, *(f"--param={name}=hunter2" for name in ("db_password", "db_pwd", "passphrase", "DB_PASS")))
     assert "hunter2" not in site.cli("history", run["id"]).stdout + site.cli("history", "--json").stdout
 
 

@@ -1,6 +1,7 @@
 """Acknowledgement, and being a good guest in another application's event loop."""
 
 import asyncio
+import contextlib
 import fcntl
 import logging
 import signal
@@ -8,6 +9,7 @@ import subprocess
 import sys
 import threading
 
+import anyio
 import psutil
 import pytest
 from blockbuster import blockbuster_ctx
@@ -178,3 +180,69 @@ async def test_the_applications_own_file_locks_survive(site, options):
             fcntl.lockf(ours, fcntl.LOCK_EX)
             await eventually(lambda: [held for held in changes.pending if held.reason == "open for writing"])
             assert b"BlockingIOError" in subprocess.run(try_lock, cwd=site.root, capture_output=True).stderr
+
+
+@pytest.mark.parametrize("fate", ["raises", "is cancelled", "swallows its cancellation", "still works", "returns"])
+async def test_only_a_receiver_that_returns_has_its_change_acknowledged(site, options, fate):
+    has_it = asyncio.Event()
+
+    async def consume(changes):
+        with contextlib.suppress(*[asyncio.CancelledError] * (fate == "swallows its cancellation")):
+            async for _ in changes:
+                has_it.set()
+                if fate == "raises":
+                    raise KeyError
+                if fate == "returns":
+                    return
+                await asyncio.Future()
+
+    async with filecue.watch(site / "in", **options) as changes:
+        task = asyncio.create_task(consume(changes))
+        site.write("in/a")
+        await has_it.wait()
+        if fate != "still works":
+            task.cancel()
+            await asyncio.gather(task, return_exceptions=True)
+    task.cancel()
+    assert await left(site, options) == ([] if fate == "returns" else ["a"])
+
+
+async def test_in_an_anyio_task_group_too(site, options):
+    async def consume(changes, scope):
+        async for _ in changes:
+            scope.cancel()
+            await anyio.sleep_forever()
+
+    async with filecue.watch(site / "in", **options) as changes, anyio.create_task_group() as group:
+        group.start_soon(consume, changes, group.cancel_scope)
+        site.write("in/a")
+    assert await left(site, options) == ["a"]
+
+
+async def test_one_worker_acknowledges_nothing_of_anothers_and_gets_what_that_one_drops(site, options):
+    async def hold(changes):
+        held.append(await anext(changes))
+        await asyncio.Future()
+
+    held = []
+    async with filecue.watch(site / "in", **options) as changes:
+        site.write("in/a")
+        worker = asyncio.create_task(hold(changes))
+        await eventually(lambda: held)
+        site.write("in/b")
+        assert (await anext(changes)).path.name == "b"
+        worker.cancel()
+        assert (await anext(changes)).path.name == "a"
+    assert await left(site, options) == []
+
+
+async def test_with_wait_for_the_caller_is_the_receiver(site, options):
+    async def consume(changes):
+        for name in "ab":
+            site.write(f"in/{name}")
+            await asyncio.wait_for(anext(changes), 30)
+        raise KeyError
+
+    async with filecue.watch(site / "in", **options) as changes:
+        await asyncio.gather(consume(changes), return_exceptions=True)
+    assert await left(site, options) == ["b"]

@@ -15,6 +15,7 @@ import soaks
 from chain_tables import step
 from harness import eventually, until
 from servers import NatsServer
+from version_tables import READ, once
 
 pytestmark = pytest.mark.needs("nats-server")
 
@@ -227,3 +228,16 @@ def test_a_reload_takes_up_a_renewed_secret(site):
     site.write("token", "new\n")
     agent.signal(signal.SIGHUP)
     assert agent.logged("connected to NATS").log.count("Authorization Violation") == 1
+
+
+def test_a_superseded_message_is_acknowledged_and_its_version_runs_once(site):
+    server = started(site)
+    chain = step("one", shell=f"{READ}; {once('printf newer > in/a')}") + step("two", shell=READ)
+    site.agent(nats(server) + SENDER + f"[inboxes.w]\nsubject = 'files.in'\nroots = ['in']\nchain = 'c'\n{chain}")
+    site.write("in/a", "old")
+    until(
+        lambda: (
+            site.query("SELECT count(*) = count(finished) AND count(*) > 3 FROM runs") and not server.stored("files.in")
+        )
+    )
+    assert site.lines("ran") == ["one old", "one newer", "two newer"] and not server.stored("filecue-failed.files.in")

@@ -6,7 +6,9 @@ import time
 
 import pytest
 
+from chain_tables import step
 from harness import until
+from version_tables import READ, fates, once, summed
 
 SENDER = "[monitors.m]\npath = 'in/*'\nsettle = 0.05\nexisting = true\ntrigger = '{}'\n"
 INBOX = (
@@ -117,3 +119,42 @@ def test_a_file_that_is_being_rewritten_is_not_handed_to_the_job(site):
         site.monitor("i", lambda m: "open for writing" in (m["waiting"] or ""))
         writer.write("second")
     assert site.has_lines("ran", 1) == ["second"]
+
+
+def two_steps(first):
+    inbox = "[inboxes.i]\ntriggers = 'triggers'\nroots = ['in']\nchain = 'c'\narchive = 'done'\n"
+    return inbox + step("one", shell=f"{READ}; {first}") + step("two", shell=READ)
+
+
+def test_a_superseded_message_is_acknowledged_and_the_newer_version_runs_once(site):
+    site.write("in/a", "old"), trigger(site, "first")
+    site.agent(two_steps(once("printf newer > in/a")).replace("archive = 'done'\n", ""))
+    site.ended(2), trigger(site, "second", run_id="r2")
+    assert fates(site.ended(3)) == ["superseded", "succeeded", "superseded"]
+    trigger(site, "replayed", run_id="r3")
+    assert fates(site.ended(4))[-1] == "succeeded"
+    assert site.lines("ran") == ["one old", *["one newer", "two newer"] * 2]
+    until(lambda: site.files("triggers") == [])
+
+
+def test_a_message_whose_version_was_overwritten_and_archived_is_no_failure(site):
+    site.write("in/a", "old"), trigger(site, "first")
+    site.write("in/a", "newer"), trigger(site, "second", run_id="r2")
+    site.configure(two_steps("true")), site.cli("run", "--once")
+    assert fates(site.json("history")) == ["superseded", "succeeded"] and site.files("triggers") == []
+
+
+def test_an_inbox_gets_round_no_gate_of_the_sender(site, other_site):
+    site.configure(SENDER.format(other_site / "triggers") + "checksum = '{name}.sha256'")
+    other_site.configure(INBOX.replace("['in']", f"['{site / 'in'}']"))
+    summed(site, "in/a", "whole\n"), site.cli("run", "--once")
+    site.write("in/a", "cut\n"), other_site.cli("run", "--once")
+    summed(site, "in/a", "whole again\n"), site.cli("run", "--once"), other_site.cli("run", "--once")
+    assert other_site.lines("ran") == ["whole again"]
+
+
+def test_a_trigger_is_set_aside_through_no_link(site):
+    site.write("triggers/garbage.trigger", "{"), (site / "elsewhere").mkdir()
+    (site / "triggers/failed").symlink_to("../elsewhere")
+    site.agent(INBOX).logged("a link leads out")
+    assert site.files("elsewhere") == []

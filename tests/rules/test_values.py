@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from filecue.actions import outputs
 from filecue.detect.settle import checksums
 from filecue.model import text, values
+from filecue.model.secrets import is_secret
 
 DURATIONS = {"30": 30, 0.5: 0.5, "500ms": 0.5, "10m": 600, "1h30m": 5400, "400d": 400 * 86400, " 2 S ": 2}
 SIZES = {"0": 0, 12: 12, "10KB": 10_000, "1.5 MiB": 1_572_864, "1kb": 1000}
@@ -67,3 +68,10 @@ def test_step_output():
         with pytest.raises(ValueError, match="FILECUE_OUTPUT") as error:
             outputs.parse(wrong)
         assert "hunter2" not in str(error.value)
+
+
+def test_what_is_a_secret():
+    secrets = ["db_pwd", "passphrase", "DB_PASS", "dbPassword", "api-key", "TOKEN", "secret_profile"]
+    others = ["password_file", "token_path", "bypass", "compass", "passenger", "region"]
+    assert [name for name in secrets + others if is_secret(name, "x")] == secrets
+    assert is_secret("url", "postgres://me:hunter2@db/x") and not is_secret("url", "https://example.org:8443/a")
