@@ -2,15 +2,14 @@
 
 queued ⇄ running → succeeded
    └───────┴─────→ failed, cancelled        (`retry` queues these again)
-   └───────┴─────→ vanished, superseded
+   └─────────────→ vanished, superseded
 """
 
 from filecue.model.runs import Cursor, Run, Status
 
-_ENDS: frozenset[Status] = frozenset({"failed", "vanished", "superseded", "cancelled"})
 FOLLOWERS: dict[Status, frozenset[Status]] = {
-    "queued": _ENDS | {"queued", "running"},
-    "running": _ENDS | {"queued", "succeeded"},
+    "queued": frozenset({"queued", "running", "failed", "cancelled", "vanished", "superseded"}),
+    "running": frozenset({"queued", "succeeded", "failed", "cancelled"}),
     "failed": frozenset({"queued"}),
     "cancelled": frozenset({"queued"}),
     "succeeded": frozenset(),
