@@ -57,7 +57,7 @@ class CannotStartNow(Exception):
     """The host is short of something. Nothing has run, and a later try may work."""
 
 
-class LeftBehind(Exception):
+class MissedItsTurn(Exception):
     """Its turn in a shared slot did not come in time. Nothing has run."""
 
 
@@ -70,7 +70,7 @@ class Remains(NamedTuple):
 
 class Executor(Protocol):
     async def run(self, launch: Launch) -> Exit:
-        """Raises OSError if the program cannot be started, and `CannotStartNow` or `LeftBehind`.
+        """Raises OSError if the program cannot be started, and `CannotStartNow` or `MissedItsTurn`.
 
         A timeout or a cancellation ends all the processes of the command, and waits for that.
         """
@@ -78,7 +78,7 @@ class Executor(Protocol):
     def shared_slot(self) -> "Executor":
         """An executor for a few very short commands, which come together and run one after another.
 
-        A command that must wait too long, or whose inputs change meanwhile, is `LeftBehind`.
+        A command that must wait too long, or whose inputs change meanwhile, is `MissedItsTurn`.
         """
 
     async def recover(

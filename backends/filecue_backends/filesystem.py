@@ -48,6 +48,11 @@ class Stat(NamedTuple):
     def has_size_and_mtime_of(self, other: "Stat") -> bool:
         return self.size == other.size and self.mtime == other.mtime
 
+    def may_be_a_copy_of(self, original: "Stat") -> bool:
+        """As `has_size_and_mtime_of`, on a disk with coarser times: FAT keeps even seconds, and SMB 100 ns."""
+        grain = 2 * 10**9 if self.mtime % 10**9 == 0 else 100
+        return self.size == original.size and abs(self.mtime - original.mtime) <= grain
+
     def is_replaced_by(self, now: "Stat", birth: int | None) -> bool:
         """Whether another file has taken the name of the one that had this stat."""
         if now.ctime == self.ctime:

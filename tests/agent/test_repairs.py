@@ -1,5 +1,7 @@
 """`retry`, `replay` and `reset` go by the same rule as everything else."""
 
+import hashlib
+
 import pytest
 
 from filecue.config.load import load
@@ -115,7 +117,7 @@ async def test_of_two_retries_that_overlap_the_slow_one_does_nothing(site, monke
         as_it_was_read = await engine.db.read(runs.get, 1)
         site.write("mended"), site.cli("retry", "--failed"), go_on(site)
         with pytest.raises(RefusedError, match="meanwhile"):
-            await Retry(engine, config).of(as_it_was_read)
+            await Retry(engine, config).of(as_it_was_read, by_name=True)
     assert go_on(site) == ["succeeded"] and len(site.lines("ran")) == 2
 
 
@@ -127,3 +129,38 @@ def test_a_big_batch_that_comes_back_slowly_fires_nothing_twice(site, far):
     site.ended(1), site.write("mended"), site.cli("retry", "--failed")
     agent.logged("status=succeeded").stop()
     assert go_on(site) == ["succeeded"] and site.lines("ran") == ["300"]
+
+
+@pytest.mark.parametrize("since", ["replayed", "deleted and sent again", "put back by hand"])
+def test_a_quarantined_file_that_a_later_run_has_had_is_left_to_that_one(site, since):
+    site.write("in/a.csv", "bad")
+    first = failed(site, MONITOR + "quarantine = 'failed'\n" + JOB)
+    if since == "replayed":
+        site.cli("replay", "failed/a.csv")
+    else:
+        (site / "failed/a.csv").rename(site / "in/a.csv" if since == "put back by hand" else site / "gone")
+    if since == "deleted and sent again":
+        site.write("in/a.csv", "as bad")
+    site.cli("run", "--once", code=1), site.write("mended")
+    assert "has had its file since" in site.cli("retry", first, code=4).stderr
+    site.cli("retry", "--failed")
+    assert go_on(site) == ["failed", "succeeded"] and len(site.lines("ran")) == 3
+
+
+def test_retry_of_a_batch_whose_only_file_was_mended_keeps_its_deletes(site):
+    job = """run = ['sh', '-c', 'test -e mended && basename -a "$@" >> ran', 'sh', '{paths}']"""
+    site.write("in/old.csv"), site.write("mended")
+    site.configure(MONITOR + f"events = ['create', 'modify', 'delete']\nbatch = {{ max_files = 2 }}\n{job}")
+    go_on(site), (site / "mended").unlink(), (site / "in/old.csv").unlink(), site.write("in/a.csv", "bad")
+    site.cli("run", "--once", code=1), site.write("in/a.csv", "good"), site.write("mended")
+    site.cli("retry", "--failed"), go_on(site)
+    assert sorted(site.lines("ran")) == ["a.csv", "old.csv", "old.csv"]
+
+
+@pytest.mark.parametrize("repair", ["replay in/a.csv", "reset m"])
+def test_a_version_has_not_passed_a_gate_that_was_added_later(site, repair):
+    keys = MONITOR + "requires = '{stem}.hdr'\n" + JOB
+    site.write("in/a.csv", "good"), site.write("in/a.hdr"), site.configure(keys), go_on(site)
+    site.write("in/a.csv.sha256", hashlib.sha256(b"good, and longer").hexdigest())
+    site.configure(keys + "checksum = '{name}.sha256'"), go_on(site), site.cli(*repair.split(), code=None)
+    assert go_on(site) == ["succeeded"]

@@ -209,7 +209,7 @@ def test_a_job_that_fails_and_takes_its_file_away_is_a_warning(site):
 
 
 def test_one_file_does_not_hold_up_the_retry_of_its_batch(site):
-    script = "[ $FILECUE_ATTEMPT = 2 ] || { : > in/a; false; }"
+    script = "[ -e did ] || { : > did; : > in/a; false; }"
     site.write("in/a"), site.write("in/b")
     site.agent(
         f"{MONITOR}existing = true\nmin_size = 1\nbatch = {{ max_files = 2 }}\n"

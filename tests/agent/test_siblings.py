@@ -95,3 +95,33 @@ def test_when_a_name_is_taken_a_file_and_its_siblings_still_pair(site, name, tak
     stem = f"a.{site.json('history')[0]['id']}"
     moved = name.replace("a", stem, 1)
     assert set(site.files("done")) == {taken.format(name), moved, f"{moved}.ok", f"{stem}.hdr"}
+
+
+@pytest.mark.parametrize("repair", ["retry --failed", "replay in/a.d1"])
+def test_a_failed_file_that_stayed_in_place_gets_back_the_sibling_that_left_with_another(site, repair):
+    job = "shell = '[ -e in/a.hdr ] && { [ -e mended ] || [ $FILECUE_PATH = $PWD/in/a.d2 ]; }'"
+    site.configure(monitor("*.d?", "settle = 0.05\nrequires = '{stem}.hdr'\narchive = 'done'\n" + job))
+    site.write("in/a.hdr"), site.write("in/a.d1"), site.write("in/a.d2"), site.cli("run", "--once", code=1)
+    site.write("mended"), site.cli(*repair.split())
+    assert land(site) == [] and site.files("done") == ["a.d1", "a.d2", "a.hdr"]
+
+
+def test_retry_brings_back_a_sibling_whose_own_run_had_failed(site):
+    own = monitor("*.hdr", "settle = 0.05\nexisting = true\nquarantine = 'failed'\nshell = '[ -e mended ]'", "hdr")
+    site.configure(monitor("*.csv", KEYS + "requires = '{stem}.hdr'") + own)
+    site.write("in/a.csv"), site.write("in/a.hdr"), site.cli("run", "--once", code=1)
+    site.write("mended"), site.cli("retry", "--failed"), land(site)
+    assert fates(site.json("history")) == ["succeeded"] * 2
+
+
+def test_files_that_share_a_sibling_all_pair_with_it_when_their_names_are_taken(site):
+    site.configure(monitor("*.d?", KEYS + "requires = '{stem}.hdr'"))
+    assert land(site, "a.d1", "a.d2", "a.hdr") == land(site, "a.d1", "a.d2", "a.hdr") == []
+    assert len({name.rpartition(".")[0] for name in site.files("done")}) == 2
+
+
+def test_a_sibling_does_not_stay_for_the_next_file_of_a_name_that_it_has_served(site):
+    resend = "until [ -e done/a.csv ]; do sleep 0.02; done; echo next > in/a.csv"
+    own = monitor("*.hdr", f"settle = 0.05\nexisting = true\nshell = '{resend}'", "hdr")
+    site.configure(monitor("*.csv", KEYS + "requires = '{stem}.hdr'") + own)
+    assert land(site, "a.csv", "a.hdr") == ["a.csv"] and site.files("done") == ["a.csv", "a.hdr"]

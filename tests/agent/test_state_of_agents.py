@@ -69,10 +69,11 @@ def test_a_run_that_the_released_version_had_begun_takes_no_newer_file(site):
     assert [run["status"] for run in site.json("history", "--monitor", "backing_off")] == ["superseded", "succeeded"]
 
 
-def test_it_is_not_migrated_under_an_older_agent(site):
+@pytest.mark.parametrize("holder", ["agent", "a-wait"])
+def test_it_is_not_migrated_under_an_older_agent_or_wait(site, holder):
     unpack_released_state(site)
     site.state.with_name("state.db.d").mkdir()
-    lock = Lock(f"{site.state}.d/agent.lock")
+    lock = Lock(f"{site.state}.d/{holder}.lock")
     assert lock.try_acquire()
     assert "older filecue" in site.cli("status", code=4).stderr and site.query("PRAGMA user_version") == 2
     lock.release()
@@ -154,3 +155,30 @@ filecue.cli.main.main()
     site.write("in/b"), agent.logged("trying again", 2), agent.stop()
     site.spawn("python", "-c", set_back, "run")
     assert [run["status"] for run in site.ended(2)] == ["succeeded"] * 2
+
+
+def test_a_configuration_keeps_its_state_when_the_link_to_its_folder_moves_on(site, cli):
+    def deploy(release):
+        configure(site, release, watched="one"), (site / "current").unlink(missing_ok=True)
+        (site / "current").symlink_to(release)
+        site.cli("run", "--once", cwd=site / "current", env=site.env | {"PWD": str(site / "current")})
+
+    deploy("one"), site.write("one/in/a"), deploy("two")
+    assert site.lines("two/ran") == ["m a"]
+
+
+def test_a_command_that_only_looks_claims_no_state(site, cli):
+    default = {"env": site.env | {"FILECUE_STATE": str(site / "xdg/filecue/state.db")}}
+    configure(site, "one"), configure(site, "test", watched="one"), cli("one", "run", "--once", **default)
+    site.write("one/in/a"), cli("test", "status"), cli("one", "run", "--once")
+    assert site.lines("one/ran") == ["m a"]
+
+
+def test_renamed_monitors_are_told_apart_by_their_filters_and_an_old_name_can_be_used_again(site):
+    def monitors(**watched):
+        tables = (f"[monitors.{name}]\npath = '{its[0]}/*'\nregex = '{its[1]}'\n{JOB}" for name, its in watched.items())
+        site.configure("".join(tables)), site.cli("run", "--once")
+
+    monitors(one=("in", "^a"), two=("in", "^b")), site.write("in/a"), site.write("in/b")
+    monitors(of_b=("in", "^b"), of_a=("in", "^a"), one=("elsewhere", "^a"))
+    assert sorted(site.lines("ran")) == ["of_a a", "of_b b"]

@@ -228,3 +228,72 @@ def test_only_critical_leaves_an_unmarked_chain_alone_and_skips_are_named(site):
     site.write("in/a.csv"), site.cli("submit", "unmarked")
     assert " skipped=extra" in site.cli("run", "--once").stderr and sorted(site.lines("ran")) == ["load", "must"]
     assert "skipped extra: only critical steps run" in site.cli("explain", "in/a.csv").stdout
+
+
+@pytest.mark.parametrize("comes", ["echo cut > in/a.csv", "ln -s ../agent.toml in/a.csv"])
+def test_a_name_that_an_edit_has_emptied_is_still_looked_at(site, comes):
+    summed(site, "in/a.csv", "whole")
+    chain = step("zip", "edits_file = true", "gzip in/a.csv") + step("wait", shell=comes) + step("load", shell=READ)
+    assert fates(run_once(site, MONITOR + "checksum = '{name}.sha256'\nchain = 'c'\n" + chain)) == ["superseded"]
+    assert site.lines("ran") == []
+
+
+def test_one_edit_may_put_back_the_file_that_another_took_away(site):
+    site.write("in/a.csv", "data")
+    chain = step("zip", "edits_file = true", "gzip in/a.csv") + step("unzip", "edits_file = true", "gunzip in/a.csv")
+    assert fates(run_once(site, MONITOR + "archive = 'done'\nchain = 'c'\n" + chain)) == ["succeeded"]
+    assert site.files("done") == ["a.csv"]
+
+
+def test_a_resend_during_a_wait_is_neither_given_to_its_command_nor_taken_for_an_edit(site):
+    summed(site, "in/a.csv", "whole")
+    wait = "wait = { path = 'go', settle = 0, exec = ['touch', 'executed'] }\nedits_file = true"
+    site.agent(MONITOR + "checksum = '{name}.sha256'\nchain = 'c'\n" + step("w", wait, None) + step("two", shell=READ))
+    until(lambda: site.query("SELECT count(*) FROM snapshots WHERE owner = 'wait'"))
+    site.write("in/a.csv", "cut"), site.write("go")
+    assert fates(site.ended(1)) == ["superseded"] and not (site / "executed").exists()
+
+
+def test_retry_of_a_wait_finds_a_delete_again(site):
+    site.write("in/lock")
+    wait = "wait = { path = 'in/lock', settle = 0, events = ['delete'] }\nhooks = ['h']"
+    site.agent("[hooks.h]\nafter = { shell = '[ -e mended ]' }\n" + step("w", wait, None)), site.cli("submit", "c")
+    until(lambda: site.query("SELECT count(*) FROM files")), (site / "in/lock").unlink()
+    site.ended(1), site.write("mended"), site.cli("retry", "--failed")
+    assert site.ended(1)[0]["status"] == "succeeded"
+
+
+def test_a_newer_version_does_not_wait_out_the_old_ones_delay(site):
+    site.write("in/a.csv", "bad")
+    site.agent(MONITOR + "retries = 1\nretry_delay = '1h'\nshell = 'grep good in/a.csv'").logged("trying again")
+    site.write("in/a.csv", "good")
+    assert fates(site.ended(2)) == ["superseded", "succeeded"]
+
+
+@pytest.mark.parametrize("events", ["['create']", "['create', 'delete']"])
+def test_a_file_that_vanishes_from_a_batch_is_a_problem(site, events):
+    site.write("in/a.csv"), site.write("in/b.csv")
+    site.configure(PAGE + MONITOR + f"events = {events}\nbatch = {{ max_files = 9 }}\nrun = ['true']")
+    site.cli("pause", "m"), run_once(site), (site / "in/b.csv").unlink(), run_once(site), site.cli("resume", "m")
+    run_once(site)
+    assert site.lines("paged") == ["vanished"]
+
+
+def test_two_jobs_that_trigger_each_other_are_stopped(site):
+    site.write("in/a.csv")
+    one = MONITOR + "edits_file = true\nshell = 'sleep 0.02; echo >> in/a.csv'\n"
+    site.agent("[agent]\nconcurrency = 1\n" + one + one.replace("monitors.m", "monitors.n")).logged("times in a row")
+
+
+def test_a_file_that_never_rests_runs_once_for_the_version_that_its_run_takes(site):
+    site.write("in/a.csv", "a"), site.write("in/b.csv", "b")
+    keys = "settle = 1\nmax_settle = '1h'\nconcurrency = 1\narchive = 'done'\nevents = ['create', 'modify', 'delete']\n"
+    run_once(site, MONITOR.replace("settle = 0.05\n", keys) + f"shell = '{READ}; {once('printf + >> in/b.csv')}'")
+    assert fates(run_once(site)) == ["succeeded"] * 2 and site.lines("ran") == ["m a", "m b+"]
+
+
+def test_what_a_log_gains_after_the_first_step_is_not_archived_unread(site):
+    site.write("in/a.csv", "1")
+    chain = step("one", shell=f"{READ}; {once('printf 2 >> in/a.csv')}") + step("two", shell="true")
+    run_once(site, MONITOR + "allow_open = true\narchive = 'done'\nchain = 'c'\n" + chain)
+    assert fates(run_once(site)) == ["succeeded"] * 2 and site.lines("ran") == ["one 1", "one 12"]

@@ -246,3 +246,14 @@ async def test_with_wait_for_the_caller_is_the_receiver(site, options):
     async with filecue.watch(site / "in", **options) as changes:
         await asyncio.gather(consume(changes), return_exceptions=True)
     assert await left(site, options) == ["b"]
+
+
+async def test_a_request_that_outlives_its_task_acknowledges_nothing(site, options):
+    async def leave_a_request(changes):
+        return asyncio.ensure_future(anext(changes))
+
+    async with filecue.watch(site / "in", **options) as changes:
+        request = await asyncio.create_task(leave_a_request(changes))
+        site.write("in/a")
+        await request
+    assert await left(site, options) == ["a"]

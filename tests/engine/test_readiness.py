@@ -174,3 +174,20 @@ async def test_a_new_marker_can_come_before_the_next_version_of_a_baseline_file(
     await asyncio.sleep(0.02)  # File times can lag the clock by a tick.
     site.write("in/a.done", ""), site.write("in/a", "tuesday")
     assert await probe.look() == ["modify a"]
+
+
+@pytest.mark.parametrize("unreported", ["not listened for", "too small", "too small, and deleted"])
+async def test_the_marker_of_a_version_that_was_never_reported_does_not_release_the_next(site, probe, unreported):
+    options = {"events": ["modify"]} if unreported == "not listened for" else {"min_size": 1}
+    probe.use("in/*", marker="{name}.done", **options)
+    await probe.baseline()
+    site.write("in/a", ""), site.write("in/a.done", "")
+    assert await probe.look() == []
+    await asyncio.sleep(0.25)  # Or the marker would count as sent together with the next version.
+    if "deleted" in unreported:
+        (site / "in/a").unlink()
+        assert await probe.look() == []
+    site.write("in/a", "half")
+    assert await probe.look() == []
+    (site / "in/a.done").touch()
+    assert len(await probe.look()) == 1

@@ -27,10 +27,17 @@ async def test_a_write_that_fails_takes_none_with_it_that_shared_its_commit(tmp_
     db = Database(str(tmp_path / "state.db"))
     await db.open()
     writes = [db.write(pause, "a"), db.write(pause, "a"), db.write(lambda _: 1 / 0), db.write(pause, "b")]
+    writes.append(db.write(lambda db: db.execute("SELECT json('{')")))
     outcomes = await asyncio.gather(*writes, return_exceptions=True)
     stored = await db.read(lambda db: db.execute("SELECT * FROM paused").fetchall())
     await db.close()
-    assert list(map(type, outcomes)) == [type(None), WriteRefusedError, ZeroDivisionError, type(None)]
+    assert list(map(type, outcomes)) == [
+        type(None),
+        WriteRefusedError,
+        ZeroDivisionError,
+        type(None),
+        WriteRefusedError,
+    ]
     assert stored == [("a",), ("b",)]
 
 
@@ -41,7 +48,7 @@ def test_a_write_that_the_state_refuses_shows_in_status_and_loses_nothing(site, 
         f"CREATE TRIGGER no BEFORE {refused} ON runs WHEN NEW.source = 'm' BEGIN SELECT raise(ABORT, 'no'); END"
     )
     site.write("m/a")
-    site.monitor("m", lambda m: "refused a write" in (m["failure"] or ""))
+    site.monitor("m", lambda m: "refused a statement" in (m["failure"] or ""))
     the_other_goes_on(site, agent)
     site.execute("DROP TRIGGER no")
     agent.logged("status=succeeded monitor=m")

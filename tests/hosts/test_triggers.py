@@ -144,13 +144,40 @@ def test_a_message_whose_version_was_overwritten_and_archived_is_no_failure(site
     assert fates(site.json("history")) == ["superseded", "succeeded"] and site.files("triggers") == []
 
 
-def test_an_inbox_gets_round_no_gate_of_the_sender(site, other_site):
+def hand_on_a_gated_file(site, other_site):
     site.configure(SENDER.format(other_site / "triggers") + "checksum = '{name}.sha256'")
     other_site.configure(INBOX.replace("['in']", f"['{site / 'in'}']"))
     summed(site, "in/a", "whole\n"), site.cli("run", "--once")
-    site.write("in/a", "cut\n"), other_site.cli("run", "--once")
+
+
+def test_a_gated_file_that_has_only_lost_its_times_is_taken(site, other_site):
+    hand_on_a_gated_file(site, other_site), site.write("in/a", "whole\n"), other_site.cli("run", "--once")
+    assert other_site.lines("ran") == ["whole"]
+
+
+def test_retry_on_an_inbox_gets_round_no_gate_of_the_sender(site, other_site):
+    hand_on_a_gated_file(site, other_site), other_site.write("broken"), other_site.cli("run", "--once", code=1)
+    site.write("in/a", "cut\n")
+    assert "sender's gate" in other_site.cli("retry", "--failed", code=4).stderr
+
+
+def test_a_version_that_comes_during_an_inboxes_last_step_gets_its_run(site):
+    site.write("in/a", "old"), trigger(site, "first")
+    site.agent(INBOX.replace("[ ! -e broken ]", f"{{ {once('printf newer > in/a')}; }}") + "archive = 'done'")
+    assert fates(site.ended(2)) == ["succeeded"] * 2 and site.lines("done/a") == ["newer"]
+
+
+@pytest.mark.parametrize("resend", ["cut\n", "wh\0\0\0\0"], ids=["shorter", "the same size"])
+def test_an_inbox_gets_round_no_gate_of_the_sender(site, other_site, resend):
+    hand_on_a_gated_file(site, other_site), site.write("in/a", resend), other_site.cli("run", "--once")
     summed(site, "in/a", "whole again\n"), site.cli("run", "--once"), other_site.cli("run", "--once")
     assert other_site.lines("ran") == ["whole again"]
+
+
+def test_an_inboxes_loop_is_stopped_with_its_reason(site):
+    site.write("in/a"), trigger(site, "first")
+    site.agent(two_steps("echo >> in/a").replace("archive = 'done'\n", "")).logged("in a loop")
+    assert fates(site.json("history")) == ["superseded"] * 10 + ["failed"]
 
 
 def test_a_trigger_is_set_aside_through_no_link(site):

@@ -71,7 +71,7 @@ def test_step_output():
 
 
 def test_what_is_a_secret():
-    secrets = ["db_pwd", "passphrase", "DB_PASS", "dbPassword", "api-key", "TOKEN", "secret_profile"]
+    secrets = ["db_pwd", "passphrase", "DB_PASS", "dbPassword", "api-key", "TOKEN", "secret_profile", "Authorization"]
     others = ["password_file", "token_path", "bypass", "compass", "passenger", "region"]
     assert [name for name in secrets + others if is_secret(name, "x")] == secrets
     assert is_secret("url", "postgres://me:hunter2@db/x") and not is_secret("url", "https://example.org:8443/a")

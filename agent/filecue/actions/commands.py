@@ -31,9 +31,11 @@ async def run_command(context: StepContext, command: Command, *, edits: bool) ->
         command is context.step,
     )
     try:
-        ended = await context.launch(argv, environment(context, command), timeout, is_own=is_own, edits=edits)
+        async with context.custody.editing(edits) as is_editing:
+            ended = await context.launch(argv, environment(context, command), timeout, is_own=is_own, edits=is_editing)
     except OSError as error:
-        return _not_started(error, argv[0])
+        is_from_a_parameter = bool(command.run) and "{params." in command.run[0]  # Which may be a secret.
+        return _not_started(error, command.run[0] if is_from_a_parameter else argv[0])
     if ended.timed_out:
         return failure(f"timed out after {duration(timeout or 0)}", ended.code)
     try:

@@ -20,14 +20,15 @@ Publish = Callable[[str, str, bytes], Awaitable[None]]
 _OUTAGES = (errno.EIO, errno.ENOENT, errno.ENOSPC, errno.ENOTCONN, errno.ESTALE, errno.EHOSTDOWN, errno.ETIMEDOUT)
 
 
-def _messages(context: StepContext) -> list[Message]:
+async def _messages(context: StepContext) -> list[Message]:
     if not context.files:
         raise StepError("this run has no file to hand on")
     run, monitor = context.run, context.config.monitors.get(context.run.source)
     options = monitor.options if monitor else None
     vouches = options is not None and bool(options.marker or options.checksum) and not options.takes_changing_files
     gated = vouches or (run.origin is not None and run.origin.gated)
-    return [Message.of(run, context.step.name, file, gated=gated) for file in context.files]
+    hashes = await context.custody.hashes() if gated else {}
+    return [Message.of(run, context.step.name, one, gated=gated, digest=hashes.get(one.path)) for one in context.files]
 
 
 async def write_triggers(engine: Engine, context: StepContext) -> Result:
@@ -35,7 +36,7 @@ async def write_triggers(engine: Engine, context: StepContext) -> Result:
     folder, is_daily = context.config.absolute(context.step.trigger), context.step.trigger_counter_reset != "never"
     await shares.require(engine, folder)
     try:
-        for message in _messages(context):
+        for message in await _messages(context):
             path = await _write_trigger(engine, folder, message, is_daily=is_daily)
             context.say(f"wrote {show(path)}, for the receiver's run {message.key}")
     except Unreachable as error:
@@ -61,7 +62,7 @@ async def _write_trigger(engine: Engine, folder: str, message: Message, *, is_da
 async def publish(send: Publish, context: StepContext) -> Result:
     subject = context.step.publish
     assert subject
-    for message in _messages(context):
+    for message in await _messages(context):
         await send(subject, message.key, message.encode())
         context.say(f"published to {subject}, for the receiver's run {message.key}")
     return SUCCESS

@@ -1,6 +1,5 @@
 """Running a step's action between its hooks."""
 
-import contextlib
 import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
@@ -35,10 +34,7 @@ async def run_with_hooks(engine: Engine, action: Action, context: StepContext) -
     if result is None:
         await context.bind()
         began = time.monotonic()
-        # An error route is not preceded by a look, so what it would edit may not be the run's version.
-        edits = context.step.edits and (not context.run.cursor.failed_step or await context.custody.is_unchanged())
-        async with context.custody.editing() if edits else contextlib.nullcontext():
-            result = await _guarded(action(context))
+        result = await _guarded(action(context))
         context.seconds = time.monotonic() - began
     for name, hook in reversed(hooks):
         if hook.after:
@@ -63,11 +59,8 @@ async def _look_after_hooks(context: StepContext) -> Result | None:
 
 
 async def _run_part(context: StepContext, hook: Hook, command: Command) -> Result:
-    """If a newer version has come since the last look, what the hook leaves of that is not the run's."""
-    wants_to_edit = hook.edits_file if command.edits_file is None else command.edits_file
-    edits = wants_to_edit and await context.custody.is_unchanged()
-    async with context.custody.editing() if edits else contextlib.nullcontext():
-        return await run_command(context, command, edits=edits)
+    edits = hook.edits_file if command.edits_file is None else command.edits_file
+    return await run_command(context, command, edits=edits)
 
 
 async def _guarded(work: Awaitable[Result]) -> Result:

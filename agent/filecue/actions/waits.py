@@ -31,8 +31,8 @@ async def run_wait(engine: Engine, context: StepContext) -> Result:
     wait = Wait(engine, options, base, name=name, tell=context.say, existing_as="existing = true")
     env = commands.environment(context, context.step)
 
-    async def run(argv: list[str]) -> int:
-        return (await context.launch(argv, env, None, is_own=True, edits=False)).code
+    async def run(argv: list[str], *, edits: bool) -> int:
+        return (await context.launch(argv, env, None, is_own=True, edits=edits)).code
 
     async with wait.outcome(explain=True) as result:
         context.is_waiting = False
@@ -42,9 +42,13 @@ async def run_wait(engine: Engine, context: StepContext) -> Result:
             return failure(f"timed out while {show(result.unavailable[0].path)} was unavailable", 4)
         if not result.changes:
             return failure("timed out", options.exit_code)
-        await deliver(engine.files(), wait, options, run)
-        _take(context, wait)
-        await context.journal.commit()
+        # The command is told of the run's own files too, and the last look at those was before the wait.
+        if options.exec and not context.run.cursor.failed_step and not await context.custody.files_stand():
+            return Result("skipped", "its file changed while it waited", starts_over=True)
+        async with context.custody.editing(context.step.edits) as edits:
+            await deliver(engine.files(), wait, options, functools.partial(run, edits=edits))
+            _take(context, wait)
+            await context.journal.commit()
     return SUCCESS
 
 

@@ -120,8 +120,9 @@ class Watch:
 
     def _hand_to(self, receiver: _Task | None, change: Change) -> None:
         assert receiver
-        if receiver.done():  # It has left the request to another task, whose result it cannot have seen.
-            receiver = asyncio.current_task() or receiver
+        if receiver.done():  # It has left its request behind in another task, so nobody may ever see the result.
+            self._give_back(change, _PAUSE_AFTER_FAILURE, "the task that asked for it has ended")
+            return
         if receiver not in self._in_hand:
             receiver.add_done_callback(self._on_receiver_end)
         self._in_hand[receiver] = [*self._unanswered(self._in_hand.get(receiver, [])), change]

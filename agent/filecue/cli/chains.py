@@ -57,7 +57,7 @@ def skip(
         common.say(f"left alone, since no step of theirs is marked critical: {', '.join(done.left_alone)}")
     steps = "all but the critical steps" if only_critical else "the optional steps"
     fields = {"chains": done.chains, "only_critical": only_critical, "left_alone": done.left_alone}
-    confirm(as_json, fields, f"Skipping {steps} of: {', '.join(done.chains) or 'no chain'}")
+    confirm(as_json, fields, f"Skipping {steps} of: {', '.join(done.chains)}" if done.chains else "Skipping nothing.")
 
 
 @click.command()

@@ -108,6 +108,8 @@ class Checks:
 
     def _step(self, place: Place, chain: Chain, step: Step, names: list[str]) -> None:
         self._task(place, step)
+        if step.edits_file and not step.edits:
+            self._warn(place, "edits_file has no effect, since the step runs no command")
         if step.name == END or not step.name.isprintable():
             place.complain("cannot be a step's name", "name", step.name)
         self._refer(place, "next", step.next, "step", [*names, END])
@@ -133,6 +135,9 @@ class Checks:
         self._task(place, source)
         for index, route in enumerate(source.routes):
             self._task(place.inside("routes", index), route)
+        if any(work.chain and (work.edits_file or source.edits_file) for work in (source, *source.routes)):
+            advice = "so a resend during any of them passes for its edit; set it on the step that rewrites the file"
+            self._warn(place, f"edits_file applies to every step of the chain, {advice}")
         jobs = list(config.jobs_of(name))
         if source.archive and any(step.trigger or step.publish for _, job in jobs for step in job.steps):
             advice = "the receiver would not find it; let the inbox archive it"

@@ -8,7 +8,7 @@ from filecue.model.reports import Report
 from filecue.model.text import show
 from filecue.runs import problems
 from filecue.sources.base import SupervisedSource, Surroundings
-from filecue.store import controls
+from filecue.store import controls, runs
 from filecue.store.database import Db
 
 log = logging.getLogger("filecue")
@@ -80,7 +80,7 @@ def _record(db: Db, source: str, new: dict[_Problem, str], over: set[_Problem], 
     for (kind, path), detail in new.items():
         controls.add_problem(db, source, kind, path)
         if chain:
-            problems.start_chain(db, chain, "problem", problems.params(kind, source, path, detail), time.time())
+            runs.start_chain(db, chain, "problem", problems.params(kind, source, path, detail), time.time())
 
 
 def _log_changes(name: str, before: Report, now: Report) -> None:

@@ -113,5 +113,9 @@ class Supervisor:
 
     def _make(self, name: str) -> SupervisedSource:
         kind = self._kind(name)
-        extra = () if kind in (MonitorSource, TriggerInbox) else (self.broker, self._held.setdefault(name, {}))
-        return kind(self._around, name, *extra)
+        if kind in (MonitorSource, TriggerInbox):
+            return kind(self._around, name)
+        from filecue.sources.nats_inbox import NatsInbox
+
+        assert self.broker, "`check` has required a [nats] table"
+        return NatsInbox(self._around, name, self.broker, self._held.setdefault(name, {}))

@@ -112,6 +112,8 @@ def _open_snapshot(
     snapshot = stored.id if stored else snapshots.create(db, owner, name, criteria, min_size)
     if stored:
         snapshots.update(db, stored, criteria, min_size)
+        if stored.criteria != criteria and _gates_of(stored.criteria) != _gates_of(criteria):
+            snapshots.forget_passes(db, snapshot)
     if stored and stored.reset:
         snapshots.start_afresh(db, snapshot)
         stored = None
@@ -124,6 +126,10 @@ def _open_snapshot(
     snapshots.save_folders(db, snapshot, rows)
     snapshots.set_since(db, snapshot, now)
     return snapshot, stored is None, now, rows
+
+
+def _gates_of(criteria: str) -> tuple[str, ...]:
+    return Criteria.loads(criteria).sibling_templates
 
 
 async def _resolve(fs: FileSystem, path: str, *, is_plain: bool = False) -> Resolved:

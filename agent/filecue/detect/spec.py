@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
-from filecue.model import patterns
 from filecue.model.options import MonitorOptions
 from filecue.model.selection import Criteria
 from filecue.store import snapshots
@@ -28,20 +27,7 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True):
         return f"<Spec {self.name or self.options.path}>"
 
     def criteria(self) -> Criteria:
-        options = self.options
-        found = tuple(sorted({patterns.parse(text, self.base) for text in options.path}))
-        # A path to ignore may start at the pattern's fixed folder, or where the pattern itself starts.
-        bases = {self.base, *(pattern.fixed for pattern in found)}
-        paths = {patterns.parse(text.rstrip("/"), base) for text in options.ignore if "/" in text for base in bases}
-        return Criteria(
-            found,
-            tuple(sorted({text.rstrip("/") for text in options.ignore if "/" not in text.rstrip("/")})),
-            tuple(sorted(paths)),
-            options.default_ignores,
-            options.ignore_case,
-            options.regex,
-            tuple(template for template in (options.marker, options.checksum) if template),
-        )
+        return Criteria.of(self.options, self.base)
 
     def snapshot_name(self) -> str:
         if self.name is not None:

@@ -28,9 +28,10 @@ class Message(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     mtime_ns: _Number | None = None
     inode: _Number | None = None  # On the sender. It tells apart versions that have the same size and mtime.
     gated: bool = False  # Only the sender can tell that another version of the file is whole.
+    sha256: str | None = None  # Of a gated file. It tells a copy that has lost its times from another version.
 
     @classmethod
-    def of(cls, run: Run, step: str, file: RunFile, *, gated: bool) -> "Message":
+    def of(cls, run: Run, step: str, file: RunFile, *, gated: bool, digest: bytes | None) -> "Message":
         stat = file.stat
         named = path_json(file.path)
         return cls(
@@ -45,6 +46,7 @@ class Message(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
             mtime_ns=stat.mtime if stat else None,
             inode=stat.inode if stat else None,
             gated=gated,
+            sha256=digest.hex() if digest else None,
         )
 
     @classmethod
@@ -73,7 +75,7 @@ class Message(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def origin(self) -> Origin:
         named = Named(self.size, self.mtime_ns, self.inode)
-        return Origin(one_line(self.host), one_line(self.run_id), one_line(self.step), named, self.gated)
+        return Origin(one_line(self.host), one_line(self.run_id), one_line(self.step), named, self.gated, self.sha256)
 
     @property
     def key(self) -> str:

@@ -64,7 +64,12 @@ class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
     step: str
     named: Named | None = None  # None if that is not known.
     gated: bool = False  # Only the sender can tell that another version is whole.
+    sha256: str | None = None
     follows: str | None = None  # The superseded run, if no message has asked for this one.
+
+    @property
+    def params(self) -> dict[str, str]:
+        return {"sender_host": self.host, "sender_run": self.run_id}
 
 
 class Run(msgspec.Struct, kw_only=True):
@@ -88,6 +93,20 @@ class Run(msgspec.Struct, kw_only=True):
     cursor: Cursor = msgspec.field(default_factory=Cursor)
     params: dict[str, str] = {}
     origin: Origin | None = None
+
+    def follower(self, cause: Cause, now: float) -> "Run":
+        """A new run of the same job, for a newer version of its files. No message has asked for it."""
+        origin = self.origin and msgspec.structs.replace(self.origin, named=None, sha256=None, follows=self.id)
+        params = origin.params if origin else {}
+        return Run(
+            source=self.source,
+            chain=self.chain,
+            route=self.route,
+            cause=cause,
+            created=now,
+            params=params,
+            origin=origin,
+        )
 
 
 class RunFile(NamedTuple):

@@ -6,6 +6,7 @@ import re
 from typing import NamedTuple
 
 from filecue.model import patterns, siblings
+from filecue.model.options import MonitorOptions
 from filecue.model.patterns import ANY_DEPTH, Pattern
 from filecue_backends.filesystem import Names
 from filecue_backends.paths import PRIVATE_PREFIX, split, within
@@ -25,7 +26,24 @@ class Criteria(NamedTuple):
     ignore_case: bool = False
     regex: str | None = None
     sibling_templates: tuple[str, ...] = ()
-    fenced: tuple[str, ...] = ()
+    fenced: tuple[str, ...] = ()  # Denied folders, and the monitor's own. The name is stored.
+
+    @classmethod
+    def of(cls, options: MonitorOptions, start: str) -> "Criteria":
+        """Relative paths begin at `start`."""
+        found = tuple(sorted({patterns.parse(text, start) for text in options.path}))
+        # A path to ignore may start at the pattern's fixed folder, or where the pattern itself starts.
+        bases = {start, *(pattern.fixed for pattern in found)}
+        paths = {patterns.parse(text.rstrip("/"), base) for text in options.ignore if "/" in text for base in bases}
+        return cls(
+            found,
+            tuple(sorted({text.rstrip("/") for text in options.ignore if "/" not in text.rstrip("/")})),
+            tuple(sorted(paths)),
+            options.default_ignores,
+            options.ignore_case,
+            options.regex,
+            tuple(template for template in (options.marker, options.checksum) if template),
+        )
 
     def dumps(self) -> str:
         return json.dumps(self._asdict())

@@ -39,7 +39,7 @@ _STATES: dict[HoldKind, State] = {
 }
 
 
-class Verdict(msgspec.Struct, frozen=True):
+class Answer(msgspec.Struct, frozen=True):
     monitor: str
     state: State
     reason: str
@@ -49,7 +49,7 @@ class Verdict(msgspec.Struct, frozen=True):
 class Explanation(msgspec.Struct, frozen=True):
     path: Path
     agent_running: bool
-    monitors: list[Verdict]
+    monitors: list[Answer]
     runs: list[views.RunView]
 
 
@@ -70,17 +70,17 @@ class _Question:
         self._spec, self._fs = spec_for(config, name), engine.files()
         self._fs.patience = _PATIENCE
 
-    def _say(self, state: State, reason: str) -> Verdict:
-        return Verdict(self._name, state, reason)
+    def _say(self, state: State, reason: str) -> Answer:
+        return Answer(self._name, state, reason)
 
-    async def about(self, given: str) -> Verdict:
+    async def about(self, given: str) -> Answer:
         own = self._say(
             "ignored", "it is the monitor's own: in its archive, quarantine or triggers, or its state or log"
         )
         if any(within(given, folder) for folder in self._spec.own_folders):
             return own
         patterns = ", ".join(text.show(str(pattern)) for pattern in self._spec.criteria().patterns)
-        no_match = Verdict(self._name, "no match", f"it does not match {patterns}", is_related=False)
+        no_match = Answer(self._name, "no match", f"it does not match {patterns}", is_related=False)
         if (path := await self._as_the_monitor_spells_it(given)) is None:
             return no_match
         try:
@@ -113,7 +113,7 @@ class _Question:
                 return os.path.normpath(os.path.join(folder, os.path.relpath(real, real_folder)))
         return None
 
-    async def _judge(self, inquiry: Inquiry, path: str) -> Verdict:
+    async def _judge(self, inquiry: Inquiry, path: str) -> Answer:
         options, stored = inquiry.view.options, await inquiry.stored(path)
         seen, hold, _, _ = await inquiry.inspector.judge(path, stored.row, stored.past, must_rest=False, read=False)
         if hold and hold.kind is HoldKind.UNAVAILABLE:
@@ -153,7 +153,7 @@ class _Question:
                 return Hold(held.kind, held.reason)
         return (await inquiry.inspector.judge(path, stored.row, stored.past, must_rest=False)).hold
 
-    async def _unchanged(self, row: Row | None, name: str) -> Verdict:
+    async def _unchanged(self, row: Row | None, name: str) -> Answer:
         if row and row.mark is Mark.BASELINE:
             return self._say("baseline", "it was there on the first run; `existing = true` or `filecue replay` runs it")
         if self._config.route_for(self._name, name) is None:
@@ -161,7 +161,7 @@ class _Question:
         is_paused = self._name in await self._engine.db.read(controls.paused)
         return self._say("seen", "this version has been taken note of" + "; the monitor is paused" * is_paused)
 
-    def _settling(self, event: Event, seen: Observation, settle: float) -> Verdict:
+    def _settling(self, event: Event, seen: Observation, settle: float) -> Answer:
         reason = f"{event}, to be run once it has stayed the same for {text.duration(settle)}"
         if seen.stat:
             age = max(time.time() - seen.stat.ctime / 1e9, 0)

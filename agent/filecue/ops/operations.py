@@ -16,7 +16,7 @@ from filecue.model.runs import Run
 from filecue.model.text import show, suggestion
 from filecue.ops import explain, replay, retry, status, views
 from filecue.ops.views import AttemptOutput, RunView
-from filecue.runs import problems, queue
+from filecue.runs import queue
 from filecue.runs.recovery import recover
 from filecue.runtime.engine import Engine
 from filecue.store import controls, history, location, ownership, runs, shares, snapshots
@@ -111,30 +111,27 @@ class Operations:
             check_size(read := read_params(params))
         except ValueError as error:
             raise ConfigError(f"parameters: {error}") from None
-        return (await self._db.write(problems.start_chain, chain, "submit", read, time.time())).id
+        return (await self._db.write(runs.start_chain, chain, "submit", read, time.time())).id
 
     async def retry(self, run_ids: Sequence[str]) -> Retried:
-        return await self._retry([await self._find(given) for given in run_ids], Retried([], {}, {}, []))
+        return await self._retry([await self._find(given) for given in run_ids], by_name=True)
 
     async def retry_failed(self, monitor: str | None) -> Retried:
         """All failed runs, but for those whose file a later run has had."""
         if monitor:
             self.config.require_source(monitor)
-        chosen, result = [], Retried([], {}, {}, [])
-        for run in await self._db.read(history.find, Filter(monitor, status="failed"), -1):
-            if later := await self._db.read(retry.taken_over_by, run):
-                result.taken_over[run.id] = later.id
-            else:
-                chosen.append(run)
-        return await self._retry(chosen, result)
+        return await self._retry(await self._db.read(history.find, Filter(monitor, status="failed"), -1), by_name=False)
 
-    async def _retry(self, chosen: list[Run], result: Retried) -> Retried:
-        retrying = retry.Retry(self._engine, self.config)
+    async def _retry(self, chosen: list[Run], *, by_name: bool) -> Retried:
+        retrying, result = retry.Retry(self._engine, self.config), Retried([], {}, {}, [])
         for run in chosen:
             try:
-                ids = [one.id for one in await retrying.of(run)]
+                ids = [one.id for one in await retrying.of(run, by_name=by_name)]
             except RefusedError as error:
-                result.refused.append(error)
+                if isinstance(error, retry.TakenOverError) and not by_name:
+                    result.taken_over[run.id] = error.later.id
+                else:
+                    result.refused.append(error)
                 continue
             result.queued.extend(ids)
             if ids != [run.id]:

@@ -33,8 +33,7 @@ async def replay(engine: Engine, config: Config, given: str, only: str | None) -
         if mover:  # Once it is back, the other monitors see it by themselves.
             return [await _bring_back(engine, inquiry, mover, path, *way)]
         try:
-            arrival = queue.Arrival(RunFile(path, "create", None).at(await admissible(engine, inquiry, path)), *way)
-            queued.append(await engine.db.write(queue_in_place, name, arrival))
+            queued.append(await _replay_in_place(engine, inquiry, path, *way))
         except RefusedError as error:
             refusals.append(error)
     if not queued:
@@ -46,6 +45,16 @@ async def replay(engine: Engine, config: Config, given: str, only: str | None) -
     return queued
 
 
+async def _replay_in_place(engine: Engine, inquiry: Inquiry, path: str, chain: str, route: str | None) -> Run:
+    file = RunFile(path, "create", None).at(await admissible(engine, inquiry, path))
+    latest = next(iter(await engine.db.read(run_files.holders, inquiry.name, path)), None)
+    has_failed = latest and latest.run.status == "failed" and file.stat and latest.file.stat == file.stat
+    if latest and has_failed and (siblings := await ways_back.plan(engine.db, inquiry.inspector, latest.run, [path])):
+        run = Run(source=inquiry.name, chain=chain, route=route, cause="replay", created=time.time())
+        return await engine.db.write(queue_outside_the_line, run, [file], siblings)
+    return await engine.db.write(queue_in_place, inquiry.name, queue.Arrival(file, chain, route))
+
+
 async def admissible(engine: Engine, inquiry: Inquiry, path: str) -> Version | None:
     """The file's version if that has been ready before, and None if the monitor has yet to see it settle.
 
@@ -53,7 +62,10 @@ async def admissible(engine: Engine, inquiry: Inquiry, path: str) -> Version | N
     """
     stored, inspector = await inquiry.stored(path), inquiry.inspector
     seen = (await inspector.look([path]))[path]
-    known = [one.file.version for one in await engine.db.read(run_files.holders, inquiry.name, path)]
+    # A run from before the gates were in force vouches for nothing.
+    since = inspector.gates.since / 1e9 if inspector.gates.templates else 0
+    holders = await engine.db.read(run_files.holders, inquiry.name, path)
+    known = [one.file.version for one in holders if one.run.created >= since]
     known += [stored.row.version] if stored.row and stored.row.mark is Mark.LOOPING else []
     version = await inspector.version_of(path, seen) if seen.stat and not seen.outside and known else None
     if isinstance(version, Version) and any(is_same(one, version, seen.birth) for one in known):
@@ -90,7 +102,8 @@ def queue_outside_the_line(db: Db, run: Run, files: list[RunFile], back: list[Tr
 
 
 async def _bring_back(engine: Engine, inquiry: Inquiry, mover: Run, path: str, chain: str, route: str | None) -> Run:
-    if not (back := await ways_back.plan(engine.db, inquiry.inspector, mover, [path])):
+    back = await ways_back.plan(engine.db, inquiry.inspector, mover, [path])
+    if not back or back[0].leader:
         raise PathMissingError(f"there is no file {show(path)}")
     if mover.source != inquiry.name:  # It has passed another monitor's gates, and not this one's.
         back = [one._replace(is_intact=False) for one in back]

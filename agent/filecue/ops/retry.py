@@ -23,14 +23,16 @@ from filecue.store import history, run_files, runs, transfers
 from filecue.store.database import Db
 
 
-def taken_over_by(db: Db, run: Run) -> Run | None:
-    """A later run of the same file. Unless that file was quarantined, a retry would only do the later one's work."""
-    files = run_files.of_run(db, run.seq)
-    if (
-        len(files) != 1
-        or not run.source
-        or any(one.moved_to or run.cursor.phase != "moves" for one in transfers.of_run(db, run.seq))
-    ):
+class TakenOverError(RefusedError):
+    """A retry would only do the work of a later run, or find nothing to do."""
+
+    def __init__(self, run: Run, later: Run) -> None:
+        super().__init__(f"run {run.id} is left as it is: run {later.id} has had its file since")
+        self.later = later
+
+
+def _later_run(db: Db, run: Run, files: list[RunFile]) -> Run | None:
+    if len(files) != 1 or not run.source:
         return None
     later = history.find(db, history.Filter(run.source, path=files[0].path), -1, after=run.seq)
     return next((other for other in later if other.status not in ("cancelled", "vanished")), None)
@@ -43,25 +45,35 @@ class Retry:
         self._engine, self._config, self._db = engine, config, engine.db
         self._inquiries: dict[str, Inquiry | None] = {}
 
-    async def of(self, run: Run) -> list[Run]:
-        """The run itself, queued at the step that failed; or new runs, if its files have been mended."""
+    async def of(self, run: Run, *, by_name: bool) -> list[Run]:
+        """The run itself, queued at the step that failed; or new runs, if its files have been mended.
+
+        One that was not asked for `by_name` gives way to any later run of its file, unless that file was quarantined.
+        """
         if not lifecycle.may_be_retried(run):
             advice = "; `filecue replay` starts a new one for a file" if run.finished and run.source else ""
             raise RefusedError(f"run {run.id} is {run.status}; only a failed or cancelled run can be retried{advice}")
-        cursor = rewind(run.cursor)
+        cursor, all_files = rewind(run.cursor), await self._db.read(run_files.of_run, run.seq)
+        later, made = await self._db.read(_later_run, run, all_files), await self._db.read(transfers.of_run, run.seq)
+        was_moved = any(one.leader is None and (one.moved_to or run.cursor.phase != "moves") for one in made)
+        if later and not (by_name or was_moved):
+            raise TakenOverError(run, later)
         if cursor.step == END:  # Only a move has failed. What did arrive stays where it is.
             cursor.has_moved = True
             return [await self._db.write(_revive, run, cursor, None, [], [])]
-        files = [file for file in await self._db.read(run_files.of_run, run.seq) if run.source and file.stat]
+        files = [file for file in all_files if run.source and file.stat]
         inspector = await self._inspector(run.source)
         back = await ways_back.plan(self._db, inspector, run, [file.path for file in files])
-        away = {one.target: one for one in back}
+        away = {one.target: one for one in back if one.leader is None}
         in_place = await self._compare(run, inspector, [file for file in files if file.path not in away])
-        mended = [path for path, one in away.items() if one.leader is None and not one.is_intact]
+        is_gone = not cursor.has_finished_a_step and any(one.relation == "gone" for one in in_place.values())
+        if later and not away and (was_moved or is_gone):
+            raise TakenOverError(run, later)
+        mended = [path for path, one in away.items() if not one.is_intact]
         mended += [path for path, one in in_place.items() if one.relation == "other"]
         # In a batch that still has files of its own, the mended ones leave it when it goes on.
-        if files and len(mended) == len(files) and not inspector.options.takes_changing_files:
-            return await self._start_anew(run, cursor, files, back, in_place)
+        if files and len(mended) == len(all_files) and not inspector.options.takes_changing_files:
+            return await self._start_anew(run, cursor, files, back if away else [], in_place)
         cursor, kept, given_back = await self._wind_back_waits(run, cursor)
         cursor.phase = "restore" if back else "steps"
         return [await self._db.write(_revive, run, cursor, back, kept, given_back)]
@@ -108,6 +120,8 @@ class Retry:
         advice = f"`filecue replay` {'on the sender ' if run.origin else ''}runs it from the first step"
         if cursor.has_finished_a_step:
             raise RefusedError(f"{place} has changed since run {run.id} finished a step on it; {advice}")
+        if run.origin and run.origin.gated:
+            raise RefusedError(f"{place} has changed, and has to pass the sender's gate; {advice}")
 
         def refuse_if_taken(db: Db) -> None:
             for path, (_, seen, version, _, _) in in_place.items():
@@ -133,18 +147,7 @@ class Retry:
                     replay.queue_in_place(db, run.source, queue.Arrival(file, run.chain, run.route))
                     for file in unversioned
                 ]
-            origin = run.origin and msgspec.structs.replace(run.origin, named=None, gated=False, follows=run.id)
-            params = {"sender_host": origin.host, "sender_run": origin.run_id} if origin else {}
-            new = Run(
-                source=run.source,
-                chain=run.chain,
-                route=run.route,
-                cause="replay",
-                created=time.time(),
-                params=params,
-                origin=origin,
-            )
-            return [replay.queue_outside_the_line(db, new, unversioned, back)]
+            return [replay.queue_outside_the_line(db, run.follower("replay", time.time()), unversioned, back)]
 
         return await self._db.write(write)
 
@@ -166,7 +169,8 @@ def _revive(
     if given_back:
         found.give_back(db, run.seq, given_back)
         run_files.save_found(db, run.seq, kept)
-        for one in given_back if not run.source else ():  # Such a run has no files but those that it found.
+    if not run.source:  # Such a run has no files but those that it found.
+        for one in given_back:
             run_files.remove(db, run.seq, one.file.path)
     queue.revive(db, current, cursor)
     return current

@@ -69,6 +69,9 @@ def _screen(db: Db, run: Run, files: list[RunFile], look: Look, on_problem: str 
     for path, why in zip(decision.superseded, left, strict=True):
         if lifecycle.is_half_done(cursor):
             problems.raise_for(db, run, "superseded", path, why, on_problem)
+    for path in decision.dropped:
+        left.append(f"{show(path)} has gone")
+        problems.raise_for(db, run, "vanished", path, left[-1], on_problem)
     for path in (*decision.superseded, *decision.dropped):
         run_files.remove(db, run.seq, path)
         del findings[path]

@@ -78,7 +78,8 @@ class Archive:
         journal.note(lambda db: transfers.save(db, run.seq, [*(one for one in planned if one.has_arrived), *done]))
         journal.note(lambda db: home.record_moved(db, run, final, stayed))
         self.touched.update(one.source for one in final)
-        for path, hold in held.items():
+        if held:
+            path, hold = next(iter(held.items()))
             raise Postponed(f"{show(path)}: {hold.detail}")
         for one in open_ones:
             if one.source in stayed and one.leader is None:
@@ -124,9 +125,10 @@ class Archive:
         ]
         journal.note(lambda db: transfers.save(db, run.seq, remaining))
         journal.note(lambda db: home.record_returned(db, intended, landed))
-        for one, moved in failed.items():
-            return f"cannot bring back {show(one.source)}: {_trouble(moved) or 'it has changed or gone'}"
-        return None
+        if not failed:
+            return None
+        first, moved = next(iter(failed.items()))
+        return f"cannot bring back {show(first.source)}: {_trouble(moved) or 'it has changed or gone'}"
 
     def _confine(self, path: str, at_home: Confined) -> Confined:
         """An archive inside the watched folder is in the uploaders' hands, so it must not lead out of that either."""

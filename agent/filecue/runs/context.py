@@ -43,7 +43,7 @@ def new_record(run: Run) -> Attempt:
     return Attempt(step=run.cursor.step or "", attempt=run.cursor.attempt, started=time.time())
 
 
-class Setting(NamedTuple):
+class RunContext(NamedTuple):
     """What is the same for all attempts of a run while it is out of the queue."""
 
     journal: Journal
@@ -57,18 +57,18 @@ class Setting(NamedTuple):
 class StepContext:
     """The attempt is on record from `begin` on, and `end` or `withdraw` closes it. Its output is saved as it grows."""
 
-    def __init__(self, setting: Setting, step: Step, withheld: set[str]) -> None:
+    def __init__(self, shared: RunContext, step: Step, withheld: set[str]) -> None:
         """The step is not told of the `withheld` files."""
-        self.journal, self.custody, self.config = setting.journal, setting.custody, setting.config
-        self.run, self.step, self.give_up_slot = setting.journal.run, step, setting.give_up_slot
+        self.journal, self.custody, self.config = shared.journal, shared.custody, shared.config
+        self.run, self.step, self.give_up_slot = shared.journal.run, step, shared.give_up_slot
         self.record = new_record(self.run)
         self.output = Output()
         self.result: Result | None = None  # The action's, for `after` hooks,
         self.seconds = 0.0  # and how long it took.
         self.last_exit: Exit | None = None
         self.is_waiting = False  # For files, so that a stop need not wait for it.
-        self._executor, self._withheld = setting.executor, withheld
-        self._defaults = setting.chain.params | step.params
+        self._executor, self._withheld = shared.executor, withheld
+        self._defaults = shared.chain.params | step.params
         self._process: tuple[int, float] | None = None  # The pid of the latest command, and when it began.
         self._saved: tuple[object, int] = (None, 0)
         self._timer: asyncio.TimerHandle | None = None

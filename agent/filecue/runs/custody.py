@@ -72,7 +72,7 @@ class Custody:
         holds |= {one.found.file.path: one.comparison.hold for one in await self._compare_found()}
         return {path for path, hold in holds.items() if hold and hold.forbids_the_path}
 
-    async def is_unchanged(self) -> bool:
+    async def _is_unchanged(self) -> bool:
         """Whether an edit that begins now would be one of the run's own versions."""
         own = [comparison for _, comparison, _ in await self._compare_own() if comparison.relation != "gone"]
         is_flexible = self._source is not None and (await self._source.inspector()).options.takes_changing_files
@@ -81,10 +81,16 @@ class Custody:
         return not any(one.has_changed for one in await self._compare_found())
 
     @contextlib.asynccontextmanager
-    async def editing(self) -> AsyncIterator[None]:
-        """What the block leaves of the run's files is the run's version of them, however it ends."""
+    async def editing(self, is_wanted: bool) -> AsyncIterator[bool]:
+        """What the block leaves of the run's files is the run's version of them, however it ends.
+
+        That is not so if a newer version stands there before it begins. It yields which of the two holds.
+        """
+        if not (is_wanted and await self._is_unchanged()):
+            yield False
+            return
         try:
-            yield
+            yield True
         finally:
             self._journal.run.cursor.edited_until = time.time_ns()
         with contextlib.suppress(Postponed):  # The work is done and must not be repeated, so this waits instead.
@@ -124,10 +130,25 @@ class Custody:
             await journal.commit()
         self._look_again(file.path for file in own)
 
+    async def hashes(self) -> dict[str, bytes]:
+        """The SHA-256 of those of the run's own files that can be read. Raises `Postponed` if one is changing."""
+        if self._source is None:
+            return {}
+        inspector, hashes = await self._source.inspector(), {}
+        present = [(file, file.stat) for file in self._journal.files if file.stat]
+        for file, stat in present:
+            if isinstance(found := file.digest or await inspector.hash_of(file.path, stat), bytes):
+                hashes[file.path] = found
+        if len(hashes) < len(present) and not self._journal.run.cursor.failed_step and not await self.files_stand():
+            raise Postponed("its file is changing")
+        return hashes
+
     async def _compare_own(self) -> list[tuple[RunFile, Comparison, Inspector]]:
         if self._source is None:
             return []
-        inspector, present = await self._source.inspector(), [file for file in self._journal.files if file.stat]
+        inspector, journal = await self._source.inspector(), self._journal
+        is_bound = journal.run.cursor.is_bound  # Then one edit may put back the file that another took away.
+        present = [file for file in journal.files if file.stat or (is_bound and file.event != "delete")]
         comparisons = await inspector.compare({file.path: file.version for file in present}, patient=False)
         return [(file, comparisons[file.path], inspector) for file in present]
 

@@ -12,6 +12,7 @@ from filecue.model.runs import FoundFile
 from filecue.runtime.engine import Engine
 from filecue.store import files, run_files, snapshots
 from filecue.store.database import Db
+from filecue_backends.filesystem import Stat
 
 
 class Compared(NamedTuple):
@@ -53,6 +54,10 @@ def record_edits(db: Db, edited: list[FoundFile]) -> None:
 def give_back(db: Db, seq: int, found: list[FoundFile]) -> None:
     """Have their wait steps find these files again, as they are then."""
     for one in found:
-        row = one.snapshot and files.rows(db, one.snapshot, [one.file.path]).get(one.file.path)
-        if one.snapshot and row and not run_files.was_found_later(db, seq, one, row.stat):
+        if not (one.snapshot and snapshots.exists(db, one.snapshot)):
+            continue
+        row = files.rows(db, one.snapshot, [one.file.path]).get(one.file.path)
+        if row and not run_files.was_found_later(db, seq, one, row.stat):
             files.set_row(db, one.snapshot, one.file.path, row._replace(mark=Mark.OWED))
+        elif row is None and one.file.event == "delete":  # Any row will do to have the file missed again.
+            files.set_row(db, one.snapshot, one.file.path, Row(Stat(0, 0, 0, 0), Mark.KNOWN))

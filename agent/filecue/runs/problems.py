@@ -2,15 +2,9 @@
 
 import time
 
-from filecue.model.runs import Cause, Run
+from filecue.model.runs import Run
 from filecue.store import runs
 from filecue.store.database import Db
-
-
-def start_chain(db: Db, chain: str, cause: Cause, params: dict[str, str], now: float) -> Run:
-    run = Run(chain=chain, cause=cause, created=now, params=params)
-    run.seq = runs.insert(db, run)
-    return run
 
 
 def params(kind: str, monitor: str, path: str, detail: str) -> dict[str, str]:
@@ -23,4 +17,4 @@ def raise_for(db: Db, run: Run, kind: str, path: str, detail: str, on_problem: s
     is_the_alarm = run.cause == "problem" or (run.chain == on_problem and run.source != run.chain)
     if on_problem and not is_the_alarm:
         given = params(kind, run.source, path, detail) | {"run": run.id, "chain": run.chain}
-        start_chain(db, on_problem, "problem", given, time.time())
+        runs.start_chain(db, on_problem, "problem", given, time.time())

@@ -137,9 +137,12 @@ def enqueue(
                 runs.end_wait(db, seq)
                 continue
             if emptied := _take_out(db, seq, file.path):
-                run_files.add(db, emptied, queued, None)  # History should still say which file it was.
-                vanished.append(end(db, emptied, "vanished", on_problem))
                 filling = {way: run for way, run in filling.items() if run.seq != seq}
+            else:  # Its batch goes on without it.
+                emptied = Run(source=source, chain=chain, route=route, cause=cause, created=now)
+                emptied.seq = runs.insert(db, emptied)
+            run_files.add(db, emptied, queued, None)  # History should still say which file it was.
+            vanished.append(end(db, emptied, "vanished", on_problem))
         run = filling.get((chain, route)) or (runs.open_batch(db, source, chain, route) if batch else None)
         if run is None:
             run = Run(source=source, chain=chain, route=route, cause=cause, created=now)
@@ -156,6 +159,16 @@ def enqueue(
     for run in filling.values():
         runs.save(db, run)
     return vanished
+
+
+def end_pointless_delay(db: Db, source: str, path: str) -> None:
+    """A newer version has come. It should not wait while a run backs off that can only end as superseded."""
+    seq = run_files.active_for(db, source, path)
+    run = runs.get(db, seq) if seq else None
+    is_at_a_step = run and run.cursor.phase == "steps" and not run.cursor.failed_step
+    if run and run.status == "queued" and is_at_a_step and run_files.count(db, run.seq) == 1:
+        lifecycle.wait(run)
+        runs.save(db, run)
 
 
 def take_over_twins(db: Db, run: Run, files: list[RunFile]) -> list[RunFile]:

@@ -19,7 +19,7 @@ from filecue.model.text import duration, one_line
 from filecue.runs import admission, found, queue, revision
 from filecue.runs.admission import Admission, Look
 from filecue.runs.archive import Archive
-from filecue.runs.context import Action, Setting, StepContext, new_record
+from filecue.runs.context import Action, RunContext, StepContext, new_record
 from filecue.runs.custody import Custody
 from filecue.runs.journal import Journal
 from filecue.runs.observer import StatusChange
@@ -31,7 +31,7 @@ from filecue.runs.source import Sources
 from filecue.runtime.engine import Engine
 from filecue.store import controls, history, runs
 from filecue.store.database import Db
-from filecue_backends.executor import Executor, LeftBehind
+from filecue_backends.executor import Executor, MissedItsTurn
 
 log = logging.getLogger("filecue")
 
@@ -208,7 +208,7 @@ class Runner:
                 await (journal.end("failed") if cursor.error else journal.park())
             elif cursor.phase == "moves" or await self._take_steps(journal, slot):
                 await self._conclude(journal, archive)
-        except LeftBehind:
+        except MissedItsTurn:
             await journal.unstart()
         except Postponed as reason:
             delay = rules.postponement(cursor)
@@ -227,7 +227,7 @@ class Runner:
         if cursor.step and any(step.wait for step in chain.steps):
             journal.found = await self._db.read(found.load, run.seq, chain)
         custody = Custody(self._services.engine, journal, self._source, chain, config.base, self._look_again)
-        setting = Setting(journal, custody, config, chain, slot.executor, self._give_up_slot)
+        shared = RunContext(journal, custody, config, chain, slot.executor, self._give_up_slot)
         while True:
             await custody.take_edits()
             if cursor.step == END:
@@ -241,7 +241,7 @@ class Runner:
                 await journal.park()
                 return False
             cursor.step = step.name
-            result = await self._attempt(setting, routes, step, is_in_shared_slot=slot.is_shared)
+            result = await self._attempt(shared, routes, step, is_in_shared_slot=slot.is_shared)
             if result is None and self._is_cancelled:
                 with contextlib.suppress(Postponed):
                     await custody.take_edits()
@@ -263,9 +263,11 @@ class Runner:
         await journal.end("failed")
         return False
 
-    async def _attempt(self, setting: Setting, routes: Routes, step: Step, *, is_in_shared_slot: bool) -> Result | None:
+    async def _attempt(
+        self, shared: RunContext, routes: Routes, step: Step, *, is_in_shared_slot: bool
+    ) -> Result | None:
         """None if the step is still to be done: it was cancelled, gave way to a stop, or its files need admission."""
-        journal, run, cursor, custody = setting.journal, self.run, self.run.cursor, setting.custody
+        journal, run, cursor, custody = shared.journal, self.run, self.run.cursor, shared.custody
         if self._must_not_repeat():
             cursor.interrupted = False
             return failure("was cut short, and on_interrupt forbids a repeat")._replace(is_final=True)
@@ -273,7 +275,7 @@ class Runner:
         self._has_begun = self._has_just_looked = False
         if self._scope.cancel_called and not has_begun:
             return None
-        result, made = (None, 0) if has_begun else await self._db.read(self._preview, setting, routes, step)
+        result, made = (None, 0) if has_begun else await self._db.read(self._preview, shared, routes, step)
         withheld: set[str] = set()
         if result is None and cursor.failed_step:
             withheld = await custody.forbidden()
@@ -284,7 +286,7 @@ class Runner:
         if not has_begun:
             binds = result is None and not self._config.has_before_hooks(run.chain, step)
             rules.count_attempt(cursor, step.name, made, binds=binds)
-        context = self._context = StepContext(setting, step, withheld)
+        context = self._context = StepContext(shared, step, withheld)
         if result is None:
             result = await self._act(context, is_recorded=has_begun)
         if result is None and not self._is_cancelled:
@@ -306,7 +308,7 @@ class Runner:
         try:
             with self._scope:
                 result = await self._services.actions[context.step.actions()[0]](context)
-        except (Postponed, LeftBehind):
+        except (Postponed, MissedItsTurn):
             context.withdraw()
             raise
         finally:
@@ -316,7 +318,7 @@ class Runner:
             self._scope.cancel()
         return result
 
-    def _preview(self, db: Db, setting: Setting, routes: Routes, step: Step) -> tuple[Result | None, int]:
+    def _preview(self, db: Db, shared: RunContext, routes: Routes, step: Step) -> tuple[Result | None, int]:
         """The result if the step is to be skipped, and the number of its latest attempt, before a `retry` too."""
         run, now = self.run, time.time()
         made = history.last_attempt_number(db, run.seq, step.name)
@@ -331,7 +333,7 @@ class Runner:
         durations = history.durations(db, run.chain)
         reason = critical.why_skip(
             step,
-            setting.chain,
+            shared.chain,
             routes,
             only_critical=only_critical,
             durations=durations,

@@ -10,7 +10,7 @@ from filecue.model import clock, patterns
 from filecue.runs import problems
 from filecue.runs.rules import deadlines
 from filecue.sources.base import Surroundings
-from filecue.store import controls
+from filecue.store import controls, runs
 from filecue.store.database import Db
 
 log = logging.getLogger("filecue")
@@ -67,7 +67,7 @@ def judge(db: Db, config: Config, now: float) -> tuple[float, list[tuple[str, di
             detail = f"no file {wanted + ' ' if expect.match else ''}was ready by {due}"
             params = problems.params("late", name, "", detail + ", when the agent was down" * (now - missed[-1] > 60))
             params |= {"deadline": due, "expected": wanted, "missed": str(len(missed))}
-            problems.start_chain(db, chain, "expect", params, now)
+            runs.start_chain(db, chain, "expect", params, now)
             alarms.append((chain, params))
     return upcoming, alarms
 

@@ -26,8 +26,8 @@ from filecue_backends.paths import Excluded, split
 log = logging.getLogger("filecue")
 
 
-class UnwatchedHome:
-    """A `Home` that no monitor of the source watches, as an inbox's roots are. So there is nothing to record."""
+class BaseHome:
+    """A `Home` that moves a run's own files, and records nothing."""
 
     def __init__(self, denied: Iterable[str], confine: Callable[[str], Confined]) -> None:
         self.denied, self._confine = Excluded(tuple(denied)), confine
@@ -66,7 +66,7 @@ class UnwatchedHome:
         pass
 
 
-class WatchedHome(UnwatchedHome):
+class WatchedHome(BaseHome):
     """A monitor's `Home`. A row is LEAVING or RETURNING from before the move until its result is committed.
 
     A sibling that other monitors match is marked in their snapshots too.
@@ -173,6 +173,8 @@ class WatchedHome(UnwatchedHome):
                     snapshot.end_returning(one.target)
             if one.leader is not None:
                 own.set_release(one.target, Release((used[one.target],)) if one.target in used else None)
+                if one.target in used and (release := own.release(one.leader)):  # Its file has never been away.
+                    own.set_release(one.leader, release._replace(siblings=(*release.siblings, used[one.target])))
             elif version and self._inspector.gates.templates:
                 its = (used[path] for path in self._inspector.gates.sibling_paths(one.target) if path in used)
                 own.add_to_release(one.target, version if one.is_intact else None, its)

@@ -5,27 +5,25 @@ import time
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-import msgspec
-
 from filecue.config.config import Config
 from filecue.config.schema import Inbox
 from filecue.detect.context import inspector_for
-from filecue.detect.settle.inspector import Inspector
+from filecue.detect.settle.inspector import Comparison, Inspector
 from filecue.model import values
 from filecue.model.holds import Hold, HoldKind
 from filecue.model.messages import Message
 from filecue.model.options import MonitorOptions
-from filecue.model.runs import Run, RunFile
+from filecue.model.runs import Run, RunFile, Transfer
 from filecue.model.text import show
 from filecue.runs import shares
 from filecue.runs.observer import StatusChange
 from filecue.runs.rules.cursor import MOST_ROUNDS
-from filecue.runs.rules.versions import Finding
+from filecue.runs.rules.versions import Finding, finding_of
 from filecue.runs.source import Home
 from filecue.runtime.tasks import Pulse
 from filecue.sources import loops
 from filecue.sources.base import SupervisedSource, Surroundings, log
-from filecue.sources.homes import UnwatchedHome
+from filecue.sources.homes import BaseHome
 from filecue.sources.monitor_runs import taken_by
 from filecue.sources.snapshot import is_same
 from filecue.store import run_files, runs
@@ -35,6 +33,10 @@ from filecue_backends.filesystem import Confined, Observation, Stat, Unreachable
 from filecue_backends.paths import split, within
 
 _FOR_THE_SENDER = Hold(HoldKind.GATE, "another version has come, which has yet to pass the sender's gate")
+_LOOP = (
+    "its own job has written it again and again, in a loop; set edits_file = true if the job is meant to rewrite it, "
+    "and `filecue retry` lets it go"
+)
 
 
 class Accepted(NamedTuple):
@@ -88,7 +90,7 @@ class InboxSource(SupervisedSource):
             route=way[1],
             cause="nats" if leased else "trigger",
             created=time.time(),
-            params={"sender_host": origin.host, "sender_run": origin.run_id},
+            params=origin.params,
             origin=origin,
         )
         run.cursor.leased = leased
@@ -113,7 +115,7 @@ class InboxSource(SupervisedSource):
         return self._inspector[1]
 
     async def home(self) -> Home:
-        return UnwatchedHome((await self.inspector()).excluded.folders, self._confine)
+        return _InboxHome((await self.inspector()).excluded.folders, self._confine)
 
     def _confine(self, path: str) -> Confined:
         base = min((root for root in self._roots if within(path, root)), key=len, default=split(path)[0])
@@ -141,8 +143,10 @@ class InboxSource(SupervisedSource):
                 (HoldKind.DENIED, "into a denied folder") if is_denied else (HoldKind.LINK, "outside the inbox's roots")
             )
             return Finding("refused", file, hold=Hold(kind, f"refused {show(file.path)}: it leads {where}"))
-        if file.event == "delete" or (file.stat is None and is_bound):
+        if file.event == "delete":
             return Finding("go", file)
+        if file.rounds >= MOST_ROUNDS:
+            return Finding("refused", file, hold=Hold(HoldKind.LOOP, f"{show(file.path)}: {_LOOP}"))
         seen = (await inspector.look([file.path]))[file.path]
         # After the look: a share that went meanwhile has left an empty folder behind.
         if outage := await shares.why_unavailable(self._around.engine, root, split(file.path)[0]):
@@ -150,32 +154,31 @@ class InboxSource(SupervisedSource):
         known = file.version
         if _is_only_named(file) and file.stat and seen.stat and seen.stat.has_size_and_mtime_of(file.stat):
             known = Version(seen.stat)
-        relation, _, version, hold, delay = await inspector.compare_seen(file.path, known, seen, patient=False)
-        if relation == "gone" or (seen.stat is None and relation == "other" and not is_bound):
-            return Finding("gone", file, None, seen, hold)
-        if relation != "other":
-            return Finding("wait" if hold else "go", file, version, seen, hold, delay)
-        return Finding("other", file, version, seen, hold) if is_bound else await self._let_settle(run, file, inspector)
+        finding = finding_of(
+            file, await inspector.compare_seen(file.path, known, seen, patient=False), is_bound=is_bound
+        )
+        return await self._let_settle(run, file, inspector) if finding.kind == "other" and not is_bound else finding
 
     async def _let_settle(self, run: Run, file: RunFile, inspector: Inspector) -> Finding:
         """It is not the version that settled on the sender."""
         seen, hold, version, delay = await inspector.judge(file.path, must_rest=True)
         if hold and hold.kind is HoldKind.SETTLING:
             hold = Hold(hold.kind, "it has changed since it was handed on")
-        # Only the size is asked, since a share or a copy may not keep the sender's times.
-        if (
-            not hold
-            and run.origin
-            and run.origin.gated
-            and version
-            and file.stat
-            and version.stat.size != file.stat.size
-        ):
-            return Finding("taken", file, version, seen, _FOR_THE_SENDER)
+        if not hold and run.origin and run.origin.gated and version and file.stat:
+            # The times are not asked, since a share or a copy may not keep the sender's.
+            is_the_same = version.stat.size == file.stat.size
+            if is_the_same and run.origin.sha256:
+                if isinstance(found := await inspector.hash_of(file.path, version.stat), Hold):
+                    return Finding("wait", file, version, seen, found)
+                is_the_same = found.hex() == run.origin.sha256.lower()
+            if not is_the_same:
+                return Finding("taken", file, version, seen, _FOR_THE_SENDER)
         return Finding("wait" if hold else "go", file, version, seen, hold, delay)
 
     def weigh(self, db: Db, run: Run, finding: Finding) -> Finding:
         file, version, cursor = finding.checked, finding.version, run.cursor
+        if finding.hold and finding.hold.kind is HoldKind.LOOP:  # So that `retry` lets it go.
+            run_files.update(db, run.seq, file._replace(rounds=0))
         is_missing = finding.kind == "gone" and not cursor.has_finished_a_step
         if not (is_missing or finding.kind == "other" or (finding.kind == "go" and version and not cursor.is_bound)):
             return finding
@@ -187,9 +190,8 @@ class InboxSource(SupervisedSource):
         birth = finding.seen and finding.seen.birth
         same = [one for one in others if version and is_same(one.file.version, version, birth)]
         if finding.kind == "other":
-            is_provided_for = same or any(one.run.finished is None and not one.run.cursor.is_bound for one in others)
-            if version and not is_provided_for:
-                _queue_successor(db, run, file, version)
+            if version:
+                _queue_successor(db, run, file, version, birth)
         elif not _is_sent_again(run, same) and (first := next((one.run for one in same if _has_worked(one.run)), None)):
             run_files.update(db, run.seq, file.at(version))  # A further message for this version is then on purpose.
             return finding._replace(kind="taken", hold=taken_by(first))
@@ -243,20 +245,24 @@ def _who_took_it_away(run: Run, file: RunFile, others: list[Holder]) -> Run | No
     return None
 
 
-def _queue_successor(db: Db, run: Run, file: RunFile, version: Version) -> None:
+def _queue_successor(db: Db, run: Run, file: RunFile, version: Version, birth: int | None) -> None:
     """The sender may not be listening for this change. If its message does come, that finds the version taken."""
-    assert run.origin
-    rounds = loops.rounds_by_rewriting(db, run.source, file.path, version.stat.ctime)
-    if rounds < MOST_ROUNDS and not run.origin.gated:
-        origin = msgspec.structs.replace(run.origin, named=None, follows=run.id)
-        params = {"sender_host": origin.host, "sender_run": origin.run_id}
-        successor = Run(
-            source=run.source,
-            chain=run.chain,
-            route=run.route,
-            cause=run.cause,
-            created=time.time(),
-            params=params,
-            origin=origin,
-        )
-        Accepted(successor, RunFile(file.path, file.event, None, rounds=rounds)).store(db)
+    for other, its in run_files.holders(db, run.source, file.path):
+        will_take_it = other.finished is None and not other.cursor.is_bound
+        if other.seq != run.seq and (will_take_it or is_same(its.version, version, birth)):
+            return
+    if run.origin and not run.origin.gated:
+        rounds = loops.rounds_by_rewriting(db, file.path, version.stat.ctime)
+        Accepted(run.follower(run.cause, time.time()), RunFile(file.path, file.event, None, rounds=rounds)).store(db)
+
+
+class _InboxHome(BaseHome):
+    def record_moved(self, db: Db, run: Run, done: list[Transfer], stayed: Mapping[str, Comparison]) -> None:
+        """A version that came during the last step gets a run.
+
+        Over NATS it is left to the sender, whose message may go to a worker that knows nothing of this one's runs.
+        """
+        for file in run_files.of_run(db, run.seq):
+            found = stayed.get(file.path)
+            if found and found.relation == "other" and found.version and run.cause != "nats":
+                _queue_successor(db, run, file, found.version, found.seen.birth)

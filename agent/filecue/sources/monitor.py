@@ -98,6 +98,9 @@ class MonitorSource(SupervisedSource):
                 assert file.version
                 SnapshotWriter(db, monitor.context.snapshot).set(file.path, file.version, Mark.LOOPING)
             going = [one for one in arrivals if one.file.rounds < MOST_ROUNDS]
+            for entry in current:
+                if entry.row and entry.stat and entry in offered and not self._spec.options.takes_changing_files:
+                    queue.end_pointless_delay(db, self.name, entry.path)
             return _Queued(going, looping, queue.enqueue(db, self.name, going, batch, on_problem), current)
 
         # A run's start is synced, and this with it. If a power cut comes before that, the changes are found again.
@@ -128,7 +131,7 @@ class MonitorSource(SupervisedSource):
     def _with_rounds(self, db: Db, entry: Entry, arrival: Arrival) -> Arrival:
         if not (entry.row and entry.stat) or self._spec.options.takes_changing_files:
             return arrival
-        rounds = loops.rounds_by_rewriting(db, self.name, entry.path, entry.stat.ctime)
+        rounds = loops.rounds_by_rewriting(db, entry.path, entry.stat.ctime)
         return arrival._replace(file=arrival.file._replace(rounds=max(rounds, arrival.file.rounds)))
 
     def _note_arrivals(self, db: Db, entries: list[Entry]) -> None:
@@ -208,8 +211,8 @@ def _write_all(lines: str) -> None:
     """Or raise. Unbuffered, as with PYTHONUNBUFFERED, `sys.stdout` drops what a short write leaves over."""
     try:
         descriptor = sys.stdout.fileno()
-    except io.UnsupportedOperation:  # An application has put an object of its own there.
-        sys.stdout.write(lines)
+    except (AttributeError, io.UnsupportedOperation):  # An application has put an object of its own there.
+        print(lines, end="", flush=True)
         return
     sys.stdout.flush()
     with open(descriptor, "w", closefd=False) as stdout:

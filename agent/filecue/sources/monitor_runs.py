@@ -12,7 +12,7 @@ from filecue.model.records import Mark
 from filecue.model.runs import Run, RunFile
 from filecue.runs import queue
 from filecue.runs.lifecycle import is_plain_start
-from filecue.runs.rules.versions import Finding
+from filecue.runs.rules.versions import Finding, finding_of
 from filecue.runs.source import Home
 from filecue.sources.homes import WatchedHome
 from filecue.sources.neighbours import SharedFolders
@@ -44,24 +44,27 @@ class MonitorRuns:
         return Confined(path, base, () if self._options.outside_links else (base,))
 
     async def check(self, run: Run, files: list[RunFile]) -> dict[str, Finding]:
-        present = [file for file in files if file.event != "delete" and (file.stat or not run.cursor.is_bound)]
+        present = [file for file in files if file.event != "delete"]
         versions = {file.path: file.version for file in present}
         comparisons = await self.inspector.compare(versions, patient=not self._options.takes_changing_files)
-        taken_away = {file.path: Finding("go", file) for file in files if file.event != "delete"}
-        return taken_away | {file.path: await self._finding(run, file, comparisons[file.path]) for file in present}
+        return {file.path: await self._finding(run, file, comparisons[file.path]) for file in present}
 
     async def _finding(self, run: Run, file: RunFile, comparison: Comparison) -> Finding:
-        relation, seen, version, hold, delay = comparison
         is_bound, options = run.cursor.is_bound, self._options
-        if relation == "gone" or (relation == "other" and seen.stat is None and not is_bound):
-            return Finding("gone", file, None, seen, hold)
-        if relation != "other":
-            return Finding("wait" if hold else "go", file, version, seen, hold, delay)
-        if seen.stat and file.stat and (options.takes_changing_files if is_bound else options.max_settle):
-            return await self._judged(file, must_rest=False)
-        if not is_bound and not self._context.selection.matches(file.path):
+        finding = finding_of(file, comparison, is_bound=is_bound)
+        if finding.kind != "other":
+            return finding
+        # A marker or checksum vouches for one version, which the monitor reports without waiting for a rest.
+        may_never_rest = options.max_settle and not (options.marker or options.checksum)
+        if comparison.seen.stat and file.stat and (options.takes_changing_files if is_bound else may_never_rest):
+            judged = await self._judged(file, must_rest=False)
+            # What has been added since the run started is the next run's, so it must not be archived with this one.
+            return judged._replace(version=None) if is_bound or run.status == "running" else judged
+        if is_bound:
+            return finding
+        if not self._context.selection.matches(file.path):
             return await self._judged(file, must_rest=True)
-        return Finding("other", file, version, seen, hold or (None if is_bound else self._monitor.hold_of(file.path)))
+        return finding._replace(hold=finding.hold or self._monitor.hold_of(file.path))
 
     async def _judged(self, file: RunFile, *, must_rest: bool) -> Finding:
         context, gates, past = self._context, self.inspector.gates, Past()
@@ -78,6 +81,8 @@ class MonitorRuns:
             if not run.cursor.is_bound and (later := later_holder(db, run, path, version, birth)):
                 return finding._replace(kind="taken", hold=taken_by(later.run))
             SnapshotWriter(db, self._context.snapshot).owe(run, path, version, birth)
+        elif finding.kind == "go" and self._options.max_settle and not run.cursor.is_bound:
+            SnapshotWriter(db, self._context.snapshot).set(path, version, Mark.KNOWN)  # It may be a newer one.
         elif finding.kind == "go" and not is_plain_start(run):
             SnapshotWriter(db, self._context.snapshot).deliver(path, version, birth)
         return finding

@@ -41,15 +41,20 @@ class Neighbour(NamedTuple):
     scope: Scope
     gates: Gates
 
-    def still_wants(self, db: Db, path: str, seen: Observation, but_for_run: int) -> bool:
-        """Whether the file has yet to have its run here. One that has come to its moves has had it."""
+    def still_wants(self, db: Db, path: str, seen: Observation, but_for_run: int, sibling: str | None) -> bool:
+        """Whether the file has yet to have its run here. One that has come to its moves has had it.
+
+        With the version of a `sibling`, a file does not count if that belongs to the one which had its name before.
+        """
         if seen.stat is None:
             return False
         for run, _ in run_files.holders(db, self.name, path):
             if run.finished is None and run.cursor.phase != "moves" and run.seq != but_for_run:
                 return True
         snapshot = SnapshotWriter.of(db, self.name)
-        row = snapshot.row(path) if snapshot else None
+        row, release = (snapshot.row(path), snapshot.release(path)) if snapshot else (None, None)
+        if release and release.has_left and sibling in release.siblings:
+            return False
         verdict = diff(row, seen.stat, seen.birth, self.options)
         return (verdict is not None and verdict.event is not None) or (row is not None and row.mark is Mark.SMALL)
 

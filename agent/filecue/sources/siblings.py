@@ -30,7 +30,7 @@ class Going(NamedTuple):
     leader: str | None = None
 
 
-class Sibling(NamedTuple):
+class _UsedSibling(NamedTuple):
     """One that has let a file through, and so is to go where that goes."""
 
     role: Role
@@ -108,7 +108,7 @@ class SiblingPlanner:
         comes_with_its_file = any(path in self._gates.sibling_paths(other) for other in self._own)
         return is_only_a_sibling and not comes_with_its_file
 
-    def _siblings_of(self, path: str) -> list[Sibling]:
+    def _siblings_of(self, path: str) -> list[_UsedSibling]:
         """Only those that let this very version through: newer ones are for the next, which would wait for ever."""
         release, found = self._releases.get(path), []
         for role, template, sibling in self._gates.siblings_of(path):
@@ -117,7 +117,7 @@ class SiblingPlanner:
             # State format 2 kept no versions of required files, nor the version of the file.
             is_unrecorded = role is Role.REQUIRED and (release is None or release.file is None)
             if sibling in self._waiting or is_unrecorded or (release and self._version_of(sibling) in release.siblings):
-                found.append(Sibling(role, template, sibling))
+                found.append(_UsedSibling(role, template, sibling))
         return found
 
     async def _free_target(self, path: str, target: str) -> str:
@@ -126,6 +126,13 @@ class SiblingPlanner:
         named = [one for one in self._siblings_of(path) if not siblings.is_fixed(one.template)]
         if not named or name != split(path)[1]:
             return target
+        for one in named:  # A file that shares this sibling has gone ahead, and has chosen the name for it.
+            its_folder, chosen = split(self._waiting[one.path].target) if one.path in self._waiting else ("", "")
+            if its_folder == folder and (stem := siblings.start_of_owner(one.template, chosen)):
+                paired = join(folder, stem + os.path.splitext(name)[1])
+                is_shared = siblings.may_be_shared(one.template)
+                if is_shared and (await self._inspector.fs.look_up([paired]))[0].kind == "absent":
+                    return paired
         found = await self._inspector.fs.look_up([target, *(join(folder, split(one.path)[1]) for one in named)])
         is_free = all(seen.kind in ("absent", "unknown") for seen in found)
         return target if is_free else join(folder, second_name(name, self._run.id))
@@ -156,7 +163,7 @@ class SiblingPlanner:
         owners = self._neighbours.needing(sibling, await self._folders.names_in(folder, self._inspector))
         while some := [(one, join(folder, name)) for one, name in itertools.islice(owners, _LOOKED_AT_TOGETHER)]:
             looked = await self._look({path for _, path in some})
-            if await self._db.read(self._any_still_wanted, some, looked):
+            if await self._db.read(self._any_still_wanted, some, looked, self._version_of(sibling)):
                 return True
         return False
 
@@ -164,8 +171,10 @@ class SiblingPlanner:
         matching = [(one, sibling) for one in self._neighbours.matching(sibling)]
         return bool(matching) and await self._db.read(self._any_still_wanted, matching, self._looked)
 
-    def _any_still_wanted(self, db: Db, wanted: list[tuple[Neighbour, str]], looked: Mapping[str, Observation]) -> bool:
-        return any(one.still_wants(db, path, looked[path], but_for_run=self._run.seq) for one, path in wanted)
+    def _any_still_wanted(
+        self, db: Db, wanted: list[tuple[Neighbour, str]], looked: Mapping[str, Observation], sibling: str | None = None
+    ) -> bool:
+        return any(one.still_wants(db, path, looked[path], self._run.seq, sibling) for one, path in wanted)
 
     async def _names_files_to_come(self, listing: str) -> bool:
         """Whether a checksum list names a file that it has not let through yet."""

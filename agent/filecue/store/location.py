@@ -1,9 +1,12 @@
 """Where the state file is, and the files that go with it."""
 
+import glob
 import hashlib
 import os
 
 from filecue.model import values
+
+OWNER_NOTE = ".owner"
 
 
 def find(given: str | None) -> str:
@@ -28,7 +31,7 @@ def identity(state: str) -> tuple[int, int] | None:
 
 
 def own_files(state: str) -> tuple[str, ...]:
-    return tuple(state + ending for ending in ("", "-wal", "-shm", "-journal", ".owner"))
+    return tuple(state + ending for ending in ("", "-wal", "-shm", "-journal", OWNER_NOTE))
 
 
 def scratch(state: str) -> str:
@@ -38,6 +41,11 @@ def scratch(state: str) -> str:
 
 def agent_lock(state: str) -> str:
     return os.path.join(scratch(state), "agent.lock")
+
+
+def locks(state: str) -> list[str]:
+    """Those of the agent and of waits, held or not. Blocks."""
+    return glob.glob(os.path.join(glob.escape(scratch(state)), "*.lock"))
 
 
 def bell(state: str) -> str:

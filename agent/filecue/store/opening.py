@@ -86,9 +86,9 @@ def _set_up(db: sqlite3.Connection, path: str) -> None:
         with db:
             db.execute("BEGIN IMMEDIATE")
             version = _version(db, path, len(scripts))  # Another process may have been quicker.
-            if 0 < version < len(scripts) and Lock(location.agent_lock(path)).is_held():
+            if 0 < version < len(scripts) and any(Lock(lock).is_held() for lock in location.locks(path)):
                 raise StateError(
-                    f"an agent of an older filecue is running on {show(path)}; stop it, and start this one"
+                    f"an agent, wait or watch of an older filecue is running on {show(path)}; stop it first"
                 )
             for script in scripts[version:]:
                 for statement in _statements(os.path.join(MIGRATIONS, script)):
@@ -138,8 +138,8 @@ def explain(error: sqlite3.Error, path: str) -> StateError:
         return StateError(f"cannot write {file}: its disk is full")
     if code == sqlite3.SQLITE_BUSY:
         return StateError(f"{file} is kept locked by another process")
-    if code in (sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_TOOBIG, sqlite3.SQLITE_MISMATCH) or not code:
-        return WriteRefusedError(f"{file} refused a write: {error}")
+    if code in (sqlite3.SQLITE_CONSTRAINT, sqlite3.SQLITE_TOOBIG, sqlite3.SQLITE_MISMATCH, sqlite3.SQLITE_ERROR, 0):
+        return WriteRefusedError(f"{file} refused a statement: {error}")
     return StateError(f"cannot use {file}: {error}")
 
 

@@ -10,6 +10,7 @@ import glob
 import hashlib
 import itertools
 import json
+import logging
 import os
 import sqlite3
 from collections.abc import Collection, Iterator
@@ -17,15 +18,19 @@ from os import fsencode
 from typing import NamedTuple
 
 from filecue.config.config import Config
-from filecue.model import patterns
 from filecue.model.errors import StateError
 from filecue.model.text import show
-from filecue.store import location, opening, renaming, snapshots
-from filecue.store.database import Db
+from filecue.store import location, opening, parts
 from filecue_backends.filesystem import describe
 from filecue_backends.local import writing
+from filecue_backends.paths import within
 
-_NOTE = ".owner"
+log = logging.getLogger("filecue")
+
+_NEW_STATE = (
+    "%s names no state, and gets a new one: %s. To go on where an earlier form of it left off, set `state` to that "
+    "one's file in %s"
+)
 
 
 class _Owner(NamedTuple):
@@ -37,7 +42,7 @@ class _Owner(NamedTuple):
     @classmethod
     def of(cls, config: Config) -> "_Owner":
         watched = sorted({pattern for name in config.sources for pattern in config.patterns_of(name)})
-        return cls(config.path, watched, sorted(config.sources), sorted(config.chains))
+        return cls(_as_typed(config.path), watched, sorted(config.sources), sorted(config.chains))
 
     def is_at(self, path: str) -> bool:
         """Links are followed anew each time, since a deployment may point the same path at another folder."""
@@ -69,13 +74,23 @@ def state_of(config: Config, *, creates: bool) -> str:
             state = state or _take_from_the_default(default, owners.get(default), config, spare, creates=creates)
             if state is None and not creates:
                 return spare if os.path.exists(default) else default
-            if owners.get(state := state or spare) != me:
+            if state is None:
+                log.warning(_NEW_STATE, show(config.path), show(state := spare), show(folder))
+            if creates and owners.get(state) != me:  # A command that only looks claims nothing.
                 _write_note(state, me)
             return state
     except OSError as error:
         raise StateError(f"cannot use the state folder {show(folder)}: {describe(error)}") from None
     except sqlite3.Error as error:
         raise opening.explain(error, default) from None
+
+
+def _as_typed(path: str) -> str:
+    """The current folder as the shell has it, which may be a link such as `current` that each deployment moves on."""
+    with contextlib.suppress(OSError, KeyError):
+        if os.path.samefile(typed := os.environ["PWD"], real := os.getcwd()) and within(path, real):
+            return os.path.abspath(os.path.join(typed, os.path.relpath(path, real)))
+    return path
 
 
 @contextlib.contextmanager
@@ -96,15 +111,15 @@ def _spare_name(folder: str, config: Config, owners: Collection[str]) -> str:
 
 
 def _write_note(state: str, owner: _Owner) -> None:
-    list(writing.replace(state + _NOTE, json.dumps(owner._asdict()).encode()))
+    list(writing.replace(state + location.OWNER_NOTE, json.dumps(owner._asdict()).encode()))
 
 
 def _owners(folder: str) -> dict[str, _Owner]:
     owners = {}
-    for note in sorted(glob.glob(os.path.join(glob.escape(folder), "*" + _NOTE))):
+    for note in sorted(glob.glob(os.path.join(glob.escape(folder), "*" + location.OWNER_NOTE))):
         try:
             with open(note, "rb") as file:
-                owners[note.removesuffix(_NOTE)] = _Owner(**json.load(file))
+                owners[note.removesuffix(location.OWNER_NOTE)] = _Owner(**json.load(file))
         except (ValueError, TypeError):
             raise StateError(f"{show(note)} is damaged; restore it, or name the state in the configuration") from None
     return owners
@@ -120,9 +135,9 @@ def _take_from_the_default(
     if not os.path.exists(default):
         return default if creates and owner is None else None
     with contextlib.closing(opening.connect(default, lambda: False)) as db:
-        sources, chains = _held_for(db, config)
+        sources, chains = parts.held_for(db, config)
         if owner is None:
-            return default if sources or chains or not _is_used_by_an_agent(db) else None
+            return default if sources or chains or not parts.is_used_by_an_agent(db) else None
         sources, chains = sources - set(owner.sources), chains - set(owner.chains)
         if not (sources or chains):
             return None
@@ -130,45 +145,7 @@ def _take_from_the_default(
         os.close(os.open(spare, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
         with contextlib.closing(opening.connect(spare, lambda: False)) as copy:
             db.backup(copy)
-            _delete(copy, sources, chains, all_but=True)
+            parts.delete(copy, sources, chains, all_but=True)
         _write_note(spare, _Owner.of(config))
-        opening.when_unlocked(lambda: _delete(db, sources, chains, all_but=False), lambda: False)
+        opening.when_unlocked(lambda: parts.delete(db, sources, chains, all_but=False), lambda: False)
     return spare
-
-
-def _is_used_by_an_agent(db: Db) -> bool:
-    tables = ("snapshots WHERE owner = 'agent'", "runs", "paused", "skips")
-    return any(db.execute(f"SELECT 1 FROM {table} LIMIT 1").fetchone() for table in tables)
-
-
-def _held_for(db: Db, config: Config) -> tuple[set[str], set[str]]:
-    """The configuration's monitors, inboxes and chains of which the state has anything."""
-    stored = renaming.stored_patterns(db)
-    same_names = stored.keys() & config.sources.keys()
-    sources = {name for name in same_names if _fixed_folders(stored[name]) & _fixed_folders(config.patterns_of(name))}
-    if same_names and not sources:  # Another configuration with the same names, as production and test often are.
-        return set(), set()
-    named = {name for (name,) in db.execute("SELECT DISTINCT source FROM runs UNION SELECT source FROM paused")}
-    chains = {name for (name,) in db.execute("SELECT chain FROM runs WHERE source = '' UNION SELECT chain FROM skips")}
-    sources |= (named - stored.keys()) & config.sources.keys()
-    # A chain of the same name, such as an alarm's, says little if the state's monitors are all another's.
-    is_anothers = bool(stored and config.sources) and not sources
-    return sources, set() if is_anothers else chains & config.chains.keys()
-
-
-def _fixed_folders(watched: list[str]) -> set[str]:
-    return {patterns.parse(text, "/").fixed for text in watched}
-
-
-def _delete(db: Db, sources: set[str], chains: set[str], *, all_but: bool) -> None:
-    """The snapshots of waits stay in both files, until they have gone unused for long enough."""
-    test = f"{'NOT ' * all_but}IN (SELECT value FROM json_each(?))"
-    with db:
-        db.execute("BEGIN IMMEDIATE")
-        for name in snapshots.of_agent(db):
-            if (name in sources) != all_but and (stored := snapshots.find(db, "agent", name)):
-                snapshots.drop(db, stored.id)
-        for table, column in renaming.BY_SOURCE.items():
-            db.execute(f"DELETE FROM {table} WHERE {column} != '' AND {column} {test}", (json.dumps(list(sources)),))
-        for rows in ("runs WHERE source = '' AND", "skips WHERE"):
-            db.execute(f"DELETE FROM {rows} chain {test}", (json.dumps(list(chains)),))

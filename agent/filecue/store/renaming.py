@@ -26,16 +26,24 @@ def stored_patterns(db: Db) -> dict[str, list[str]]:
 
 
 def follow(db: Db, config: Config) -> dict[str, str]:
-    """Give each new name the snapshot of a name that has gone and had the same patterns. Returns new names by old."""
+    """Give each new name the snapshot of the one that had its patterns. Returns new names by old.
+
+    The old name may have gone, or may be in use for other patterns.
+    """
     known = snapshots.of_agent(db)
-    if not known.keys() - config.sources.keys():
+    if not (newcomers := [name for name in config.sources if name not in known]):
         return {}
-    orphans = {name: patterns for name, patterns in stored_patterns(db).items() if name not in config.sources}
-    renamed = {}
-    for new in (name for name in config.sources if name not in known):
-        patterns = config.patterns_of(new)
-        if old := next((name for name, its in orphans.items() if its == patterns), None):
-            del orphans[old]
+    orphans = {
+        name: watched
+        for name, watched in stored_patterns(db).items()
+        if name not in config.sources or config.patterns_of(name) != watched
+    }
+    pairs = [(old, new) for new in newcomers for old, watched in orphans.items() if watched == config.patterns_of(new)]
+    # Monitors that watch the same patterns differ by their filters.
+    pairs.sort(key=lambda pair: not _has_filters_of(config, pair[1], Criteria.loads(known[pair[0]])))
+    renamed: dict[str, str] = {}
+    for old, new in pairs:
+        if old not in renamed and new not in renamed.values():
             renamed[old] = new
             query = "UPDATE snapshots SET name = ? WHERE owner = 'agent' AND name = ?"
             db.execute(query, (fsencode(new), fsencode(old)))
@@ -43,3 +51,8 @@ def follow(db: Db, config: Config) -> dict[str, str]:
                 # What is left under the old name is what an operator has already done under the new one.
                 db.execute(f"UPDATE OR IGNORE {table} SET {column} = ? WHERE {column} = ?", (new, old))
     return renamed
+
+
+def _has_filters_of(config: Config, name: str, stored: Criteria) -> bool:
+    monitor = config.monitors.get(name)
+    return monitor is None or Criteria.of(monitor.options, config.base) == stored._replace(fenced=())

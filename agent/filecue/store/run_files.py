@@ -14,7 +14,7 @@ from filecue_backends.filesystem import Stat
 
 # For each source, a path is in at most one run that is under way and one that is queued. The queued one takes newer
 # versions as they become ready.
-Slot = Literal["queued", "active"] | None
+Turn = Literal["queued", "active"] | None
 
 # The sqlite3 module lets go of the GIL for every column of every row, which costs far more than packing them does.
 _FILE = "path, json_array(run, event, size, mtime, ctime, inode, hex(digest), rounds)"
@@ -46,7 +46,7 @@ def has_any(db: Db, seq: int) -> bool:
     return db.execute("SELECT 1 FROM run_files WHERE run = ?", (seq,)).fetchone() is not None
 
 
-def add(db: Db, run: Run, file: RunFile, slot: Slot) -> None:
+def add(db: Db, run: Run, file: RunFile, slot: Turn) -> None:
     row = (run.seq, fsencode(file.path), run.source, slot, file.event, *(file.stat or _NO_STAT))
     db.execute("INSERT INTO run_files VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", (*row, file.digest, file.rounds))
 
@@ -84,6 +84,16 @@ def queued_for(db: Db, source: str, path: str) -> tuple[int, RunFile] | None:
     return _file(*row) if row else None
 
 
+def active_for(db: Db, source: str, path: str) -> int | None:
+    query = "SELECT run FROM run_files INDEXED BY run_files_slots WHERE source = ? AND path = ? AND slot = 'active'"
+    row = db.execute(query, (source, fsencode(path))).fetchone()
+    return int(row[0]) if row else None
+
+
+def count(db: Db, seq: int) -> int:
+    return int(db.execute("SELECT count(*) FROM run_files WHERE run = ?", (seq,)).fetchone()[0])
+
+
 class Holder(NamedTuple):
     run: Run
     file: RunFile
@@ -99,15 +109,15 @@ def holders(db: Db, source: str, path: str) -> list[Holder]:
     return [Holder(runs.decode(run), _file(raw, packed)[1]) for raw, packed, run in rows]
 
 
-def rounds_of_run_at(db: Db, source: str, path: str, moment: float, grain: float) -> int | None:
+def rounds_of_run_at(db: Db, path: str, moment: float, grain: float) -> int | None:
     """The `rounds` of the file in the run whose job had it at that moment, if one had."""
     row = db.execute(
-        """SELECT rounds FROM (SELECT run, rounds FROM run_files INDEXED BY run_files_by_path
-                               WHERE path = ? AND source = ? ORDER BY run DESC LIMIT 3) JOIN attempts USING (run)
+        """SELECT max(rounds) FROM (SELECT run, rounds FROM run_files INDEXED BY run_files_by_path
+                                    WHERE path = ? ORDER BY run DESC LIMIT 8) JOIN attempts USING (run)
            WHERE started - ? <= ? AND ifnull(finished, ?) >= ?""",
-        (fsencode(path), source, grain, moment, moment, moment),
+        (fsencode(path), grain, moment, moment, moment),
     ).fetchone()
-    return int(row[0]) if row else None
+    return None if row[0] is None else int(row[0])
 
 
 def found(db: Db, seq: int) -> list[FoundFile]:

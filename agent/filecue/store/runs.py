@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 
 import msgspec
 
-from filecue.model.runs import Cursor, Origin, Run
+from filecue.model.runs import Cause, Cursor, Origin, Run
 from filecue.store.database import Db
 
 _FIELDS = Run.__struct_fields__
@@ -123,6 +123,13 @@ def wake(db: Db, now: float, *, batches_too: bool) -> set[tuple[str, str]]:
     woken = set(db.execute(f"SELECT source, chain FROM runs WHERE {due}", (now,)))
     db.execute(f"UPDATE runs SET due = 0 WHERE {due}", (now,))
     return woken
+
+
+def start_chain(db: Db, chain: str, cause: Cause, params: dict[str, str], now: float) -> Run:
+    """Queue a run that has no source and no files."""
+    run = Run(chain=chain, cause=cause, created=now, params=params)
+    run.seq = insert(db, run)
+    return run
 
 
 def end_wait(db: Db, seq: int) -> None:

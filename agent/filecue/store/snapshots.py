@@ -104,6 +104,11 @@ def start_afresh(db: Db, snapshot: int) -> None:
     db.execute("UPDATE snapshots SET reset = 0 WHERE id = ?", (snapshot,))
 
 
+def forget_passes(db: Db, snapshot: int) -> None:
+    """The gates have changed, so no version has passed these. Markers that have been used stay used."""
+    db.execute("UPDATE markers SET file = NULL WHERE snapshot = ?", (snapshot,))
+
+
 def name_of(db: Db, snapshot: int) -> str:
     return fsdecode(db.execute("SELECT name FROM snapshots WHERE id = ?", (snapshot,)).fetchone()[0])
 

@@ -27,7 +27,8 @@ def of_run(db: Db, seq: int) -> list[Transfer]:
 
 def moved_to(db: Db, target: str) -> tuple[int, str] | None:
     """The latest run that put a file there, and where the file came from."""
-    query = "SELECT run, source FROM moves WHERE moved_to = ? ORDER BY run DESC LIMIT 1"
+    query = """SELECT run, moves.source FROM moves JOIN runs ON seq = run WHERE moved_to = ?
+               ORDER BY finished IS NULL DESC, finished DESC LIMIT 1"""
     row = db.execute(query, (fsencode(target),)).fetchone()
     return (row[0], fsdecode(row[1])) if row else None
 
@@ -36,7 +37,7 @@ def by_another_run(db: Db, sibling: str, run: Run) -> Transfer | None:
     """The move by which a run that shared this sibling took it away, after `run` had begun."""
     row = db.execute(
         f"""SELECT {_COLUMNS.replace("source", "moves.source")} FROM runs CROSS JOIN moves ON moves.run = seq
-            WHERE finished >= ? AND moves.source = ? AND moved_to IS NOT NULL AND ctime <= ?
+            WHERE finished >= ? AND moves.source = ? AND moved_to IS NOT NULL AND leader IS NOT NULL AND ctime <= ?
             ORDER BY finished LIMIT 1""",
         (run.started, fsencode(sibling), int((run.finished or 0) * 1e9)),
     ).fetchone()

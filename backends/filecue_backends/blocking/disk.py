@@ -26,7 +26,7 @@ class Traffic:
     def __init__(self, threads: Threads) -> None:
         self.threads = threads
         self.stuck: set[str] = set()
-        self.lanes: defaultdict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(_CALLS_PER_SHARE))
+        self.calls_on: defaultdict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(_CALLS_PER_SHARE))
         self.awaited = 0
         self.in_threads: set[Stream[Any]] = set()
         self._timer: asyncio.TimerHandle | None = None
@@ -73,6 +73,12 @@ class Disk:
 
 
 class Stream(Generic[T]):
+    """One operation, run in a thread a stretch at a time.
+
+    Its generator is in at most one thread at once. One that has made no progress for too long is given up, and is not
+    driven again.
+    """
+
     def __init__(self, disk: Disk, source: Iterator[T | str], share: str | None) -> None:
         self._disk, self._source, self._share = disk, source, share
         self._folder = share or ""
@@ -87,7 +93,7 @@ class Stream(Generic[T]):
         """The results of about `seconds` of work. After `Stalled`, `salvage` has those that came before."""
         if self._share is None:
             return await self._pull(seconds)
-        async with self._disk.traffic.lanes[self._share]:
+        async with self._disk.traffic.calls_on[self._share]:
             if self._disk.is_stuck(self._share):
                 raise Stalled(self._folder)
             return await self._pull(seconds)

@@ -117,7 +117,7 @@ class Folders(contextlib.ExitStack):
 
 def _make(parent: OpenFolder, name: str, model: os.stat_result | None) -> None:
     try:
-        os.mkdir(name, 0o700 | stat.S_IMODE(model.st_mode) & 0o077 if model else 0o777, dir_fd=parent.fd)
+        os.mkdir(name, 0o700 | model.st_mode & (0o077 | stat.S_ISVTX) if model else 0o777, dir_fd=parent.fd)
     except FileExistsError:  # Another move was quicker.
         return
     if model:

@@ -78,20 +78,20 @@ class _OpenFolder:
         excluded: Excluded,
         open_paths: Callable[[bool], frozenset[str] | None] | None,
     ) -> None:
-        self._fd, self._real, self._fence, self._open_paths = fd, real, excluded, open_paths
+        self._fd, self._real, self._excluded, self._open_paths = fd, real, excluded, open_paths
         self._remote = mounts.holding(real).remote
         self._bases = [real if base == target.folder else os.path.realpath(base) for base in target.bases]
 
     def observe(self, name: str) -> Observation:
         real, raw, remote = join(self._real, name), os.fsencode(name), self._remote
-        if self._fence.excludes(real):
+        if self._excluded.excludes(real):
             return Observation("excluded")
         is_link = False
         try:
             found = status(self._fd, raw, fresh=remote)
             if is_link := stat.S_ISLNK(found.mode):
                 real = os.path.realpath(real)
-                if self._fence.excludes(real):
+                if self._excluded.excludes(real):
                     return Observation("excluded")
                 remote = mounts.holding(real).remote
                 found = status(self._fd, raw, follow=True, fresh=remote)

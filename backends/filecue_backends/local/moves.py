@@ -202,9 +202,8 @@ class _Mover:
         landed, version = _observe(target, name), one.version.stat
         if landed is None or landed.stat is None or landed.stat.size != version.size:
             return Moved(None)
-        # FAT keeps even seconds, and SMB 100 ns. A share that refuses times shows when the copy was written.
-        grain = 2 * 10**9 if landed.stat.mtime % 10**9 == 0 else 100
-        has_its_time = abs(landed.stat.mtime - version.mtime) <= grain
+        # A share that refuses times shows when the copy was written.
+        has_its_time = landed.stat.may_be_a_copy_of(version)
         came_later = landed.stat.ctime >= version.ctime
         if self._source and self._source.has(self._name):
             is_ours = has_its_time and came_later

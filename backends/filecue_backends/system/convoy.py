@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 
 from filecue_backends.blocking.threads import Threads
-from filecue_backends.executor import SHARED_SLOT_LASTS, Executor, Exit, Launch, LeftBehind, Remains
+from filecue_backends.executor import SHARED_SLOT_LASTS, Executor, Exit, Launch, MissedItsTurn, Remains
 from filecue_backends.local.stats import stat_of, status_of
 from filecue_backends.system.processes import Process, outcome_of
 
@@ -68,7 +68,7 @@ class Convoy:
     async def run(self, launch: Launch) -> Exit:
         loop = asyncio.get_running_loop()
         if self._timer:
-            raise LeftBehind
+            raise MissedItsTurn
         if not self._waiting:
             loop.call_soon(self._set_out)
         process, future = Process(launch.on_start), loop.create_future()
@@ -94,7 +94,7 @@ class Convoy:
                 launch, process, future = self._waiting.popleft()
                 try:
                     if turn and not _is_untouched(launch):
-                        raise LeftBehind
+                        raise MissedItsTurn
                     outcome = self._run(launch, process)
                 except Exception as error:
                     self._finished.append((future, error))
@@ -110,7 +110,7 @@ class Convoy:
         self._timer.cancel()
         with contextlib.suppress(IndexError):
             while True:
-                self._finished.append((self._waiting.pop()[-1], LeftBehind()))
+                self._finished.append((self._waiting.pop()[-1], MissedItsTurn()))
         while self._finished:
             future, outcome = self._finished.popleft()
             if isinstance(outcome, Exception):

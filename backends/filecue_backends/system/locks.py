@@ -6,6 +6,8 @@ import os
 
 
 class Lock:
+    """Only its holder deletes the file. So a lock counts only if its file still has a name once it has been taken."""
+
     def __init__(self, path: str) -> None:
         self._path = path
         self._fd: int | None = None
@@ -32,8 +34,9 @@ class Lock:
 
     def remove(self) -> None:
         """Delete a lock that we hold."""
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(self._path)
+        if self.is_in_place():  # Otherwise the file there may be another's.
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(self._path)
         self.release()
 
     def is_in_place(self) -> bool:

@@ -8,7 +8,7 @@ from filecue.detect.settle import checksums
 from filecue.detect.settle.readiness import Candidate, Reading, Role, Sibling
 from filecue.model import siblings
 from filecue.model.options import MonitorOptions
-from filecue.model.records import Mark, Release, Row
+from filecue.model.records import UNDELIVERED, Mark, Release, Row
 from filecue.model.text import show
 from filecue.store import files
 from filecue.store.database import Db
@@ -17,6 +17,7 @@ from filecue_backends.paths import join, split
 
 # In the release that is kept under a sibling's own path: it is on its way back, and its version is not known yet.
 ANY_VERSION = "*"
+_SENT_TOGETHER = 0.2  # Seconds by which a marker can be ahead of its file, however short `settle` is.
 
 
 class Past(NamedTuple):
@@ -51,7 +52,7 @@ _NO_PAST = Past()
 class Gates:
     def __init__(self, options: MonitorOptions, since: int = 0) -> None:
         """`since` is when the snapshot got these gates."""
-        self._options, self._since = options, since
+        self._options, self.since = options, since
         named = [(Role.MARKER, options.marker), (Role.CHECKSUM, options.checksum)]
         self.templates = [(role, template) for role, template in named if template]
         self.templates += [(Role.REQUIRED, template) for template in options.requires]
@@ -103,7 +104,10 @@ class Gates:
         settle: float = 0,
         quiet_for: float = math.inf,
     ) -> Candidate:
-        """The facts about a file that is to be handed on. `looked` has the file and its siblings."""
+        """The facts about a file that is to be handed on. `looked` has the file and its siblings.
+
+        It brings `evidence` up to date with them, and leaves in it what goes on record if the file is let through.
+        """
         seen = looked[path]
         # A loop holds only the version that it wrote.
         is_outdated = row and row.mark is Mark.LOOPING and seen.stat and not self._is_still(row.stat, seen)
@@ -118,7 +122,9 @@ class Gates:
         elif self.templates:
             for role, template, sibling in self.siblings_of(path):
                 since = evidence.siblings[sibling][1] if sibling in evidence.siblings else now
-                is_spent = self._is_spent(role, template, sibling, looked[sibling], seen.stat, row, evidence.past)
+                is_spent = self._is_spent(role, template, sibling, looked[sibling], evidence.past)
+                if role is Role.MARKER and row and (marker := looked[sibling].stat):
+                    is_spent |= self._came_with(row, marker, earlier, seen.stat, self._options.settle_of(seen))
                 found.append(Sibling(role, split(sibling)[1], looked[sibling], now - since, is_spent))
             evidence.release = Release(tuple(siblings.version_of(one.seen) for one in found), seen.stat)
         return Candidate(seen, False, settle, quiet_for, found, self.reading(path, seen.stat, evidence), mark)
@@ -162,20 +168,34 @@ class Gates:
             return seen.stat == known
         return bool(Version(known).matches(seen.stat, seen.birth))
 
-    def _is_spent(
-        self, role: Role, template: str, sibling: str, seen: Observation, file: Stat, row: Row | None, past: Past
-    ) -> bool:
+    def _is_spent(self, role: Role, template: str, sibling: str, seen: Observation, past: Past) -> bool:
         """A checksum file never is, since it lets through only what it describes."""
         if seen.stat is None or role is Role.CHECKSUM or (role is Role.REQUIRED and siblings.is_fixed(template)):
             return False
         version, release, returned = siblings.version_of(seen), past.release, past.brought_back.get(sibling)
         if role is Role.MARKER and returned and (version in returned.siblings or ANY_VERSION in returned.siblings):
             return True
-        if release:
-            return version in release.siblings and (role is Role.MARKER or release.has_left)
-        # Nothing is on record for a version from before the gate was in force, but a marker from that time is its own.
-        was_whole = row and row.mark is not Mark.SMALL and not row.stat.has_size_and_mtime_of(file)
-        return role is Role.MARKER and bool(was_whole) and seen.stat.ctime < self._since <= file.ctime
+        return release is not None and version in release.siblings and (role is Role.MARKER or release.has_left)
+
+    def _came_with(self, row: Row, marker: Stat, release: Release | None, file: Stat, settle: float) -> bool:
+        """Whether the marker is that of an earlier version which never went through the gate, and so has no record.
+
+        That version was baseline, too small, or not listened for. A marker may come just before its file, but one that
+        has rested beside the earlier version is that one's.
+        """
+        was_released = release and (release.file is None or release.file.has_size_and_mtime_of(row.stat))
+        if was_released or row.mark in UNDELIVERED or row.stat.has_size_and_mtime_of(file):
+            return False
+        if release is None and row.mark is not Mark.SMALL and marker.ctime < self.since <= file.ctime:
+            return True
+        return row.stat.ctime <= marker.ctime < file.ctime - max(settle, _SENT_TOGETHER) * 1e9
+
+    def spend_marker(self, path: str, evidence: Evidence, looked: Mapping[str, Observation]) -> None:
+        """For a file that has gone without having been let through. Its marker must not release the next one."""
+        earlier = evidence.past.release or Release(())
+        for role, _, sibling in self.siblings_of(path):
+            if role is Role.MARKER and looked[sibling].stat:
+                evidence.release = earlier._replace(siblings=(*earlier.siblings, siblings.version_of(looked[sibling])))
 
     def _unread_checksum(self, path: str, evidence: Evidence) -> tuple[str, Stat] | None:
         if not self._options.checksum:

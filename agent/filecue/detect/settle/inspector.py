@@ -130,16 +130,21 @@ class Inspector:
         assert seen.stat
         if self.options.compare != "content":
             return Version(seen.stat)
-        hashes = self._trail(path, seen.stat).evidence.hashes
+        found = await self.hash_of(path, seen.stat)
+        return found if isinstance(found, Hold) else Version(seen.stat, found)
+
+    async def hash_of(self, path: str, stat: Stat) -> bytes | Hold:
+        """The SHA-256 of exactly that version."""
+        hashes = self._trail(path, stat).evidence.hashes
         if "sha256" not in hashes:
             try:
-                data, problem = await self.fs.digest(path, seen.stat, "sha256", self.place(split(path)[0]).share)
+                data, problem = await self.fs.digest(path, stat, "sha256", self.place(split(path)[0]).share)
             except Unreachable as error:
                 data, problem = None, str(error)
             if data is None:
                 return Hold(HoldKind.UNAVAILABLE, f"cannot read it: {problem}") if problem else _CHANGING
             hashes["sha256"] = data
-        return Version(seen.stat, hashes["sha256"])
+        return hashes["sha256"]
 
     async def judge(
         self, path: str, row: Row | None = None, past: Past | None = None, *, must_rest: bool, read: bool = True

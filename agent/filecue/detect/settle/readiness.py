@@ -19,7 +19,7 @@ _OUTSIDE = "a link that leads out of the pattern's folder (see outside_links)"
 _OPEN = "open for writing"
 _LOOP = (
     "its own job has written it again and again, in a loop; set edits_file = true if the job is meant to rewrite it, "
-    "and `filecue replay` lets it go"
+    "or ignore what the job writes beside it; `filecue replay` lets it go"
 )
 
 

@@ -160,9 +160,15 @@ class Tracker:
     async def _decide(self, due: list[Entry]) -> None:
         context = self._context
         looked = await self._look(((entry.path, entry.folder) for entry in due), probe=True)
-        if gated := {entry.path: entry.evidence for entry in due if entry.evidence and self._is_gated(entry)}:
+        gated = {entry.path: entry.evidence for entry in due if entry.evidence and self._is_gated(entry)}
+        gone = [entry for entry in due if self._options.marker and _has_gone_unreported(entry)]
+        for entry in gone:
+            gated[entry.path] = entry.evidence = Evidence()
+        if gated:
             for path, past in (await context.db.read(self._gates.pasts, context.snapshot, gated)).items():
                 gated[path].past = past
+        for entry in gone:
+            self._gates.spend_marker(entry.path, gated[entry.path], looked)
         now = time.monotonic()
         noted = [entry for entry in due if self._has_settled(entry, looked, now) and self._release(entry, now)]
         if noted:
@@ -237,3 +243,8 @@ class Tracker:
                 self._pending.move(entry, Stage.SETTLING, entry.hold, still_owed=True)
                 self._pending.schedule(entry, time.monotonic())
         self._readers -= 1
+
+
+def _has_gone_unreported(entry: Entry) -> bool:
+    was_unreported = entry.row is not None and entry.row.mark in (Mark.SMALL, Mark.BASELINE)
+    return was_unreported and entry.stat is None and entry.verdict is not None

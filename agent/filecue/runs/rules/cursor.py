@@ -19,7 +19,7 @@ class Result(NamedTuple):
     error_step: str | None = None  # Where the steady hook sends the run, in place of `on_error`.
     is_final: bool = False  # No retry may follow.
     blames: str | None = None  # The earlier step at which `retry` is to go on.
-    starts_over: bool = False  # Its files changed while its `before` hooks ran, so its action was not started.
+    starts_over: bool = False  # Its files changed after the look, and before its command could start.
 
 
 SUCCESS = Result("succeeded", exit_code=0)

@@ -7,6 +7,7 @@ means one version, and a file that has become another leaves the run.
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
+from filecue.detect.settle.inspector import Comparison
 from filecue.model.holds import Hold, HoldKind
 from filecue.model.runs import Cursor, RunFile
 from filecue_backends.filesystem import Observation, Version
@@ -43,6 +44,16 @@ class Decision(NamedTuple):
     superseded: list[str]  # These leave the run, since another version stands there.
     dropped: list[str]  # These leave it, since they have gone.
     held: list[str]  # With "go", these move to a run of their own.
+
+
+def finding_of(file: RunFile, comparison: Comparison, *, is_bound: bool) -> Finding:
+    """As far as the comparison alone tells. Only the source knows what may be done about another version."""
+    relation, seen, version, hold, delay = comparison
+    if relation == "gone" and is_bound and file.stat is None:  # The run's own edit has taken it away.
+        return Finding("go", file)
+    if relation == "gone" or (relation == "other" and seen.stat is None and not is_bound):
+        return Finding("gone", file, None, seen, hold)
+    return Finding("other" if relation == "other" else "wait" if hold else "go", file, version, seen, hold, delay)
 
 
 def bring_up_to_date(file: RunFile, finding: Finding | None) -> Finding:
