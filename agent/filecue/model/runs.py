@@ -12,7 +12,6 @@ Status = Literal["queued", "running", "succeeded", "failed", "vanished", "supers
 StepStatus = Literal["running", "succeeded", "failed", "skipped"]
 Cause = Literal["change", "replay", "submit", "expect", "problem", "trigger", "nats"]
 STATUSES: tuple[Status, ...] = get_args(Status)
-UNFINISHED = ("queued", "running")
 
 
 def new_run_id() -> str:

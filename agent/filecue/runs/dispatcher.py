@@ -68,7 +68,7 @@ class Dispatcher:
         stirred = self._queue.stirred
         async with task_group() as group:
             while True:
-                seen = stirred.fired
+                seen, self._looked_at = stirred.fired, -1  # Also when only a delay has run out, it is idle no longer.
                 await self._read()
                 self._start_runs(group)
                 if stirred.fired == seen and not self._lanes_to_read():
