@@ -164,3 +164,10 @@ def test_a_version_has_not_passed_a_gate_that_was_added_later(site, repair):
     site.write("in/a.csv.sha256", hashlib.sha256(b"good, and longer").hexdigest())
     site.configure(keys + "checksum = '{name}.sha256'"), go_on(site), site.cli(*repair.split(), code=None)
     assert go_on(site) == ["succeeded"]
+
+
+def test_a_gate_stays_passed_when_another_is_removed_or_a_filter_is_added(site):
+    keys = MONITOR + "marker = '{name}.ok'\n" + JOB
+    summed(site, "in/a.csv", "good"), site.write("in/a.csv.ok"), site.configure(keys + "checksum = '{name}.sha256'")
+    go_on(site), site.configure(keys + "ignore = '*.bak'"), go_on(site), site.cli("replay", "in/a.csv")
+    assert go_on(site) == ["succeeded"] * 2

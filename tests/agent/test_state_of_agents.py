@@ -182,3 +182,10 @@ def test_renamed_monitors_are_told_apart_by_their_filters_and_an_old_name_can_be
     monitors(one=("in", "^a"), two=("in", "^b")), site.write("in/a"), site.write("in/b")
     monitors(of_b=("in", "^b"), of_a=("in", "^a"), one=("elsewhere", "^a"))
     assert sorted(site.lines("ran")) == ["of_a a", "of_b b"]
+
+
+def test_a_monitor_whose_patterns_are_widened_is_not_taken_for_renamed(site):
+    site.configure(f"[monitors.m]\npath = 'in/*.csv'\n{JOB}"), site.cli("run", "--once"), site.write("in/a.csv")
+    site.configure(f"[monitors.m]\npath = 'in/*'\n{JOB}[monitors.new]\npath = 'in/*.csv'\n{JOB}")
+    site.cli("run", "--once")
+    assert site.lines("ran") == ["m a.csv"]

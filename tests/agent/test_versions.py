@@ -297,3 +297,10 @@ def test_what_a_log_gains_after_the_first_step_is_not_archived_unread(site):
     chain = step("one", shell=f"{READ}; {once('printf 2 >> in/a.csv')}") + step("two", shell="true")
     run_once(site, MONITOR + "allow_open = true\narchive = 'done'\nchain = 'c'\n" + chain)
     assert fates(run_once(site)) == ["succeeded"] * 2 and site.lines("ran") == ["one 1", "one 12"]
+
+
+def test_a_log_that_grows_before_any_step_has_finished_is_archived_by_its_one_run(site):
+    site.write("in/a.csv", "1")
+    keys = "allow_open = true\narchive = 'done'\nretries = 1\nretry_delay = 0\n"
+    run_once(site, MONITOR + keys + f"shell = '{once('printf 2 >> in/a.csv; false')}'")
+    assert fates(run_once(site)) == ["succeeded"] and site.lines("done/a.csv") == ["12"]

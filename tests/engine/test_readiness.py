@@ -191,3 +191,13 @@ async def test_the_marker_of_a_version_that_was_never_reported_does_not_release_
     assert await probe.look() == []
     (site / "in/a.done").touch()
     assert len(await probe.look()) == 1
+
+
+async def test_a_chmod_does_not_make_a_marker_that_of_the_placeholder_before_its_file(site, probe):
+    probe.use("in/*", marker="{name}.done", min_size=1)
+    site.write("in/a", "")
+    assert await probe.look() == []
+    site.write("in/a", "whole"), site.write("in/a.done", "")
+    await asyncio.sleep(0.25)
+    (site / "in/a").chmod(0o600)
+    assert await probe.look() == ["create a"]

@@ -25,7 +25,7 @@ async def _messages(context: StepContext) -> list[Message]:
         raise StepError("this run has no file to hand on")
     run, monitor = context.run, context.config.monitors.get(context.run.source)
     options = monitor.options if monitor else None
-    vouches = options is not None and bool(options.marker or options.checksum) and not options.takes_changing_files
+    vouches = options is not None and options.is_vouched_for and not options.takes_changing_files
     gated = vouches or (run.origin is not None and run.origin.gated)
     hashes = await context.custody.hashes() if gated else {}
     return [Message.of(run, context.step.name, one, gated=gated, digest=hashes.get(one.path)) for one in context.files]

@@ -138,6 +138,18 @@ class Config:
             return [f"{self.absolute(inbox.triggers)}/{name}" for name in TRIGGER_NAMES]
         return [inbox.subject or ""]
 
+    @functools.cached_property
+    def editors(self) -> list[str]:
+        """The monitors and inboxes that have a step or a hook with `edits_file`."""
+
+        def edits(chain: str, step: Step) -> bool:
+            hooks = (hook for _, hook in self.hooks_for(chain, step))
+            parts = (part for hook in hooks for part in (hook, hook.before, hook.after))
+            return step.edits or any(part and part.edits_file for part in parts)
+
+        jobs = ((source, name, job) for source in self.sources for name, job in self.jobs_of(source))
+        return [source for source, name, job in jobs if any(edits(name, step) for step in job.steps)]
+
     def able_to_skip(self, chains: Iterable[str], only_critical: bool) -> list[str]:
         """With `only_critical`, a chain that marks no step critical would do nothing at all, so it is left alone."""
         return [name for name in chains if not only_critical or self.chains[name].has_critical_step]

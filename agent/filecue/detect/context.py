@@ -112,7 +112,7 @@ def _open_snapshot(
     snapshot = stored.id if stored else snapshots.create(db, owner, name, criteria, min_size)
     if stored:
         snapshots.update(db, stored, criteria, min_size)
-        if stored.criteria != criteria and _gates_of(stored.criteria) != _gates_of(criteria):
+        if stored.criteria != criteria and _gates_of(criteria) - _gates_of(stored.criteria):
             snapshots.forget_passes(db, snapshot)
     if stored and stored.reset:
         snapshots.start_afresh(db, snapshot)
@@ -128,8 +128,8 @@ def _open_snapshot(
     return snapshot, stored is None, now, rows
 
 
-def _gates_of(criteria: str) -> tuple[str, ...]:
-    return Criteria.loads(criteria).sibling_templates
+def _gates_of(criteria: str) -> set[str]:
+    return set(Criteria.loads(criteria).sibling_templates)
 
 
 async def _resolve(fs: FileSystem, path: str, *, is_plain: bool = False) -> Resolved:

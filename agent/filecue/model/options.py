@@ -115,6 +115,11 @@ class MonitorOptions(Table, frozen=True, kw_only=True):
         return bool(self.marker or self.checksum or self.requires)
 
     @property
+    def is_vouched_for(self) -> bool:
+        """Whether a sibling says of each single version that it is whole."""
+        return bool(self.marker or self.checksum)
+
+    @property
     def takes_changing_files(self) -> bool:
         """Whether its files are such as logs, which are expected to change under their jobs."""
         return self.allow_open or self.max_settle is not None

@@ -86,6 +86,9 @@ class Row(NamedTuple):
         return Version(self.stat, self.digest)
 
 
+NO_VERSION = Stat(-1, 0, 0, 0)  # As the `file` of a release: a gate has been added since.
+
+
 class Release(NamedTuple):
     """What last let a path through its gates. It outlives the file, as a stale marker does."""
 

@@ -5,7 +5,7 @@ import time
 from filecue.config.config import Config
 from filecue.model.errors import ConfigError, PathMissingError, RefusedError
 from filecue.model.holds import Hold, HoldKind
-from filecue.model.records import Mark
+from filecue.model.records import NO_VERSION, Mark
 from filecue.model.runs import Cursor, Run, RunFile, Transfer
 from filecue.model.text import show
 from filecue.ops import ways_back
@@ -62,10 +62,10 @@ async def admissible(engine: Engine, inquiry: Inquiry, path: str) -> Version | N
     """
     stored, inspector = await inquiry.stored(path), inquiry.inspector
     seen = (await inspector.look([path]))[path]
-    # A run from before the gates were in force vouches for nothing.
-    since = inspector.gates.since / 1e9 if inspector.gates.templates else 0
-    holders = await engine.db.read(run_files.holders, inquiry.name, path)
-    known = [one.file.version for one in holders if one.run.created >= since]
+    known = [one.file.version for one in await engine.db.read(run_files.holders, inquiry.name, path)]
+    release = stored.past.release
+    if inspector.options.is_vouched_for and (release is None or release.file == NO_VERSION):
+        known = []  # Those runs are from before the gate was in force.
     known += [stored.row.version] if stored.row and stored.row.mark is Mark.LOOPING else []
     version = await inspector.version_of(path, seen) if seen.stat and not seen.outside and known else None
     if isinstance(version, Version) and any(is_same(one, version, seen.birth) for one in known):

@@ -1,6 +1,7 @@
 """Keeping a run that is under way to the versions of its files."""
 
 import contextlib
+import functools
 import time
 from collections.abc import AsyncIterator, Callable, Iterable
 
@@ -48,7 +49,10 @@ class Custody:
         decision = versions.decide(run.cursor, findings, after_hooks=after_hooks)
         if decision.outcome != "go" or decision.superseded or decision.dropped or decision.held:
             return False
-        journal.update_files([one.checked.at(one.version) for one in findings.values() if one.version])
+        newer = [one for one in findings.values() if one.version and one.version != one.checked.version]
+        journal.update_files(one.checked.at(one.version) for one in newer)
+        for finding in newer:
+            journal.note(functools.partial(self._source.weigh, run=run, finding=finding))
         return True
 
     async def trouble_with_found_files(self) -> Result | None:

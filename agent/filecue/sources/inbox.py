@@ -252,7 +252,7 @@ def _queue_successor(db: Db, run: Run, file: RunFile, version: Version, birth: i
         if other.seq != run.seq and (will_take_it or is_same(its.version, version, birth)):
             return
     if run.origin and not run.origin.gated:
-        rounds = loops.rounds_by_rewriting(db, file.path, version.stat.ctime)
+        rounds = loops.rounds_by_rewriting(db, [run.source], file.path, version.stat.ctime)
         Accepted(run.follower(run.cause, time.time()), RunFile(file.path, file.event, None, rounds=rounds)).store(db)
 
 

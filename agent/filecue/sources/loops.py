@@ -21,12 +21,12 @@ _ROUNDS_WORTH_A_NOTICE = 4
 _UNRELATED_WORTH_A_NOTICE = 20
 
 
-def rounds_by_rewriting(db: Db, path: str, changed_ns: int) -> int:
+def rounds_by_rewriting(db: Db, sources: list[str], path: str, changed_ns: int) -> int:
     """The round that a change of a known file begins. The history has it, so it outlasts a restart.
 
-    The runs of all sources count, since two jobs can trigger each other.
+    `sources` are the file's own and those that edit files, since two jobs can trigger each other.
     """
-    earlier = run_files.rounds_of_run_at(db, path, changed_ns / 1e9, _CLOCK_GRAIN)
+    earlier = run_files.rounds_of_run_at(db, sources, path, changed_ns / 1e9, _CLOCK_GRAIN)
     return 0 if earlier is None else earlier + 1
 
 

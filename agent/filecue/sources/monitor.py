@@ -131,7 +131,8 @@ class MonitorSource(SupervisedSource):
     def _with_rounds(self, db: Db, entry: Entry, arrival: Arrival) -> Arrival:
         if not (entry.row and entry.stat) or self._spec.options.takes_changing_files:
             return arrival
-        rounds = loops.rounds_by_rewriting(db, entry.path, entry.stat.ctime)
+        sources = [self.name, *self._around.config.current.editors]
+        rounds = loops.rounds_by_rewriting(db, sources, entry.path, entry.stat.ctime)
         return arrival._replace(file=arrival.file._replace(rounds=max(rounds, arrival.file.rounds)))
 
     def _note_arrivals(self, db: Db, entries: list[Entry]) -> None:

@@ -19,7 +19,7 @@ from filecue.sources.neighbours import SharedFolders
 from filecue.sources.snapshot import SnapshotWriter, later_holder
 from filecue.store import run_files, snapshots
 from filecue.store.database import Db
-from filecue_backends.filesystem import Confined, Observation
+from filecue_backends.filesystem import Confined, Observation, Version
 
 
 class MonitorRuns:
@@ -55,11 +55,12 @@ class MonitorRuns:
         if finding.kind != "other":
             return finding
         # A marker or checksum vouches for one version, which the monitor reports without waiting for a rest.
-        may_never_rest = options.max_settle and not (options.marker or options.checksum)
+        may_never_rest = options.max_settle and not options.is_vouched_for
         if comparison.seen.stat and file.stat and (options.takes_changing_files if is_bound else may_never_rest):
             judged = await self._judged(file, must_rest=False)
-            # What has been added since the run started is the next run's, so it must not be archived with this one.
-            return judged._replace(version=None) if is_bound or run.status == "running" else judged
+            # What a finished step has not seen is the next run's, so it must not be archived with this one.
+            is_the_next_runs = run.cursor.has_finished_a_step or options.is_vouched_for
+            return judged._replace(version=None) if is_the_next_runs else judged
         if is_bound:
             return finding
         if not self._context.selection.matches(file.path):
@@ -81,8 +82,8 @@ class MonitorRuns:
             if not run.cursor.is_bound and (later := later_holder(db, run, path, version, birth)):
                 return finding._replace(kind="taken", hold=taken_by(later.run))
             SnapshotWriter(db, self._context.snapshot).owe(run, path, version, birth)
-        elif finding.kind == "go" and self._options.max_settle and not run.cursor.is_bound:
-            SnapshotWriter(db, self._context.snapshot).set(path, version, Mark.KNOWN)  # It may be a newer one.
+        elif finding.kind == "go" and self._options.takes_changing_files and version != finding.checked.version:
+            self._adopt(db, run, path, version)
         elif finding.kind == "go" and not is_plain_start(run):
             SnapshotWriter(db, self._context.snapshot).deliver(path, version, birth)
         return finding
@@ -91,14 +92,17 @@ class MonitorRuns:
         snapshot, gates = SnapshotWriter(db, self._context.snapshot), self.inspector.gates
         for file in files:
             if version := file.version:
-                snapshot.set(file.path, version, Mark.KNOWN)
+                self._adopt(db, run, file.path, version)
                 if gates.templates:  # The step may have written its siblings anew too.
                     present = (looked[path] for path in gates.sibling_paths(file.path) if looked[path].stat)
                     snapshot.add_to_release(file.path, version, map(siblings.version_of, present))
-                # The monitor may have been quicker, and have queued a run for the edit.
-                twin = run_files.queued_for(db, snapshots.name_of(db, self._context.snapshot), file.path)
-                if twin and twin[0] != run.seq and (twin[1].stat is None or twin[1].stat.ctime <= version.stat.ctime):
-                    queue.withdraw(db, twin[0], file.path)
+
+    def _adopt(self, db: Db, run: Run, path: str, version: Version) -> None:
+        """The run has come by this version itself. The monitor may have been quicker, and have queued a run for it."""
+        SnapshotWriter(db, self._context.snapshot).set(path, version, Mark.KNOWN)
+        twin = run_files.queued_for(db, snapshots.name_of(db, self._context.snapshot), path)
+        if twin and twin[0] != run.seq and (twin[1].stat is None or twin[1].stat.ctime <= version.stat.ctime):
+            queue.withdraw(db, twin[0], path)
 
 
 def taken_by(run: Run) -> Hold:

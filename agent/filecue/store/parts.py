@@ -3,7 +3,6 @@
 import json
 
 from filecue.config.config import Config
-from filecue.model import patterns
 from filecue.store import renaming, snapshots
 from filecue.store.database import Db
 
@@ -17,7 +16,7 @@ def held_for(db: Db, config: Config) -> tuple[set[str], set[str]]:
     """The configuration's monitors, inboxes and chains of which the state has anything."""
     stored = renaming.stored_patterns(db)
     same_names = stored.keys() & config.sources.keys()
-    sources = {name for name in same_names if _fixed_folders(stored[name]) & _fixed_folders(config.patterns_of(name))}
+    sources = {name for name in same_names if renaming.share_a_folder(stored[name], config.patterns_of(name))}
     if same_names and not sources:  # Another configuration with the same names, as production and test often are.
         return set(), set()
     named = {name for (name,) in db.execute("SELECT DISTINCT source FROM runs UNION SELECT source FROM paused")}
@@ -26,10 +25,6 @@ def held_for(db: Db, config: Config) -> tuple[set[str], set[str]]:
     # A chain of the same name, such as an alarm's, says little if the state's monitors are all another's.
     is_anothers = bool(stored and config.sources) and not sources
     return sources, set() if is_anothers else chains & config.chains.keys()
-
-
-def _fixed_folders(watched: list[str]) -> set[str]:
-    return {patterns.parse(text, "/").fixed for text in watched}
 
 
 def delete(db: Db, sources: set[str], chains: set[str], *, all_but: bool) -> None:

@@ -3,6 +3,7 @@
 from os import fsencode
 
 from filecue.config.config import Config
+from filecue.model import patterns
 from filecue.model.selection import Criteria
 from filecue.store import snapshots
 from filecue.store.database import Db
@@ -25,10 +26,16 @@ def stored_patterns(db: Db) -> dict[str, list[str]]:
     return {name: sorted(map(str, Criteria.loads(criteria).patterns)) for name, criteria in stored.items()}
 
 
+def share_a_folder(some: list[str], others: list[str]) -> bool:
+    """Whether two lists of patterns have a fixed folder in common, as a monitor's do before and after most edits."""
+    fixed = {patterns.parse(text, "/").fixed for text in some}
+    return any(patterns.parse(text, "/").fixed in fixed for text in others)
+
+
 def follow(db: Db, config: Config) -> dict[str, str]:
     """Give each new name the snapshot of the one that had its patterns. Returns new names by old.
 
-    The old name may have gone, or may be in use for other patterns.
+    The old name may have gone, or may be in use for other folders.
     """
     known = snapshots.of_agent(db)
     if not (newcomers := [name for name in config.sources if name not in known]):
@@ -36,7 +43,7 @@ def follow(db: Db, config: Config) -> dict[str, str]:
     orphans = {
         name: watched
         for name, watched in stored_patterns(db).items()
-        if name not in config.sources or config.patterns_of(name) != watched
+        if name not in config.sources or not share_a_folder(watched, config.patterns_of(name))
     }
     pairs = [(old, new) for new in newcomers for old, watched in orphans.items() if watched == config.patterns_of(new)]
     # Monitors that watch the same patterns differ by their filters.

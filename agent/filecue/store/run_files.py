@@ -109,13 +109,14 @@ def holders(db: Db, source: str, path: str) -> list[Holder]:
     return [Holder(runs.decode(run), _file(raw, packed)[1]) for raw, packed, run in rows]
 
 
-def rounds_of_run_at(db: Db, path: str, moment: float, grain: float) -> int | None:
+def rounds_of_run_at(db: Db, sources: list[str], path: str, moment: float, grain: float) -> int | None:
     """The `rounds` of the file in the run whose job had it at that moment, if one had."""
     row = db.execute(
         """SELECT max(rounds) FROM (SELECT run, rounds FROM run_files INDEXED BY run_files_by_path
-                                    WHERE path = ? ORDER BY run DESC LIMIT 8) JOIN attempts USING (run)
+                                    WHERE path = ? AND source IN (SELECT value FROM json_each(?))
+                                    ORDER BY run DESC LIMIT 8) JOIN attempts USING (run)
            WHERE started - ? <= ? AND ifnull(finished, ?) >= ?""",
-        (fsencode(path), grain, moment, moment, moment),
+        (fsencode(path), json.dumps(sources), grain, moment, moment, moment),
     ).fetchone()
     return None if row[0] is None else int(row[0])
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from os import fsdecode, fsencode
 from typing import Literal, NamedTuple
 
-from filecue.model.records import Mark
+from filecue.model.records import NO_VERSION, Mark
 from filecue.store.database import Db
 
 Owner = Literal["wait", "agent"]
@@ -105,8 +105,8 @@ def start_afresh(db: Db, snapshot: int) -> None:
 
 
 def forget_passes(db: Db, snapshot: int) -> None:
-    """The gates have changed, so no version has passed these. Markers that have been used stay used."""
-    db.execute("UPDATE markers SET file = NULL WHERE snapshot = ?", (snapshot,))
+    """A gate has been added, which no version has passed. Markers that have been used stay used."""
+    db.execute("UPDATE markers SET file = ? WHERE snapshot = ?", (json.dumps(NO_VERSION), snapshot))
 
 
 def name_of(db: Db, snapshot: int) -> str:

@@ -52,7 +52,7 @@ _NO_PAST = Past()
 class Gates:
     def __init__(self, options: MonitorOptions, since: int = 0) -> None:
         """`since` is when the snapshot got these gates."""
-        self._options, self.since = options, since
+        self._options, self._since = options, since
         named = [(Role.MARKER, options.marker), (Role.CHECKSUM, options.checksum)]
         self.templates = [(role, template) for role, template in named if template]
         self.templates += [(Role.REQUIRED, template) for template in options.requires]
@@ -186,9 +186,11 @@ class Gates:
         was_released = release and (release.file is None or release.file.has_size_and_mtime_of(row.stat))
         if was_released or row.mark in UNDELIVERED or row.stat.has_size_and_mtime_of(file):
             return False
-        if release is None and row.mark is not Mark.SMALL and marker.ctime < self.since <= file.ctime:
+        if release is None and row.mark is not Mark.SMALL and marker.ctime < self._since <= file.ctime:
             return True
-        return row.stat.ctime <= marker.ctime < file.ctime - max(settle, _SENT_TOGETHER) * 1e9
+        # A chmod moves the ctime, so the mtime is asked, unless the sender has brought an old one along.
+        written = file.mtime if row.stat.ctime <= file.mtime <= file.ctime else file.ctime
+        return row.stat.ctime <= marker.ctime < written - max(settle, _SENT_TOGETHER) * 1e9
 
     def spend_marker(self, path: str, evidence: Evidence, looked: Mapping[str, Observation]) -> None:
         """For a file that has gone without having been let through. Its marker must not release the next one."""

@@ -77,7 +77,7 @@ class Tracker:
             return seen.stat is None and seen.kind != "unknown"
         is_same = seen.stat == entry.stat
         # A file that never rests goes as it is, unless a marker or checksum vouched for just one version of it.
-        goes_as_it_is = time.monotonic() >= must_go_at(entry, options) and not (options.marker or options.checksum)
+        goes_as_it_is = time.monotonic() >= must_go_at(entry, options) and not options.is_vouched_for
         return (is_same or goes_as_it_is) and why_held(Candidate(seen, has_passed=is_same), options) is None
 
     async def _look(self, paths: Iterable[tuple[str, Folder]], *, probe: bool) -> dict[str, Observation]:
