@@ -166,7 +166,7 @@ def end_pointless_delay(db: Db, source: str, path: str) -> None:
     seq = run_files.active_for(db, source, path)
     run = runs.get(db, seq) if seq else None
     is_at_a_step = run and run.cursor.phase == "steps" and not run.cursor.failed_step
-    if run and run.status == "queued" and is_at_a_step and run_files.count(db, run.seq) == 1:
+    if run and run.status == "queued" and is_at_a_step and not run_files.has_several(db, run.seq):
         lifecycle.wait(run)
         runs.save(db, run)
 

@@ -180,19 +180,18 @@ class InboxSource(SupervisedSource):
         if finding.hold and finding.hold.kind is HoldKind.LOOP:  # So that `retry` lets it go.
             run_files.update(db, run.seq, file._replace(rounds=0))
         is_missing = finding.kind == "gone" and not cursor.has_finished_a_step
-        if not (is_missing or finding.kind == "other" or (finding.kind == "go" and version and not cursor.is_bound)):
+        birth = finding.seen and finding.seen.birth
+        if finding.kind == "other" and version:
+            _queue_successor(db, run, file, version, birth)
+        if not (is_missing or (finding.kind == "go" and version and not cursor.is_bound)):
             return finding
         others = [one for one in run_files.holders(db, run.source, file.path) if one.run.seq != run.seq]
         if is_missing:
             if not cursor.is_bound and (taker := _who_took_it_away(run, file, others)):
                 return finding._replace(kind="taken", hold=taken_by(taker))
             return finding._replace(kind="refused", hold=Hold(HoldKind.ABSENT, f"{show(file.path)} is missing"))
-        birth = finding.seen and finding.seen.birth
         same = [one for one in others if version and is_same(one.file.version, version, birth)]
-        if finding.kind == "other":
-            if version:
-                _queue_successor(db, run, file, version, birth)
-        elif not _is_sent_again(run, same) and (first := next((one.run for one in same if _has_worked(one.run)), None)):
+        if not _is_sent_again(run, same) and (first := next((one.run for one in same if _has_worked(one.run)), None)):
             run_files.update(db, run.seq, file.at(version))  # A further message for this version is then on purpose.
             return finding._replace(kind="taken", hold=taken_by(first))
         return finding

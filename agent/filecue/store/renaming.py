@@ -38,14 +38,14 @@ def follow(db: Db, config: Config) -> dict[str, str]:
     The old name may have gone, or may be in use for other folders.
     """
     known = snapshots.of_agent(db)
-    if not (newcomers := [name for name in config.sources if name not in known]):
+    if not (newcomers := {name: config.patterns_of(name) for name in config.sources if name not in known}):
         return {}
     orphans = {
         name: watched
         for name, watched in stored_patterns(db).items()
         if name not in config.sources or not share_a_folder(watched, config.patterns_of(name))
     }
-    pairs = [(old, new) for new in newcomers for old, watched in orphans.items() if watched == config.patterns_of(new)]
+    pairs = [(old, new) for new in newcomers for old, watched in orphans.items() if watched == newcomers[new]]
     # Monitors that watch the same patterns differ by their filters.
     pairs.sort(key=lambda pair: not _has_filters_of(config, pair[1], Criteria.loads(known[pair[0]])))
     renamed: dict[str, str] = {}

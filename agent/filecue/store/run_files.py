@@ -90,8 +90,8 @@ def active_for(db: Db, source: str, path: str) -> int | None:
     return int(row[0]) if row else None
 
 
-def count(db: Db, seq: int) -> int:
-    return int(db.execute("SELECT count(*) FROM run_files WHERE run = ?", (seq,)).fetchone()[0])
+def has_several(db: Db, seq: int) -> bool:
+    return db.execute("SELECT 1 FROM run_files WHERE run = ? LIMIT 1 OFFSET 1", (seq,)).fetchone() is not None
 
 
 class Holder(NamedTuple):
