@@ -5,6 +5,7 @@ import os
 
 import pytest
 
+from crashes import Crash, crashing_before
 from filecue_backends.filesystem import Confined, Move, Version
 from filecue_backends.local import moves
 from filecue_backends.local.stats import stat_of, status_of
@@ -79,10 +80,6 @@ def test_a_full_archive_on_another_disk_leaves_the_file_and_retry_only_moves_it(
     assert (site / "in/done/a").read_bytes() == data and (site / "in/done/a").stat().st_mtime == 1000
 
 
-class Crash(BaseException):
-    pass
-
-
 @pytest.mark.private
 @pytest.mark.parametrize("on_linux", [True, False])
 def test_a_move_cut_short_at_any_call_is_finished_by_a_repeat(site, monkeypatch, on_linux):
@@ -93,19 +90,7 @@ def test_a_move_cut_short_at_any_call_is_finished_by_a_repeat(site, monkeypatch,
             source, target = site.write("in/a", "data"), site.write(f"{archive}/{fatal}/a", "older")
             ends = (Confined(str(end), str(end.parent), (str(end.parent),)) for end in (source, target))
             move = Move(*ends, Version(stat_of(status_of(source.stat()))), "tag")
-            calls = itertools.count()
-
-            def crashing(real, calls=calls, fatal=fatal):
-                def call(*args, **kwargs):
-                    if next(calls) == fatal:
-                        raise Crash
-                    return real(*args, **kwargs)
-
-                return call
-
-            with monkeypatch.context() as patch:
-                for name in ("rename", "link", "unlink", "fsync", "utime", "mkdir"):
-                    patch.setattr(os, name, crashing(getattr(os, name)))
+            with crashing_before(fatal, "rename", "link", "unlink", "fsync", "utime", "mkdir"):
                 try:
                     list(moves.move([move], Excluded()))
                     break

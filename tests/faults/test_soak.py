@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 
+from crashes import Crash, crashing_before
 from filecue_backends.filesystem import Confined, Move, Version
 from filecue_backends.local import moves
 from filecue_backends.local.stats import stat_of, status_of
@@ -31,35 +32,20 @@ def test_all_features_at_once_under_power_cuts(site):
     assert result["files"] == 100
 
 
-class PowerCut(BaseException):
-    pass
-
-
 @pytest.mark.private
 @pytest.mark.needs("mkfs.ext4")
 @pytest.mark.parametrize("archive", ["in/done", "far/done"])
-def test_a_power_cut_at_any_call_of_a_move_leaves_the_file_in_one_place(site, monkeypatch, archive):
+def test_a_power_cut_at_any_call_of_a_move_leaves_the_file_in_one_place(site, archive):
     disks = [LoopDisk(site, site / name) for name in ("in", "far")]
     for fatal in itertools.count():
         source, target = site.write("in/a", "data"), site / archive / str(fatal) / "a"
         subprocess.run(["sync", "--file-system", source], check=True)
         ends = Confined(str(source), str(site / "in")), Confined(str(target), str(site / archive))
-        move, calls = Move(*ends, Version(stat_of(status_of(source.stat()))), "tag"), itertools.count()
-
-        def cut_before(real, calls=calls, fatal=fatal):
-            def call(*args, **kwargs):
-                if next(calls) == fatal:
-                    raise PowerCut
-                return real(*args, **kwargs)
-
-            return call
-
-        with monkeypatch.context() as patch:
-            for name in ("rename", "unlink", "fsync", "mkdir"):
-                patch.setattr(os, name, cut_before(getattr(os, name)))
+        move = Move(*ends, Version(stat_of(status_of(source.stat()))), "tag")
+        with crashing_before(fatal, "rename", "unlink", "fsync", "mkdir"):
             try:
                 (result,) = list(moves.move([move], Excluded()))[-1]
-            except PowerCut:
+            except Crash:
                 result = None
         cut_power(*disks)
         if result is None:
