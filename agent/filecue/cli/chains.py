@@ -6,8 +6,8 @@ import click
 
 from filecue.cli import common
 from filecue.cli.operating import confirm, mention_if_down, operate
-from filecue.config.load import load
 from filecue.ops import drawing
+from filecue.ops.configuration import load_as_the_agent_did
 from filecue.ops.operations import Operations
 
 _exclude_option = click.option("--exclude", multiple=True, metavar="CHAIN", help="Leave this one out; repeatable.")
@@ -78,7 +78,7 @@ def unskip(chains: tuple[str, ...], exclude: tuple[str, ...], config_path: str, 
 @common.json_option
 def show(chain: str, mermaid: bool, config_path: str, as_json: bool) -> None:
     """Draw a chain's steps, routes, marks and hooks."""
-    config = load(config_path)
+    config = load_as_the_agent_did(config_path)
     config.require_chain(chain)
     if as_json:
         common.print_json({"name": chain, "steps": list(drawing.as_data(config, chain))})

@@ -8,8 +8,10 @@ from typing import Any, TypeVar
 import click
 
 from filecue.cli import common
-from filecue.config.load import from_tables, load
+from filecue.config.load import from_tables
 from filecue.model import text
+from filecue.model.options import Settings
+from filecue.ops.configuration import load_as_the_agent_did
 from filecue.ops.operations import Operations
 from filecue.ops.views import RunView
 
@@ -27,7 +29,11 @@ def operate(
     state: str | None = None,
 ) -> T:
     """`creates` makes the state file if there is none yet. With no configuration, the state is that of waits."""
-    config = from_tables({"agent": {"state": state}}, "--state") if config_path is None else load(config_path)
+    if config_path is None:
+        config = from_tables({}, "--state")
+        config.settings = common.flag_place().require(Settings, {"state": state}).starting_at(config.base)
+    else:
+        config = load_as_the_agent_did(config_path)
 
     async def opened() -> T:
         async with Operations.open(config, creates=creates, for_waits=config_path is None) as operations:

@@ -34,7 +34,7 @@ class Checks:
                     self._command(place.inside(part), command)
         for name, chain in config.chains.items():
             self._chain(name, chain)
-        self._enforcement()
+        self._unused_tables()
         for name, source in config.sources.items():
             self._source(top.inside("monitors" if name in config.monitors else "inboxes", name), name, source)
 
@@ -58,12 +58,15 @@ class Checks:
                 if kind == "inboxes" and name in self._declared("monitors"):
                     self._place.inside(kind, name).complain("a monitor has the same name")
 
-    def _enforcement(self) -> None:
+    def _unused_tables(self) -> None:
         config = self._config
         jobs = [*config.chains.items(), *(job for source in config.sources for job in config.jobs_of(source))]
         reached = {hook for name, job in jobs for step in job.steps for hook, _ in config.hooks_for(name, step)}
         for name in (name for name, hook in config.hooks.items() if hook.enforce and name not in reached):
             self._warn(self._place.inside("hooks", name), "enforce matches no step")
+        named = {lock for _, job in jobs for step in job.steps for lock in step.locks}
+        for name in (name for name in config.locks if name not in named):
+            self._warn(self._place.inside("locks", name), "no action names this lock" + suggestion(name, named))
 
     def _command(self, place: Place, command: Command) -> None:
         scripts = set(placeholders.scripts_in(command.run))

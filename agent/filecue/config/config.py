@@ -30,12 +30,13 @@ _INHERITED = ("timeout", "retries", "retry_delay", "on_interrupt", "trigger_coun
 
 
 class Config:
-    def __init__(self, path: str, base: str, document: Document) -> None:
+    def __init__(self, path: str, base: str, document: Document, variables: Mapping[str, str]) -> None:
         self.path, self.base = path, base
         self.settings = document.agent.starting_at(base)
         self.monitors, self.inboxes, self.chains = document.monitors, document.inboxes, document.chains
         self.hooks = {STEADY: Hook(), **document.hooks}
-        self.nats = document.nats
+        self.nats, self.locks = document.nats, document.locks
+        self.variables = variables  # What `${NAME}` stood for.
         self.sources: dict[str, Source] = {**self.monitors, **self.inboxes}
         self._routes: dict[int, Routes] = {}
         self._hooks: dict[tuple[str, str, tuple[str, ...]], list[tuple[str, Hook]]] = {}
@@ -184,7 +185,7 @@ def _match(work: Work) -> str | None:
 def _inherit(step: Step, outer: Work) -> Step:
     taken: dict[str, Any] = {key: getattr(outer, key) for key in _INHERITED if getattr(step, key) is None}
     merged = {"env": outer.env | step.env, "params": step.params | outer.params, "hooks": (*outer.hooks, *step.hooks)}
-    return msgspec.structs.replace(step, **taken, **merged)
+    return msgspec.structs.replace(step, **taken, **merged, locks=(*outer.locks, *step.locks))
 
 
 def _build_job(source: str, table: Source, work: Work, chain: Chain | None) -> Chain:

@@ -4,6 +4,7 @@ import os
 from typing import Any
 
 from filecue.config.tables import Place
+from filecue.config.typed_paths import TypedPaths
 from filecue.model import values
 from filecue.model.errors import ConfigError
 from filecue.model.options import Settings
@@ -61,7 +62,7 @@ def folder_of(path: str) -> str:
 
 def read_settings(path: str) -> Settings:
     """Only the `[agent]` table, which is all that `wait` takes from a configuration."""
-    raw, place = read_toml(path), Place(show(path))
-    for table in raw.keys() - {"agent", "monitors", "inboxes", "chains", "hooks", "nats"}:
+    raw, place = read_toml(path), Place(show(path), paths=TypedPaths(os.environ.get))
+    for table in raw.keys() - {"agent", "monitors", "inboxes", "chains", "hooks", "locks", "nats"}:
         place.complain('unknown key; settings belong in the table "[agent]"', table)
     return place.inside("agent").require(Settings, raw.get("agent", {})).starting_at(folder_of(path))

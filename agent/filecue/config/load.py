@@ -9,6 +9,7 @@ from filecue.config.config import Config
 from filecue.config.files import folder_of, read_toml
 from filecue.config.schema import Document
 from filecue.config.tables import Place
+from filecue.config.typed_paths import TypedPaths, ValueOf
 from filecue.model import clock
 from filecue.model.text import show
 
@@ -18,11 +19,15 @@ def load(path: str, *, follow_links: bool = False) -> Config:
     return from_tables(read_toml(path), path, os.path.realpath if follow_links else str)
 
 
-def from_tables(raw: Mapping[str, Any], path: str, real: Callable[[str], str] = str) -> Config:
-    place = Place(show(path))
+def from_tables(
+    raw: Mapping[str, Any], path: str, real: Callable[[str], str] = str, *, value_of: ValueOf = os.environ.get
+) -> Config:
+    """`value_of` gives what `${NAME}` in a path stands for."""
+    paths = TypedPaths(value_of)
+    place = Place(show(path), paths=paths)
     document = place.read(Document, raw)
     assert document is not None
-    config = Config(os.path.abspath(path), folder_of(path), document)
+    config = Config(os.path.abspath(path), folder_of(path), document, paths.variables)
     Checks(config, place, raw, real).run()
     place.raise_problems()
     clock.zone(None)  # Read now, and not on the event loop.

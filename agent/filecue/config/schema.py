@@ -75,6 +75,18 @@ def _path_map(value: object) -> dict[str, str]:
     return {values.absolute(theirs, "/"): values.path(ours) for theirs, ours in value.items()}
 
 
+def _lock_name(value: object) -> str:
+    if not (name := values.text(value)).isprintable() or len(name) > 200:
+        raise ValueError("a name must be 1 to 200 printable characters")
+    return name
+
+
+def _lock_sizes(value: object) -> dict[str, int]:
+    if not isinstance(value, Mapping):
+        raise ValueError("must be a table that says how many may hold each lock, as in [locks] database = 2")
+    return {_lock_name(name): values.whole(1, 1000)(size) for name, size in value.items()}
+
+
 def _server(value: object) -> str:
     if "@" in (url := values.text(value)):
         raise ValueError("must not hold credentials; use password_env, token_env or credentials_file")
@@ -107,7 +119,7 @@ class Command(Table, frozen=True, kw_only=True):
 class Task(Command, frozen=True, kw_only=True):
     """What steps, routes, monitors and inboxes have in common. None means: as in the table around it."""
 
-    trigger: Annotated[str | None, Key(values.path)] = None
+    trigger: Annotated[str | None, Key(values.path, holds="path")] = None
     trigger_counter_reset: Annotated[Literal["daily", "never"] | None, Key(values.choice("daily", "never"))] = None
     publish: Annotated[str | None, Key(_subject)] = None
     retries: Annotated[int | None, Key(values.whole(0, 1000))] = None
@@ -115,6 +127,7 @@ class Task(Command, frozen=True, kw_only=True):
     on_interrupt: Annotated[Literal["repeat", "fail"] | None, Key(values.choice("repeat", "fail"))] = None
     params: Annotated[dict[str, str], Key(read_params)] = {}
     hooks: Annotated[tuple[str, ...], Key(values.several(values.text))] = ()
+    locks: Annotated[tuple[str, ...], Key(values.several(_lock_name))] = ()
 
     def choices(self) -> tuple[str, ...]:
         return (*super().choices(), "trigger", "publish")
@@ -174,7 +187,7 @@ class Work(Task, frozen=True, kw_only=True):
 
 
 class Route(Work, frozen=True, kw_only=True):
-    match: Annotated[str, Key(_name_pattern)]
+    match: Annotated[str, Key(_name_pattern, holds="pattern")]
 
 
 class Source(Work, frozen=True, kw_only=True):
@@ -182,8 +195,8 @@ class Source(Work, frozen=True, kw_only=True):
 
     routes: Annotated[tuple[Route, ...], Key(Nested(Route, list))] = ()
     concurrency: Annotated[int | None, Key(values.whole(1, 1000))] = None
-    archive: Annotated[str | None, Key(values.path)] = None
-    quarantine: Annotated[str | None, Key(values.path)] = None
+    archive: Annotated[str | None, Key(values.path, holds="path")] = None
+    quarantine: Annotated[str | None, Key(values.path, holds="path")] = None
 
     def choices(self) -> tuple[str, ...]:
         return (*super().choices(), "routes")
@@ -214,10 +227,10 @@ class MonitorTable(Source, frozen=True, kw_only=True):
 
 
 class Inbox(Source, frozen=True, kw_only=True):
-    roots: Annotated[tuple[str, ...], Key(values.several(values.path, at_least_one=True))]
-    triggers: Annotated[str | None, Key(values.path)] = None
+    roots: Annotated[tuple[str, ...], Key(values.several(values.path, at_least_one=True), holds="path")]
+    triggers: Annotated[str | None, Key(values.path, holds="path")] = None
     subject: Annotated[str | None, Key(_subject)] = None
-    path_map: Annotated[dict[str, str], Key(_path_map)] = {}
+    path_map: Annotated[dict[str, str], Key(_path_map, holds="path")] = {}
     poll: Annotated[float | None, Key(values.interval)] = None
 
     def conflicts(self) -> Iterator[str]:
@@ -230,13 +243,13 @@ class Nats(Table, frozen=True, kw_only=True):
     url: Annotated[tuple[str, ...], Key(values.several(_server, at_least_one=True))]
     user: Annotated[str | None, Key(values.text)] = None
     password_env: Annotated[str | None, Key(values.text)] = None
-    password_file: Annotated[str | None, Key(values.path)] = None
+    password_file: Annotated[str | None, Key(values.path, holds="path")] = None
     token_env: Annotated[str | None, Key(values.text)] = None
-    token_file: Annotated[str | None, Key(values.path)] = None
-    credentials_file: Annotated[str | None, Key(values.path)] = None
-    tls_ca: Annotated[str | None, Key(values.path)] = None
-    tls_cert: Annotated[str | None, Key(values.path)] = None
-    tls_key: Annotated[str | None, Key(values.path)] = None
+    token_file: Annotated[str | None, Key(values.path, holds="path")] = None
+    credentials_file: Annotated[str | None, Key(values.path, holds="path")] = None
+    tls_ca: Annotated[str | None, Key(values.path, holds="path")] = None
+    tls_cert: Annotated[str | None, Key(values.path, holds="path")] = None
+    tls_key: Annotated[str | None, Key(values.path, holds="path")] = None
     ack_wait: Annotated[float, Key(values.interval)] = 30.0
     max_deliveries: Annotated[int, Key(values.whole(1, 1000))] = 10
     replicas: Annotated[int, Key(values.whole(1, 5))] = 1
@@ -254,4 +267,5 @@ class Document(Table, frozen=True, kw_only=True):
     inboxes: Annotated[dict[str, Inbox], Key(Nested(Inbox, dict))] = {}
     chains: Annotated[dict[str, Chain], Key(Nested(Chain, dict))] = {}
     hooks: Annotated[dict[str, Hook], Key(Nested(Hook, dict))] = {}
+    locks: Annotated[dict[str, int], Key(_lock_sizes)] = {}
     nats: Annotated[Nats | None, Key(Nested(Nats))] = None

@@ -7,14 +7,16 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
+from filecue.config.typed_paths import TypedPaths
 from filecue.model.errors import ConfigError
-from filecue.model.options import Table, keys
+from filecue.model.options import Key, Table, WaitOptions, keys
 from filecue.model.secrets import is_secret
 from filecue.model.text import one_line, suggestion
 
 T = TypeVar("T", bound=Table)
 
 _MAY_HOLD_SECRETS = ("env", "params", "url")
+_TAKE_PLACEHOLDERS = ("path", "paths", "pattern", "output_file")  # In a wait step.
 
 
 class Nested(NamedTuple):
@@ -44,8 +46,10 @@ class Place:
         spell: Callable[[str, str | None], str] = toml_key,
         table: str = "",
         problems: list[str] | None = None,
+        paths: TypedPaths | None = None,
     ) -> None:
-        self._source, self._spell, self._table = source, spell, table
+        """Without `paths` they are taken as they are, as from flags, which a shell has already filled."""
+        self._source, self._spell, self._table, self._paths = source, spell, table, paths
         self.problems = [] if problems is None else problems
 
     def inside(self, *names: str | int) -> "Place":
@@ -55,7 +59,7 @@ class Place:
                 table += f" #{name + 1}"
             else:
                 table += ("." if table else "") + (name if re.fullmatch(r"[\w-]+", name) else json.dumps(name))
-        return Place(self._source, self._spell, table, self.problems)
+        return Place(self._source, self._spell, table, self.problems, self._paths)
 
     def say(self, message: str, key: str | None = None, value: object = None) -> str:
         where = [f"[{self._table}]"] if self._table else []
@@ -93,7 +97,7 @@ class Place:
                 self.complain("unknown key" + suggestion(str(key), key_names(table)), str(key), _flat(value))
             elif seen.setdefault(name, key) != key:
                 self.complain(f"says the same as {seen[name]}; keep one", key, value)
-            elif value is not None and (result := self._value(known[name].read, key, value)) is not None:
+            elif value is not None and (result := self._value(table, known[name], key, value)) is not None:
                 given[name] = result
         missing = [f.name for f in msgspec.structs.fields(table) if f.required and f.name not in given | fixed]
         for name in missing:
@@ -113,9 +117,12 @@ class Place:
         assert result is not None
         return result
 
-    def _value(self, read: Callable[[Any], Any], key: str, value: object) -> Any:
-        if not isinstance(read, Nested):
+    def _value(self, parent: type[Table], declared: Key, key: str, value: object) -> Any:
+        if not isinstance(read := declared.read, Nested):
             try:
+                if self._paths and declared.holds:
+                    has_placeholders = parent is WaitOptions and key in _TAKE_PLACEHOLDERS
+                    return read(self._paths.fill(value, declared.holds, has_placeholders=has_placeholders))
                 return read(value)
             except ValueError as error:
                 self.complain(str(error), key, value)

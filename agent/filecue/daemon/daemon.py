@@ -154,6 +154,8 @@ class Daemon:
             self.config.current, self.engine.settings = config, config.settings
             for warning in config.warnings:
                 log.warning("%s", warning)
+            if config.variables:
+                await self.engine.db.write(controls.save_variables, config.variables)
             self.queue.paused = await self.engine.db.read(controls.paused)
             await self._supervisor.update(broker, restart=config.sources if sees_otherwise else ())
             await self._reporter.load()

@@ -19,6 +19,9 @@ SETTLE_BEFORE_ARCHIVING = 5.0
 SETTLE_BEFORE_ARCHIVING_EMPTY = 10.0
 
 
+PathKind = Literal["path", "pattern"]
+
+
 class Key(NamedTuple):
     """How a field is read and described. A field without one cannot be set by users."""
 
@@ -26,6 +29,7 @@ class Key(NamedTuple):
     help: str = ""
     metavar: str = ""
     aliases: tuple[str, ...] = ()
+    holds: PathKind | None = None  # In agent.toml, such a value takes `${NAME}`.
 
 
 class Table(msgspec.Struct, frozen=True, kw_only=True):
@@ -46,7 +50,8 @@ def _command(value: object) -> tuple[str, ...]:
 
 class MonitorOptions(Table, frozen=True, kw_only=True):
     path: Annotated[
-        tuple[str, ...], Key(values.several(patterns.checked, at_least_one=True), aliases=("paths", "pattern"))
+        tuple[str, ...],
+        Key(values.several(patterns.checked, at_least_one=True), aliases=("paths", "pattern"), holds="pattern"),
     ]
     events: Annotated[
         tuple[Event, ...],
@@ -87,7 +92,8 @@ class MonitorOptions(Table, frozen=True, kw_only=True):
         Key(values.choice("stat", "content"), "With content, a hash decides. Default: stat.", "stat|content"),
     ] = "stat"
     ignore: Annotated[
-        tuple[str, ...], Key(values.several(patterns.checked), "Names or paths to leave out; repeatable.", "PATTERN")
+        tuple[str, ...],
+        Key(values.several(patterns.checked), "Names or paths to leave out; repeatable.", "PATTERN", holds="pattern"),
     ] = ()
     default_ignores: Annotated[
         bool, Key(values.switch, "Leave out in-flight names such as *.part and *.tmp. Default: on.")
@@ -107,7 +113,9 @@ class MonitorOptions(Table, frozen=True, kw_only=True):
     ] = ()
     user: Annotated[str | None, Key(values.text, "Look at the files as this user, by polling.", "NAME")] = None
     password_env: Annotated[str | None, Key(values.text, "The variable with that user's password.", "NAME")] = None
-    password_file: Annotated[str | None, Key(values.path, "The file with that user's password.", "FILE")] = None
+    password_file: Annotated[
+        str | None, Key(values.path, "The file with that user's password.", "FILE", holds="path")
+    ] = None
     is_archived: bool = False  # Its consumer moves each file away.
 
     @property
@@ -158,7 +166,7 @@ class WaitOptions(MonitorOptions, frozen=True, kw_only=True):
         str | None, Key(values.text, "The snapshot's name. Default: derived from patterns, events and filters.", "NAME")
     ] = None
     output_file: Annotated[
-        str | None, Key(values.path, "On success, replace this file with the paths, one a line.", "FILE")
+        str | None, Key(values.path, "On success, replace this file with the paths, one a line.", "FILE", holds="path")
     ] = None
     null: Annotated[bool, Key(values.switch, "Write raw paths, each ended by NUL.")] = False
     exec: Annotated[
@@ -181,9 +189,9 @@ class WaitOptions(MonitorOptions, frozen=True, kw_only=True):
 class Settings(Table, frozen=True, kw_only=True):
     """The `[agent]` table."""
 
-    state: Annotated[str | None, Key(values.path)] = None
+    state: Annotated[str | None, Key(values.path, holds="path")] = None
     concurrency: Annotated[int, Key(values.whole(1, 1000))] = 4
-    deny: Annotated[tuple[str, ...], Key(values.several(values.path))] = ()
+    deny: Annotated[tuple[str, ...], Key(values.several(values.path), holds="path")] = ()
     retention: Annotated[float, Key(values.interval)] = 400 * 86400.0
     history: Annotated[float, Key(values.interval)] = 30 * 86400.0
     timeout: Annotated[float | None, Key(values.duration)] = None

@@ -1,6 +1,7 @@
 """A run, and how far it has come."""
 
 import os
+from collections.abc import Iterable
 from typing import Literal, NamedTuple, get_args
 
 import msgspec
@@ -16,6 +17,22 @@ STATUSES: tuple[Status, ...] = get_args(Status)
 
 def new_run_id() -> str:
     return os.urandom(8).hex()
+
+
+def lock_key(names: Iterable[str]) -> str:
+    return "\n".join(sorted(set(names)))
+
+
+def lock_names(key: str) -> list[str]:
+    return key.split("\n") if key else []
+
+
+class Lane(NamedTuple):
+    """The queued runs of one source and one chain that wait for the same locks, or for none."""
+
+    source: str
+    chain: str
+    locks: str = ""
 
 
 class Cursor(msgspec.Struct, omit_defaults=True):
@@ -92,6 +109,7 @@ class Run(msgspec.Struct, kw_only=True):
     cursor: Cursor = msgspec.field(default_factory=Cursor)
     params: dict[str, str] = {}
     origin: Origin | None = None
+    locks: str = ""  # While it is queued for locks: their names, as `lock_key` joins them.
 
     def follower(self, cause: Cause, now: float) -> "Run":
         """A new run of the same job, for a newer version of its files. No message has asked for it."""

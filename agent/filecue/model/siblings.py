@@ -14,7 +14,11 @@ def checked(value: object) -> str:
     template = values.text(value)
     if "/" in template or template in (".", ".."):
         raise ValueError("must name a file in the same folder")
-    for field in _FIELD.findall(template):
+    if wildcard := re.search(r"[*?]|\[[^]]*\w-\w[^]]*\]|\{[^{}]*,[^{}]*\}", template):
+        raise ValueError(f"{wildcard[0]} would be taken literally: this names one file, so it takes no wildcards")
+    if variable := re.search(r"\$\{(?!name\}|stem\})[^}]*\}|%[Yy][-_.]?%m", template):
+        raise ValueError(f"{variable[0]} would be taken literally: only {{name}} and {{stem}} are filled here")
+    for field in re.findall(r"\{([^{}]*)\}", template):
         if field not in ("name", "stem"):
             raise ValueError(f"{{{field}}} is not known" + suggestion(field, ("name", "stem")))
     if _FIELD.search(template) and not _FIELD.sub("", template):

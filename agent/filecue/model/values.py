@@ -99,6 +99,8 @@ def path(value: object) -> str:
     typed = text(value)
     if re.match(r"[A-Za-z]:[\\/]|\\\\", typed):
         raise ValueError("a Windows path; write the path by which this host reaches it, with forward slashes")
+    if re.match(r"[A-Za-z][A-Za-z\d+.-]+://|[\w.-]+@[\w.-]+:|[A-Za-z][\w.-]+:/", typed):
+        raise ValueError("a URL or another host's path; mount it, and write the path by which this host reaches it")
     if len(typed) > 4096:
         raise ValueError("longer than the limit of 4,096 characters")
     return typed

@@ -33,6 +33,7 @@ def as_data(config: Config, name: str) -> Iterator[dict[str, object]]:
             "next": routes.after(step.name),
             "on_error": routes.on_failure(step.name),
             "on_error_route": step.name in routes.error_route,
+            "locks": step.locks,
             **dict(_hooks(config, name, step)),
         }
 
@@ -62,6 +63,8 @@ def as_text(config: Config, name: str) -> Iterator[str]:
             mark = _MARKS[step.critical]
             yield f"├─ {step.name}{f' [{mark}]' if mark else ''}"
             yield f"│    {_action(step)}"
+            if step.locks:
+                yield f"│    locks: {', '.join(step.locks)}"
             yield from (f"│    {when}: {', '.join(names)}" for when, names in _hooks(config, name, step) if names)
             yield from (f"│    on error → {target}" for target in dict.fromkeys(routes.on_failure(step.name)))
         else:

@@ -77,6 +77,6 @@ def _at_max_runs(db: Db, config: Config) -> dict[str, str]:
     limits = {name: chain.max_runs for name, chain in config.chains.items() if chain.max_runs}
     return {
         source: f"for its turn in the chain {chain}, which has max_runs = {limits[chain]}"
-        for source, chain in runs.lanes(db, only_unbegun=True)
+        for source, chain, _ in runs.lanes(db, only_unbegun=True)
         if chain in limits and len(runs.under_way(db, chain)) >= limits[chain]
     }

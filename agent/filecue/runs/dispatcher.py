@@ -9,8 +9,9 @@ from collections import Counter, OrderedDict, deque
 
 from anyio.abc import TaskGroup
 
-from filecue.model.runs import Run, RunFile
-from filecue.runs.queue import Lane, queue_time
+from filecue.model.runs import Lane, Run, RunFile
+from filecue.runs.locks import Locks
+from filecue.runs.queue import queue_time
 from filecue.runs.runner import Outcome, Runner, Services, Slot
 from filecue.runtime.tasks import Pulse, task_group
 from filecue.store import run_files, runs
@@ -33,7 +34,7 @@ class Dispatcher:
     """It reads the queue ahead and hands out slots. What it has read may be stale, since admission checks again.
 
     A lane with a run that could start is in `_heads` or `_unread`. A run has at most one runner. A slot is taken for
-    as long as any of the runs that share it needs it.
+    as long as any of the runs that share it needs it. A lane whose locks have no room is passed over.
     """
 
     def __init__(self, services: Services, *, closes_batches: bool = False) -> None:
@@ -48,6 +49,7 @@ class Dispatcher:
         self._paces: dict[tuple[str, str | None], float] = {}  # Seconds for a command, by source and route.
         self._capped: set[Lane] = set()
         self._resting: set[Lane] = set()
+        self._locks = Locks(services.config)
         self._slots: Counter[str] = Counter()
         self._slot_of: dict[int, set[int]] = {}  # For each run that has a slot, all the runs that still share it.
         self._turns = itertools.count(1)
@@ -77,22 +79,28 @@ class Dispatcher:
                     await stirred.wait(time.monotonic() + self._next_due - queue_time())
 
     def _start_runs(self, group: TaskGroup) -> None:
-        while head := self._pick():
-            runners = self._with_followers(head)
+        while picked := self._pick():
+            lane, head = picked
+            runners = self._with_followers(lane, head)
             sharers, is_shared = {runner.run.seq for runner in runners}, len(runners) > 1
             executor = self._services.executor.shared_slot() if is_shared else self._services.executor
             for runner in runners:
                 self.runners[runner.run.seq], self._slot_of[runner.run.seq] = runner, sharers
                 give_up = functools.partial(self._on_slot_given_up, group, runner.run)
-                group.start_soon(self._attend, runner, Slot(executor, is_shared, give_up))
+                unlock = functools.partial(self._unlock, runner.run.seq)
+                group.start_soon(self._attend, runner, lane, Slot(executor, is_shared, give_up, lane.locks, unlock))
 
-    def _with_followers(self, head: _Head) -> list[Runner]:
+    def _unlock(self, seq: int) -> None:
+        if self._locks.release(seq):
+            self._queue.stirred.fire()
+
+    def _with_followers(self, lane: Lane, head: _Head) -> list[Runner]:
         """The runners for one slot: several if their jobs are very short and many wait, and otherwise one."""
         run = head[0]
-        runners, waiting = [Runner(self._services, *head)], self._heads.get((run.source, run.chain), deque())
+        runners, waiting = [Runner(self._services, *head)], self._heads.get(lane, deque())
         pace = max(self._paces.get((run.source, run.route), math.inf), 1e-6)
         size = min(int(0.5 * SHARED_SLOT_LASTS / pace), _MOST_IN_A_SLOT, len(waiting) // 2)
-        if size < 2 or not runners[0].can_share_a_slot():
+        if size < 2 or lane.locks or not runners[0].can_share_a_slot():
             return runners
         while len(runners) < size and waiting[0][0].route == run.route:
             if not (follower := Runner(self._services, *waiting[0])).can_share_a_slot():
@@ -110,7 +118,7 @@ class Dispatcher:
 
     def _note_lanes(self, lanes: list[Lane]) -> None:
         for lane in lanes:
-            self._lanes_of.setdefault(lane[0], set()).add(lane)
+            self._lanes_of.setdefault(lane.source, set()).add(lane)
             self._unread[lane] = None
 
     async def _read(self) -> None:
@@ -134,7 +142,7 @@ class Dispatcher:
             for lane in lanes:
                 del self._unread[lane]
             taken = {seq: runner.run.chain for seq, runner in self.runners.items()}
-            limits = [self._max_runs(lane[1]) for lane in lanes]
+            limits = [self._max_runs(lane.chain) for lane in lanes]
             # Before the read: a run that ends during it must have these lanes read again.
             self._capped.update(lane for lane, limit in zip(lanes, limits, strict=True) if limit)
             for lane, heads in zip(lanes, await db.read(_read_heads, lanes, limits, taken, ahead), strict=True):
@@ -149,33 +157,40 @@ class Dispatcher:
     def _lanes_to_read(self) -> list[Lane]:
         if not self._has_free_slot():
             return []
-        unread = (lane for lane in self._unread if lane not in self._heads and self._may_start(lane[0]))
+        unread = (lane for lane in self._unread if lane not in self._heads and self._may_start(lane))
         return list(itertools.islice(unread, max(_MOST_LANES - len(self._startable()), 0)))
 
     def _startable(self) -> list[Lane]:
-        return [lane for lane in self._heads if self._may_start(lane[0]) and not self._is_held_up(lane)]
+        return [lane for lane in self._heads if self._may_start(lane) and not self._is_held_up(lane)]
 
     def _has_free_slot(self) -> bool:
         return self._slots.total() < self._services.config.current.settings.concurrency and not self._queue.is_closing
 
-    def _may_start(self, name: str) -> bool:
-        if not name:
+    def _may_start(self, lane: Lane) -> bool:
+        if lane.locks and not self._locks.have_room(lane.locks):
+            return False
+        if not (name := lane.source):
             return True
         table, source = self._services.config.current.sources.get(name), self._services.sources.find(name)
         if table is None or source is None or not source.is_open or name in self._queue.paused:
             return False
         return self._slots[name] < (table.concurrency or math.inf)
 
-    def _pick(self) -> _Head | None:
+    def _pick(self) -> tuple[Lane, _Head] | None:
         if not self._has_free_slot() or not (lanes := self._startable()):
             return None
-        lane = min(lanes, key=lambda at: (self._slots[at[0]], self._last_turn.get(at[0], 0), self._heads[at][0][0].seq))
+        lane = min(lanes, key=self._rank)
         head = self._heads[lane].popleft()
         if not self._heads[lane]:
             del self._heads[lane]
-        self._slots[lane[0]] += 1
-        self._last_turn[lane[0]] = next(self._turns)
-        return head
+        self._slots[lane.source] += 1
+        self._last_turn[lane.source] = next(self._turns)
+        if lane.locks:
+            self._locks.take(head[0].seq, lane.locks)
+        return lane, head
+
+    def _rank(self, lane: Lane) -> tuple[int, int, int]:
+        return self._slots[lane.source], self._last_turn.get(lane.source, 0), self._heads[lane][0][0].seq
 
     def _end_rest(self, lane: Lane) -> None:
         self._resting.discard(lane)
@@ -184,7 +199,7 @@ class Dispatcher:
     def _is_held_up(self, lane: Lane) -> bool:
         if lane in self._resting or len(self.runners) - self.busy < _MOST_WAITING:
             return lane in self._resting
-        return any(runner.run.chain == lane[1] and seq not in self._slot_of for seq, runner in self.runners.items())
+        return any(runner.run.chain == lane.chain and seq not in self._slot_of for seq, runner in self.runners.items())
 
     def _leave_slot(self, run: Run) -> None:
         if (sharers := self._slot_of.pop(run.seq, None)) is None:
@@ -206,14 +221,14 @@ class Dispatcher:
         else:
             self._start_runs(group)
 
-    async def _attend(self, runner: Runner, slot: Slot) -> None:
+    async def _attend(self, runner: Runner, lane: Lane, slot: Slot) -> None:
         run = runner.run
-        lane = (run.source, run.chain)
         try:
             outcome = await runner.go(slot)
         finally:
             del self.runners[run.seq]
             self._leave_slot(run)
+            self._locks.release(run.seq)
             self.changed.fire()
         if outcome is Outcome.OUTAGE:
             self._resting.add(lane)
@@ -230,11 +245,11 @@ def _read_heads(
     db: Db, lanes: list[Lane], limits: list[int | None], taken: dict[int, str], ahead: int
 ) -> list[list[_Head]]:
     found = []
-    for (source, chain), max_runs in zip(lanes, limits, strict=True):
-        room = ahead
+    for lane, max_runs in zip(lanes, limits, strict=True):
+        room, chain = ahead, lane.chain
         if max_runs is not None:
             room = min(room, max_runs - len(runs.under_way(db, chain) | {s for s in taken if taken[s] == chain}))
-        heads = runs.heads(db, source, chain, ahead + len(taken), only_begun=room <= 0)
+        heads = runs.heads(db, lane, ahead + len(taken), only_begun=room <= 0)
         heads = [run for run in heads if run.seq not in taken][: room if room > 0 else ahead]
         found.append(_with_files(db, heads))
     return found

@@ -52,6 +52,10 @@ class Journal:
         lifecycle.wait(self.run, why, delay, queue.queue_time())
         await self._announce()
 
+    async def park_for(self, locks: str) -> None:
+        lifecycle.wait_for_locks(self.run, locks)
+        await self._announce()
+
     async def unstart(self) -> None:
         lifecycle.unstart(self.run)
         await self._announce()

@@ -5,7 +5,7 @@ queued ⇄ running → succeeded
    └─────────────→ vanished, superseded
 """
 
-from filecue.model.runs import Cursor, Run, Status
+from filecue.model.runs import Cursor, Run, Status, lock_names
 
 FOLLOWERS: dict[Status, frozenset[Status]] = {
     "queued": frozenset({"queued", "running", "failed", "cancelled", "vanished", "superseded"}),
@@ -33,6 +33,15 @@ def wait(run: Run, why: str | None = None, delay: float = 0, queue_time: float =
         raise WrongStateError(f"run {run.id} has ended")
     _become(run, "queued")
     run.due, run.delay, run.waiting, run.room = queue_time + delay if delay else 0, delay, why, 0
+
+
+def wait_for_locks(run: Run, locks: str) -> None:
+    """A run that has done nothing yet counts as not started, and so takes no place under `max_runs`."""
+    names, cursor = lock_names(locks), run.cursor
+    wait(run, f"for the lock{'s' * (len(names) > 1)} {', '.join(names)}")
+    run.locks = locks
+    if not (cursor.passed or cursor.attempt):
+        run.started = None
 
 
 def unstart(run: Run) -> None:
@@ -79,4 +88,4 @@ def is_a_problem(run: Run) -> bool:
 def _become(run: Run, status: Status) -> None:
     if status not in FOLLOWERS[run.status]:
         raise WrongStateError(f"run {run.id} cannot go from {run.status} to {status}")
-    run.status, run.due, run.delay, run.waiting = status, 0, 0, None
+    run.status, run.due, run.delay, run.waiting, run.locks = status, 0, 0, None, ""

@@ -13,14 +13,12 @@ import msgspec
 
 from filecue.config.config import LiveConfig
 from filecue.config.schema import Batch
-from filecue.model.runs import Cause, Cursor, Run, RunFile, Status
+from filecue.model.runs import Cause, Cursor, Lane, Run, RunFile, Status
 from filecue.runs import lifecycle, problems
 from filecue.runs.observer import RunObserver, StatusChange
 from filecue.runtime.tasks import Pulse
 from filecue.store import run_files, runs
 from filecue.store.database import Db
-
-Lane = tuple[str, str]  # The queued runs of one source and one chain.
 
 _CLOCK_OFFSET = time.time() - time.monotonic()
 
@@ -52,9 +50,9 @@ class RunQueue:
         self._lanes: dict[Lane, None] = {}
         self._due, self._is_sweeping = math.inf, True
 
-    def queued(self, source: str, chain: str, due: float = 0) -> None:
+    def queued(self, source: str, chain: str, due: float = 0, locks: str = "") -> None:
         """A run has been queued, or may now be able to start. `due` is not later than its time."""
-        self._lanes[source, chain] = None
+        self._lanes[Lane(source, chain, locks)] = None
         self._due = min(self._due, due or math.inf)
         self.stirred.fire()
 
@@ -74,7 +72,7 @@ class RunQueue:
         for observer in self._observers:
             observer.on_status(change)
         if run.status == "queued":
-            self.queued(run.source, run.chain, run.due)
+            self.queued(run.source, run.chain, run.due, run.locks)
         elif run.finished is not None:
             self.faults.pop(run.source, None)
             if lifecycle.is_a_problem(run):
@@ -166,7 +164,7 @@ def end_pointless_delay(db: Db, source: str, path: str) -> None:
     seq = run_files.active_for(db, source, path)
     run = runs.get(db, seq) if seq else None
     is_at_a_step = run and run.cursor.phase == "steps" and not run.cursor.failed_step
-    if run and run.status == "queued" and is_at_a_step and not run_files.has_several(db, run.seq):
+    if run and run.status == "queued" and run.due and is_at_a_step and not run_files.has_several(db, run.seq):
         lifecycle.wait(run)
         runs.save(db, run)
 

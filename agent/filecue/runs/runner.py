@@ -14,7 +14,7 @@ from filecue.config.config import LiveConfig
 from filecue.config.routes import Routes
 from filecue.config.schema import END, Step
 from filecue.model.errors import StateError, WriteRefusedError
-from filecue.model.runs import Run, RunFile
+from filecue.model.runs import Run, RunFile, lock_key
 from filecue.model.text import duration, one_line
 from filecue.runs import admission, found, queue, revision
 from filecue.runs.admission import Admission, Look
@@ -48,7 +48,7 @@ class Services(NamedTuple):
 
 
 class Outcome(enum.Enum):
-    DONE = enum.auto()  # It has ended, or waits out a delay.
+    DONE = enum.auto()  # It has ended, or waits for a delay or for locks.
     AGAIN = enum.auto()  # It is still first in line, or was not as it had been read. Its lane must be read again.
     OUTAGE = enum.auto()  # It waits, and what stopped it is likely to stop the next as well.
 
@@ -58,6 +58,12 @@ class Slot(NamedTuple):
     is_shared: bool
     # Call at most once. It is told how long the run's latest command took, which is infinite if that failed.
     give_up: Callable[[float | None], None]
+    locks: str  # Those that were taken for the run's next attempt,
+    unlock: Callable[[], None]  # which end with that.
+
+
+class _NeedsLocks(Exception):
+    """Only the dispatcher hands out locks, so the run must stand in line for them."""
 
 
 class Runner:
@@ -76,6 +82,7 @@ class Runner:
         self._scope = anyio.CancelScope()
         self._context: StepContext | None = None
         self._slot: Slot | None = None
+        self._locks = ""
         self._seconds: float | None = None
         self._is_cancelled = False
         self._has_just_looked = self._has_begun = False  # What admission has done for the first attempt.
@@ -97,7 +104,7 @@ class Runner:
             self._scope.cancel()
 
     async def go(self, slot: Slot) -> Outcome:
-        self._slot = slot
+        self._slot, self._locks = slot, slot.locks
         try:
             admitted = await self._admit()
             outcome = await self._work(admitted, slot) if isinstance(admitted, Journal) else admitted
@@ -189,7 +196,7 @@ class Runner:
         if not (self._chain and self._is_bare and is_new):
             return None
         step = self._chain.steps[0]
-        return None if self._config.has_before_hooks(self.run.chain, step) else step
+        return None if step.locks or self._config.has_before_hooks(self.run.chain, step) else step
 
     def _must_not_repeat(self) -> bool:
         cursor = self.run.cursor
@@ -217,7 +224,8 @@ class Runner:
             return Outcome.OUTAGE
         finally:
             self._look_again(archive.touched if archive else ())
-        return Outcome.AGAIN if journal.run.status == "queued" and not journal.run.due else Outcome.DONE
+        is_next = journal.run.status == "queued" and not (journal.run.due or journal.run.locks)
+        return Outcome.AGAIN if is_next else Outcome.DONE
 
     async def _take_steps(self, journal: Journal, slot: Slot) -> bool:
         """Returns whether the steps are over, and the run has yet to be concluded."""
@@ -241,7 +249,14 @@ class Runner:
                 await journal.park()
                 return False
             cursor.step = step.name
-            result = await self._attempt(shared, routes, step, is_in_shared_slot=slot.is_shared)
+            try:
+                result = await self._attempt(shared, routes, step, is_in_shared_slot=slot.is_shared)
+            except _NeedsLocks:
+                await journal.park_for(lock_key(step.locks))
+                return False
+            finally:
+                self._locks = ""
+                slot.unlock()
             if result is None and self._is_cancelled:
                 with contextlib.suppress(Postponed):
                     await custody.take_edits()
@@ -276,6 +291,8 @@ class Runner:
         if self._scope.cancel_called and not has_begun:
             return None
         result, made = (None, 0) if has_begun else await self._db.read(self._preview, shared, routes, step)
+        if result is None and step.locks and lock_key(step.locks) != self._locks:
+            raise _NeedsLocks
         withheld: set[str] = set()
         if result is None and cursor.failed_step:
             withheld = await custody.forbidden()

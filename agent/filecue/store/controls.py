@@ -1,6 +1,6 @@
 """What operators have switched, what the agent reports, and what it has raised an alarm about."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from os import fsdecode, fsencode
 
 from filecue.store.database import Db
@@ -9,6 +9,14 @@ from filecue.store.database import Db
 def version(db: Db) -> int:
     """A number that moves when another connection commits."""
     return int(db.execute("PRAGMA data_version").fetchone()[0])
+
+
+def variables(db: Db) -> dict[str, str]:
+    return {name: fsdecode(value) for name, value in db.execute("SELECT * FROM variables")}
+
+
+def save_variables(db: Db, values: Mapping[str, str]) -> None:
+    db.executemany("REPLACE INTO variables VALUES (?, ?)", [(name, fsencode(value)) for name, value in values.items()])
 
 
 def paused(db: Db) -> set[str]:

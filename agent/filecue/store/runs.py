@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 
 import msgspec
 
-from filecue.model.runs import Cause, Cursor, Origin, Run
+from filecue.model.runs import Cause, Cursor, Lane, Origin, Run
 from filecue.store.database import Db
 
 _FIELDS = Run.__struct_fields__
@@ -35,7 +35,7 @@ def _params(run: Run) -> str:
 
 def insert(db: Db, run: Run) -> int:
     origin = run.origin and msgspec.json.encode(run.origin).decode()
-    row = (*msgspec.structs.astuple(run)[1:-3], _cursor(run), _params(run), origin)
+    row = (*msgspec.structs.astuple(run)[1:-4], _cursor(run), _params(run), origin, run.locks)
     seq = db.execute(f"INSERT INTO runs VALUES (NULL{', ?' * len(row)})", row).lastrowid
     assert seq is not None
     return seq
@@ -43,10 +43,10 @@ def insert(db: Db, run: Run) -> int:
 
 def save(db: Db, run: Run) -> None:
     """All but `cancel`, which belongs to the operator. A cancelled run does not wait."""
-    state = (run.status, run.started, run.finished, run.due, run.delay, run.room, run.waiting)
+    state = (run.status, run.started, run.finished, run.due, run.delay, run.room, run.waiting, run.locks)
     db.execute(
         """UPDATE runs SET status = ?, started = ?, finished = ?, due = CASE WHEN cancel THEN 0 ELSE ? END, delay = ?,
-           room = ?, waiting = ?, cursor = ?, params = ? WHERE seq = ?""",
+           room = ?, waiting = ?, locks = ?, cursor = ?, params = ? WHERE seq = ?""",
         (*state, _cursor(run), _params(run), run.seq),
     )
     if run.finished is not None:
@@ -54,7 +54,7 @@ def save(db: Db, run: Run) -> None:
 
 
 def set_job(db: Db, seq: int, chain: str, route: str | None) -> None:
-    db.execute("UPDATE runs SET chain = ?, route = ? WHERE seq = ?", (chain, route, seq))
+    db.execute("UPDATE runs SET chain = ?, route = ?, locks = '' WHERE seq = ?", (chain, route, seq))
 
 
 def set_cancel(db: Db, seq: int, cancel: bool) -> None:
@@ -97,18 +97,17 @@ def under_way(db: Db, chain: str) -> set[int]:
     return {seq for (seq,) in db.execute(query, (chain,))}
 
 
-def lanes(db: Db, *, only_unbegun: bool = False) -> list[tuple[str, str]]:
-    """The (source, chain) pairs that have queued runs."""
-    query = "SELECT DISTINCT source, chain FROM runs WHERE status = 'queued'"
-    return db.execute(query + " AND started IS NULL" * only_unbegun).fetchall()
+def lanes(db: Db, *, only_unbegun: bool = False) -> list[Lane]:
+    """Those that have queued runs."""
+    query = "SELECT DISTINCT source, chain, locks FROM runs WHERE status = 'queued'"
+    return [*map(Lane._make, db.execute(query + " AND started IS NULL" * only_unbegun))]
 
 
-def heads(db: Db, source: str, chain: str, limit: int, *, only_begun: bool = False) -> list[Run]:
+def heads(db: Db, lane: Lane, limit: int, *, only_begun: bool = False) -> list[Run]:
     """The oldest runs in a lane that are due, and whose paths have no other run under way."""
-    lane = f"source = ? AND chain = ? AND status = 'queued' AND due = 0 AND NOT {_IS_BLOCKED} ORDER BY seq LIMIT ?"
-    if only_begun:
-        lane = f"INDEXED BY runs_under_way WHERE started IS NOT NULL AND finished IS NULL AND {lane}"
-    return select(db, lane if only_begun else f"WHERE {lane}", [source, chain, limit])
+    where = "INDEXED BY runs_under_way WHERE started IS NOT NULL AND finished IS NULL AND" if only_begun else "WHERE"
+    in_line = "source = ? AND chain = ? AND locks = ? AND status = 'queued' AND due = 0"
+    return select(db, f"{where} {in_line} AND NOT {_IS_BLOCKED} ORDER BY seq LIMIT ?", [*lane, limit])
 
 
 def get_if_free(db: Db, seq: int) -> Run | None:
@@ -117,10 +116,10 @@ def get_if_free(db: Db, seq: int) -> Run | None:
     return next(iter(select(db, f"WHERE seq = ? AND {is_free}", [seq])), None)
 
 
-def wake(db: Db, now: float, *, batches_too: bool) -> set[tuple[str, str]]:
+def wake(db: Db, now: float, *, batches_too: bool) -> set[Lane]:
     """Let the runs whose time has come start, and return their lanes."""
     due = "status = 'queued' AND due > 0 AND " + ("(due <= ? OR room > 0)" if batches_too else "due <= ?")
-    woken = set(db.execute(f"SELECT source, chain FROM runs WHERE {due}", (now,)))
+    woken = set(map(Lane._make, db.execute(f"SELECT source, chain, locks FROM runs WHERE {due}", (now,))))
     db.execute(f"UPDATE runs SET due = 0 WHERE {due}", (now,))
     return woken
 
