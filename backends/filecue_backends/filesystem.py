@@ -4,17 +4,25 @@ Calls take batches, since a call for each file would cost more than the work. A 
 there, and could not look. The last must never pass for the second, or a lost share would read as a thousand deletes.
 """
 
+import errno
 import functools
 import hashlib
 import re
+import unicodedata
 from array import array
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Literal, NamedTuple, Protocol
 
 from filecue_backends.paths import Excluded
 
 NO_ANSWER = "it does not answer"
+# Errors that pass by themselves: this host is short of something, or a server is away.
+SHORTAGES = frozenset({errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM})
+OUTAGES = frozenset(
+    {errno.ENOTCONN, errno.ESTALE, errno.EHOSTDOWN, errno.EHOSTUNREACH, errno.ENETUNREACH, errno.ETIMEDOUT}
+    | {errno.ECONNABORTED, errno.ECONNREFUSED, errno.ECONNRESET}
+)
 
 
 class Unreachable(Exception):
@@ -107,7 +115,10 @@ class Target(NamedTuple):
 
 # "other" is a device, a FIFO or a link that leads nowhere. "unknown" is "could not look".
 Kind = Literal["file", "absent", "folder", "folder link", "other", "excluded", "unknown"]
-WriterCheck = Literal["lease", "/proc", "quiet time"]
+WriterCheck = Literal["lease", "/proc", "sharing", "quiet time"]
+# When a write moves the stat. An NFS client sends what it has gathered only now and then. Under SMB the size may have
+# been set beforehand, and the mtime stands still.
+WritesShow = Literal["at once", "late", "on close"]
 
 
 class Observation(NamedTuple):
@@ -120,12 +131,14 @@ class Observation(NamedTuple):
     outside: bool = False
     open_for_writing: bool = False
     writer_check: WriterCheck = "quiet time"
+    writes_show: WritesShow = "at once"
     reason: str = ""
 
 
 class Resolved(NamedTuple):
     real: str
     is_folder: bool
+    exists: bool = False
 
 
 class Content(NamedTuple):
@@ -141,12 +154,22 @@ _compile = functools.lru_cache(maxsize=4096)(re.compile)
 
 
 class Names(NamedTuple):
-    """Regular expressions for the file names wanted: one to match, and one more to be found in the name."""
+    """Regular expressions for the file names wanted: one to match, and one more to be found in the name.
+
+    They see each name with its accents composed. macOS sends them decomposed, and the two look alike.
+    """
 
     match: str
     search: str | None = None
 
-    def filter(self, names: Iterable[str]) -> Iterable[str]:
+    def filter(self, names: Collection[str]) -> Iterable[str]:
+        if "".join(names).isascii():
+            return self._filter(names)
+        composed = [unicodedata.normalize("NFC", name) for name in names]
+        wanted = set(self._filter(composed))
+        return (name for name, its in zip(names, composed, strict=True) if its in wanted)
+
+    def _filter(self, names: Iterable[str]) -> Iterable[str]:
         names = filter(_compile(self.match).match, names)
         return filter(_compile(self.search).search, names) if self.search else names
 
@@ -156,6 +179,7 @@ class Visit(NamedTuple):
     names: Names
     descend: bool
     last_mount: Mount | None
+    sums_up: bool = False  # Whether `Listed.summary` is wanted.
 
 
 class Stamp(NamedTuple):
@@ -177,6 +201,8 @@ class Listed(NamedTuple):
     subfolders: dict[str, bool]  # name: whether it is a symbolic link
     files: int
     all_utf8: bool
+    # It differs once the name or stat of any file in it does, wanted or not. Only where a listing gives that for free.
+    summary: bytes | None = None
 
 
 class Missing(NamedTuple):
@@ -374,7 +400,10 @@ class FileSystem(Protocol):
         """Replace a file in one step, or write to a device. With None it only finds out if it could. Raises OSError."""
 
     async def move(self, batch: list[Move], excluded: Excluded) -> list[Moved]:
-        """Carry out moves, or finish those that a crash cut short. What it reports survives a power cut."""
+        """Carry out moves, or finish those that a crash cut short. What it reports survives a power cut.
+
+        After `Unreachable`, which a passing error gives too, any of them may be half done, and all must be repeated.
+        """
 
     async def remove(self, file: Confined, version: Version | None, excluded: Excluded) -> None:
         """Delete a file, unless it is gone or has become another version. Raises OSError."""

@@ -11,13 +11,13 @@ from filecue.runs.context import StepContext, StepError
 from filecue.runs.rules.cursor import SUCCESS, Postponed, Result
 from filecue.runtime.engine import Engine
 from filecue.store import triggers
-from filecue_backends.filesystem import Confined, Unreachable, describe
+from filecue_backends.filesystem import OUTAGES, SHORTAGES, Confined, Unreachable, describe
 from filecue_backends.paths import Excluded, fit_name, join, split
 
 # It gets the subject, the message's id and its data. It raises `Postponed` or `StepError`.
 Publish = Callable[[str, str, bytes], Awaitable[None]]
 
-_OUTAGES = (errno.EIO, errno.ENOENT, errno.ENOSPC, errno.ENOTCONN, errno.ESTALE, errno.EHOSTDOWN, errno.ETIMEDOUT)
+_MAY_PASS = OUTAGES | SHORTAGES | {errno.EIO, errno.ENOENT, errno.ENOSPC}
 
 
 async def _messages(context: StepContext) -> list[Message]:
@@ -42,7 +42,7 @@ async def write_triggers(engine: Engine, context: StepContext) -> Result:
     except Unreachable as error:
         raise Postponed(f"{show(folder)}: {error}") from None
     except OSError as error:
-        kind = Postponed if error.errno in _OUTAGES else StepError
+        kind = Postponed if error.errno in _MAY_PASS else StepError
         raise kind(f"cannot write to {show(folder)}: {describe(error)}") from None
     return SUCCESS
 

@@ -10,7 +10,7 @@ import sys
 import click
 
 from filecue.model.errors import FilecueError
-from filecue.model.text import one_line, suggestion
+from filecue.model.text import one_line, suggestion, with_cause
 
 _SECTIONS = {
     "Wait for files": {"wait": "wait", "steady": "steady"},
@@ -62,6 +62,9 @@ class _Commands(click.Group):
             for line in getattr(error, "problems", [str(error)]):
                 click.echo(f"filecue: {one_line(line)}", err=True)
             sys.exit(error.exit_code)
+        except click.UsageError as error:
+            message = with_cause(error.format_message(), " ".join(sys.argv[1:]), "the command line")
+            raise click.UsageError(message, error.ctx) from None
         except KeyboardInterrupt:
             sys.exit(128 + signal.SIGINT)
         except OSError as error:

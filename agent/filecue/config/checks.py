@@ -12,7 +12,9 @@ from filecue.config.routes import ERROR_STATE, Routes
 from filecue.config.schema import ALL_CHAINS, END, STEADY, Chain, Command, MonitorTable, Source, Step, Task, Work
 from filecue.config.tables import Place
 from filecue.model import dated, patterns
-from filecue.model.text import suggestion
+from filecue.model.text import suggestion, unseen_in
+
+_OF_A_SHELL = ("|", "||", "&&", ">", ">>", "2>", "2>&1", "<")
 
 
 class Checks:
@@ -22,6 +24,8 @@ class Checks:
     def run(self) -> None:
         config, top = self._config, self._place
         self._check_names()
+        if not top.problems:  # Only then is it known to be no deeper than its schema.
+            self._unseen_characters(top, self._raw)
         self._alert_chain(top.inside("agent"), "on_problem", config.settings.on_problem)
         for name, hook in config.hooks.items():
             place = top.inside("hooks", name)
@@ -58,6 +62,15 @@ class Checks:
                 if kind == "inboxes" and name in self._declared("monitors"):
                     self._place.inside(kind, name).complain("a monitor has the same name")
 
+    def _unseen_characters(self, place: Place, table: Mapping[str, Any]) -> None:
+        """They can be meant, as in a file's name. More often they have been pasted in place of a space."""
+        for key, value in table.items():
+            for index, item in enumerate(value if isinstance(value, list) else [value]):
+                if isinstance(item, Mapping):
+                    self._unseen_characters(place.inside(key, index) if item is not value else place.inside(key), item)
+                elif isinstance(item, str) and (unseen := unseen_in(item)):
+                    self._config.warnings.append(place.say(f"has {unseen} in it, which is not a plain space", key))
+
     def _unused_tables(self) -> None:
         config = self._config
         jobs = [*config.chains.items(), *(job for source in config.sources for job in config.jobs_of(source))]
@@ -78,6 +91,8 @@ class Checks:
                 place.complain(
                     f"a placeholder in a script would let a file's name run as code; {advice}", "run", argument
                 )
+        if operator := next((argument for argument in command.run if argument in _OF_A_SHELL), None):
+            self._warn(place, f"run has no shell, so {operator} is only an argument; use shell for a script")
         for variable, value in command.env.items():
             for mistake in placeholders.mistakes(value):
                 place.inside("env").complain(mistake, variable)

@@ -1,6 +1,7 @@
 """Reading the files that people write."""
 
 import os
+import re
 from typing import Any
 
 from filecue.config.tables import Place
@@ -8,9 +9,13 @@ from filecue.config.typed_paths import TypedPaths
 from filecue.model import values
 from filecue.model.errors import ConfigError
 from filecue.model.options import Settings
-from filecue.model.text import one_line, show
+from filecue.model.text import one_line, show, with_cause
 
 TOML_LIMIT = 8 << 20
+_MOST_IN_A_KEY, _MOST_KEYS = 64, 250_000
+_KEY_PART = r"""(?>[\w-]+|'[^'\n]*'|"(?>[^"\\\n]+|\\.)*")"""
+# Wherever a key can begin. It only looks ahead, so that a quote in a comment or a string hides nothing.
+_KEY = rf"(?m)(?:^|(?<=[\[{{,]))(?=[ \t]*+({_KEY_PART}(?:[ \t]*+\.[ \t]*+{_KEY_PART}){{,64}})[ \t]*+([=\]])?)"
 
 
 def read_bytes(path: str, limit: int) -> bytes:
@@ -45,15 +50,28 @@ def secret_from(variable: str | None, file: str | None, base: str) -> str | None
 def read_toml(path: str) -> dict[str, Any]:
     import tomllib
 
+    text = read_text(path, TOML_LIMIT)
+    _refuse_costly_keys(path, text)
     try:
-        return tomllib.loads(read_text(path, TOML_LIMIT))
+        return tomllib.loads(text)
     except RecursionError:
         raise ConfigError(f"{show(path)}: nested too deeply") from None
-    except ConfigError:
-        raise
     except ValueError as error:
         advice = "; a backslash needs 'single quotes'" if "\\" in str(error) or "hex value" in str(error) else ""
-        raise ConfigError(one_line(f"{show(path)}: not valid TOML: {error}{advice}")) from None
+        at = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(at[1]) - 1 if at else -1]
+        message = with_cause(f"{show(path)}: not valid TOML: {error}{advice}", line, "that line")
+        raise ConfigError(one_line(message)) from None
+
+
+def _refuse_costly_keys(path: str, text: str) -> None:
+    """tomllib takes a kilobyte for each part of a key, and time and memory by the square of the parts of one key."""
+    parts = 0
+    for key, is_complete in (found.groups() for found in re.finditer(_KEY, text)):
+        if key.count(".") >= _MOST_IN_A_KEY and len(re.findall(_KEY_PART, key)) > _MOST_IN_A_KEY:
+            raise ConfigError(f"{show(path)}: a dotted key is deeper than the limit of {_MOST_IN_A_KEY} parts")
+        if (parts := parts + (key.count(".") + 1 if is_complete else 0)) > _MOST_KEYS:
+            raise ConfigError(f"{show(path)}: more than the limit of {_MOST_KEYS:,} keys")
 
 
 def folder_of(path: str) -> str:

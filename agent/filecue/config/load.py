@@ -10,7 +10,6 @@ from filecue.config.files import folder_of, read_toml
 from filecue.config.schema import Document
 from filecue.config.tables import Place
 from filecue.config.typed_paths import TypedPaths, ValueOf
-from filecue.model import clock
 from filecue.model.text import show
 
 
@@ -30,5 +29,4 @@ def from_tables(
     config = Config(os.path.abspath(path), folder_of(path), document, paths.variables)
     Checks(config, place, raw, real).run()
     place.raise_problems()
-    clock.zone(None)  # Read now, and not on the event loop.
     return config

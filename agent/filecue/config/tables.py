@@ -11,7 +11,7 @@ from filecue.config.typed_paths import TypedPaths
 from filecue.model.errors import ConfigError
 from filecue.model.options import Key, Table, WaitOptions, keys
 from filecue.model.secrets import is_secret
-from filecue.model.text import one_line, suggestion
+from filecue.model.text import one_line, suggestion, with_cause
 
 T = TypeVar("T", bound=Table)
 
@@ -69,6 +69,8 @@ class Place:
         return one_line(": ".join(filter(None, (self._source, " ".join(where), message))))
 
     def complain(self, message: str, key: str | None = None, value: object = None) -> None:
+        typed = [key or "", *(value if isinstance(value, list | tuple) else [value])]
+        message = with_cause(message, "".join(text for text in typed if isinstance(text, str)))
         self.problems.append(self.say(message, key, value))
 
     def raise_problems(self) -> None:

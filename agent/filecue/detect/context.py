@@ -5,6 +5,7 @@ import functools
 import time
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
+from unicodedata import normalize
 
 import msgspec
 
@@ -14,14 +15,15 @@ from filecue.detect.spec import Spec
 from filecue.detect.tree import Tree
 from filecue.model.errors import ConfigError, LoginError
 from filecue.model.options import MonitorOptions
+from filecue.model.patterns import Pattern
 from filecue.model.selection import Criteria, Selection
-from filecue.model.text import show
+from filecue.model.text import composed, show
 from filecue.runtime.engine import Engine
 from filecue.store import location, snapshots
 from filecue.store.database import Database, Db
 from filecue.store.snapshots import Baseline, FolderRow
 from filecue_backends.filesystem import FileSystem, Resolved, Stalled, Target, Unreachable
-from filecue_backends.paths import Excluded, split
+from filecue_backends.paths import Excluded, join, split
 
 
 class View(NamedTuple):
@@ -60,22 +62,42 @@ async def view(engine: Engine, fs: FileSystem, spec: Spec) -> View:
             raise LoginError(f"cannot look at files as {show(options.user)}: {error}") from None
     denied = await real_paths(engine, engine.settings.deny)
     own = await real_paths(engine, spec.own_folders)
-    folders = set()
+    folders, named_files, spelled = set(), 0, []
     for pattern in criteria.patterns:
-        real, is_folder = await _resolve(fs, pattern.fixed, is_plain=not pattern.segments)
+        spelled.append(pattern := await _as_on_the_disk(fs, pattern))
+        real, is_folder, _ = await _resolve(fs, pattern.fixed, is_plain=not pattern.segments)
         if problem := pattern.inside(real, denied, own):
             raise ConfigError(problem)
         if is_folder:
             folders.add(pattern.fixed)
+        named_files += await _is_a_files_name(fs, pattern) if pattern.segments else not is_folder
+    criteria = criteria._replace(patterns=tuple(spelled))
     excluded = Excluded(
         (*denied, *own, location.scratch(engine.db.path)),
         (*engine.own_files, *await real_paths(engine, spec.own_files)),
     )
     if options.existing is None:
-        names_files = all(not pattern.segments and pattern.fixed not in folders for pattern in criteria.patterns)
-        names_files = names_files and not await engine.db.read(_named_a_folder_before, spec, criteria)
+        names_files = named_files == len(spelled) and not await engine.db.read(_named_a_folder_before, spec, criteria)
         options = msgspec.structs.replace(options, existing=names_files or options.gated or options.is_archived)
     return View(options, Selection(criteria._replace(fenced=denied + own), frozenset(folders)), excluded, denied)
+
+
+async def _as_on_the_disk(fs: FileSystem, pattern: Pattern) -> Pattern:
+    """With each accent in its fixed folder composed or decomposed, whichever is there."""
+    if pattern.fixed.isascii():
+        return pattern
+    fixed = "/"
+    for name in filter(None, pattern.fixed.split("/")):
+        spellings = [join(fixed, one) for one in dict.fromkeys((name, composed(name), normalize("NFD", name)))]
+        found = [one for one in spellings if len(spellings) > 1 and (await _resolve(fs, one, is_plain=True)).exists]
+        fixed = (found or spellings)[0]
+    return pattern._replace(fixed=fixed)
+
+
+async def _is_a_files_name(fs: FileSystem, pattern: Pattern) -> bool:
+    """As "report [final].csv" can be."""
+    found = await _resolve(fs, plain, is_plain=True) if (plain := pattern.as_a_plain_path) else None
+    return found is not None and found.exists and not found.is_folder
 
 
 async def inspector_for(engine: Engine, options: MonitorOptions, base: str, folders: Sequence[str]) -> Inspector:
@@ -88,7 +110,12 @@ async def inspector_for(engine: Engine, options: MonitorOptions, base: str, fold
 def _named_a_folder_before(db: Db, spec: Spec, criteria: Criteria) -> bool:
     """A folder that is away for now must not pass for a file that is expected."""
     stored = snapshots.find(db, spec.owner, spec.snapshot_name())
-    return bool(stored and any(snapshots.folder_id(db, stored.id, pattern.fixed) for pattern in criteria.patterns))
+    return bool(
+        stored
+        and any(
+            snapshots.folder_id(db, stored.id, pattern.fixed) for pattern in criteria.patterns if not pattern.segments
+        )
+    )
 
 
 async def open_context(engine: Engine, fs: FileSystem, spec: Spec) -> Context:

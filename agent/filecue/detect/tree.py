@@ -18,7 +18,7 @@ class Folder:
     __slots__ = (
         *("all_utf8", "baselines", "children", "clean_pages", "entries", "files", "identity", "is_root", "missing"),
         *("mount", "parent", "path", "problem", "real", "remote", "saved", "scope", "severed", "stamp", "visited"),
-        *("watched_as", "writes"),
+        *("summary", "watched_as", "writes"),
     )
 
     def __init__(self, path: str, scope: Scope, parent: "Folder | None") -> None:
@@ -38,6 +38,7 @@ class Folder:
         self.real: str | None = None
         self.identity: tuple[int, int] | None = None
         self.stamp: Stamp | None = None
+        self.summary: bytes | None = None
         self.files = 0
         self.all_utf8 = True
         self.watched_as: str | None = None
@@ -61,7 +62,7 @@ class Folder:
         return FolderRow(self.path, self.mount, self.remote, () if is_judged else self.baselines)
 
     def visit(self) -> Visit:
-        return Visit(self.path, self.scope.names, self.scope.descends, self.last_mount)
+        return Visit(self.path, self.scope.names, self.scope.descends, self.last_mount, sums_up=self.entries > 0)
 
     def target(self, names: list[str]) -> Target:
         return Target(self.path, names, self.scope.bases, self.last_mount, self.share)
@@ -94,15 +95,17 @@ class Tree(dict[str, Folder]):
 
     def reach(self, path: str) -> Folder | None:
         """The folder, made together with those between it and a root."""
-        if path in self:
-            return self[path]
-        above, name = split(path)
-        if parent := self.get(above):
-            scope = parent.scope.child(name, is_link=False)
-        else:
-            scope = self._selection.scope(path)
-            parent = self.reach(above) if scope and path != "/" else None
-        return self.add(path, scope, parent) if scope else None
+        unknown = []  # From the folder upwards, for as long as a pattern can match there.
+        while path not in self and (split(path)[0] in self or self._selection.scope(path)):
+            unknown.append(path)
+            if path == "/":
+                break
+            path = split(path)[0]
+        folder = self.get(path)
+        for path in reversed(unknown):
+            scope = folder.scope.child(split(path)[1], is_link=False) if folder else self._selection.scope(path)
+            folder = self.add(path, scope, folder) if scope else None
+        return folder
 
     def add(self, path: str, scope: Scope, parent: Folder | None) -> Folder:
         self[path] = folder = Folder(path, scope, parent)

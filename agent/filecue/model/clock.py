@@ -1,10 +1,9 @@
 """Times of day, time zones and cron lines, as they are written in a configuration."""
 
 import functools
-import os
 import re
 import zoneinfo
-from datetime import UTC, datetime, time, tzinfo
+from datetime import UTC, datetime, time, timedelta, tzinfo
 
 from cronsim import CronSim, CronSimError
 
@@ -38,18 +37,29 @@ def zone_name(value: object) -> str:
     return name
 
 
+class _HostZone(tzinfo):
+    """The zone that the C library goes by, which knows every form of TZ. `astimezone()` gives only today's offset."""
+
+    def utcoffset(self, moment: datetime | None) -> timedelta | None:
+        if moment is None:
+            return None
+        return timedelta(
+            seconds=round(moment.replace(tzinfo=UTC).timestamp() - moment.replace(tzinfo=None).timestamp())
+        )
+
+    def dst(self, moment: datetime | None) -> None:
+        return None
+
+    def tzname(self, moment: datetime | None) -> str | None:
+        return moment.replace(tzinfo=None).astimezone().tzname() if moment else None
+
+    def fromutc(self, moment: datetime) -> datetime:
+        return datetime.fromtimestamp(moment.replace(tzinfo=UTC).timestamp()).replace(tzinfo=self)
+
+
 @functools.cache
 def zone(name: str | None) -> tzinfo:
-    """None is the host's zone, with its rules for daylight saving time, which `astimezone()` would not give."""
-    if name:
-        return zoneinfo.ZoneInfo(name)
-    try:
-        if named := os.environ.get("TZ", "").lstrip(":"):
-            return zoneinfo.ZoneInfo(named)
-        with open("/etc/localtime", "rb") as rules:
-            return zoneinfo.ZoneInfo.from_file(rules)
-    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
-        return datetime.now().astimezone().tzinfo or UTC
+    return zoneinfo.ZoneInfo(name) if name else _HostZone()
 
 
 def cron(value: object) -> str:

@@ -2,6 +2,7 @@
 
 import functools
 import shlex
+import time
 from collections.abc import Callable, Iterator
 from typing import Annotated, Any, Literal, NamedTuple, get_type_hints
 
@@ -17,6 +18,9 @@ SETTLE_WHERE_THEY_DO_NOT = 10.0
 # and clients make an empty placeholder first.
 SETTLE_BEFORE_ARCHIVING = 5.0
 SETTLE_BEFORE_ARCHIVING_EMPTY = 10.0
+# A Linux NFS client keeps what it writes for up to 35 s, and meanwhile the server has an empty file.
+SETTLE_WHERE_WRITES_LAG = 40.0
+_SURELY_SENT_NS = 300 * 10**9  # With room for a server's clock that is not ours.
 
 
 PathKind = Literal["path", "pattern"]
@@ -142,6 +146,10 @@ class MonitorOptions(Table, frozen=True, kw_only=True):
         return SETTLE_WHERE_WRITERS_SHOW
 
     def settle_of(self, seen: Observation) -> float:
+        if self.settle is None and seen.writes_show == "late" and seen.stat and not self.is_vouched_for:
+            is_recent = time.time_ns() - seen.stat.ctime < _SURELY_SENT_NS
+            if is_recent and not seen.stat.size:
+                return SETTLE_WHERE_WRITES_LAG
         return self.settle_for(seen.writers_visible, seen.stat.size if seen.stat else None)
 
     def conflicts(self) -> Iterator[str]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from filecue.model import values
-from filecue.model.text import show
+from filecue.model.text import composed, show
 from filecue_backends.paths import within
 
 ANY_DEPTH = "**"
@@ -26,6 +26,11 @@ class Pattern(NamedTuple):
 
     def __str__(self) -> str:
         return "/".join((self.fixed.rstrip("/"), *self.segments)).translate(_UNQUOTE) or "/"
+
+    @property
+    def as_a_plain_path(self) -> str | None:
+        """The path that it spells, unless it has a * or ?. Brackets and braces are common in plain names too."""
+        return None if re.search(r"[*?]", "".join(self.segments)) else str(self)
 
     def inside(self, real: str, denied: Iterable[str], own: Iterable[str]) -> str | None:
         """The complaint, if the fixed folder, whose real path is `real`, is in a place that is never read."""
@@ -84,12 +89,12 @@ def alternatives(segment: str) -> list[str]:
 
 def glob_regex(glob: str, *, dot_names: bool) -> str:
     """For one alternative. As in a shell, only a dot matches a leading dot, unless `dot_names`."""
-    body = fnmatch.translate(glob.replace("[^", "[!")).translate(_UNQUOTE_IN_REGEX)
+    body = fnmatch.translate(composed(glob).replace("[^", "[!")).translate(_UNQUOTE_IN_REGEX)
     return body if dot_names or glob.startswith(".") else r"(?!\.)" + body
 
 
 def literal_regex(name: str) -> str:
-    return re.escape(name.translate(_UNQUOTE)) + r"\Z"
+    return re.escape(composed(name).translate(_UNQUOTE)) + r"\Z"
 
 
 def segment_regex(segment: str, *, dot_names: bool = False) -> str:
@@ -98,4 +103,5 @@ def segment_regex(segment: str, *, dot_names: bool = False) -> str:
 
 
 def name_matches(segment: str, name: str, *, ignore_case: bool = False) -> bool:
-    return re.match(segment_regex(segment, dot_names=True), name, re.IGNORECASE if ignore_case else 0) is not None
+    flags = re.IGNORECASE if ignore_case else 0
+    return re.match(segment_regex(segment, dot_names=True), composed(name), flags) is not None

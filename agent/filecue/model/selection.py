@@ -8,11 +8,14 @@ from typing import NamedTuple
 from filecue.model import patterns, siblings
 from filecue.model.options import MonitorOptions
 from filecue.model.patterns import ANY_DEPTH, Pattern
+from filecue.model.text import composed
 from filecue_backends.filesystem import Names
 from filecue_backends.paths import PRIVATE_PREFIX, split, within
 
 _IN_FLIGHT_ENDINGS = (".part", ".partial", ".filepart", ".crdownload", ".tmp", "~")
 _IN_FLIGHT_START = "~$"
+# What Windows and Synology put into other people's folders.
+_CLUTTER = r"(?i:thumbs\.db|desktop\.ini|@eadir)\Z"
 _NOTHING = "(?!)"
 
 
@@ -66,7 +69,7 @@ class _Rule(NamedTuple):
 
 
 def _rule(start: str, segments: tuple[str, ...], base: str, *, ignores: bool = False) -> _Rule:
-    names = tuple(filter(None, start.split("/")))
+    names = tuple(filter(None, composed(start).split("/")))
     return _Rule(names + segments, len(names), base, ignores)
 
 
@@ -83,6 +86,8 @@ class Selection:
             if pattern.segments or pattern.fixed in folders or pattern.fixed == "/":
                 self.roots[pattern] = pattern.fixed
                 rules.append(_rule(pattern.fixed, pattern.segments or ("*",), pattern.fixed))
+                if pattern.segments and (plain := pattern.as_a_plain_path):
+                    rules.append(_rule(pattern.fixed, (*map(patterns.quote, pattern.segments), "*"), plain))
             else:  # It may yet turn out to be either.
                 parent, name = split(pattern.fixed)
                 self.roots[pattern] = parent
@@ -145,7 +150,7 @@ class Scope:
         unwanted += [*map(siblings.regex, criteria.sibling_templates), re.escape(PRIVATE_PREFIX)]
         flags = "(?i)" if criteria.ignore_case else ""
         match = f"{flags}(?!{'|'.join(unwanted)})(?:{'|'.join(wanted) or _NOTHING})"
-        return Names(match, criteria.regex and flags + criteria.regex)
+        return Names(match, criteria.regex and flags + composed(criteria.regex))
 
     def wants(self, name: str) -> bool:
         return any(True for _ in self.names.filter((name,)))
@@ -157,18 +162,21 @@ class Scope:
     def step(self, name: str, *, is_link: bool) -> "Scope":
         places: set[_Place] = set()
         named: set[_Place] = set()  # Of patterns that start here or further down, which no `ignore` can stop.
-        ignored = False
+        ignored, name, criteria = False, composed(name), self._selection.criteria
+        is_clutter = criteria.default_ignores and re.match(_CLUTTER, name) is not None
         for rule, index in self._places:
             step, is_last = rule.steps[index], index + 1 == len(rule.steps)
             if index < rule.depth:
                 if step == name:
                     named.add((rule, index + 1))
+            elif is_clutter and not rule.ignores and name not in step:
+                continue
             elif step == ANY_DEPTH:
                 if rule.ignores or not (is_link or name.startswith(".")):
                     places.add((rule, index))
             elif is_last and not rule.ignores:
                 continue
-            elif _folder_regex(step, rule.ignores, self._selection.criteria.ignore_case).match(name):
+            elif _folder_regex(step, rule.ignores, criteria.ignore_case).match(name):
                 ignored |= is_last
                 places |= set() if is_last else {(rule, index + 1)}
         return self._selection.scope_of(named | {place for place in places if place[0].ignores or not ignored})
@@ -186,7 +194,8 @@ def _file_regex(segment: str, default_ignores: bool) -> str:
         regex = patterns.glob_regex(glob, dot_names=False)
         if default_ignores and patterns.has_wildcards(glob):
             # Looking behind from the end costs a scan far less than a search for each ending would.
-            regex += "".join(f"(?<!{re.escape(end)})" for end in _IN_FLIGHT_ENDINGS if not glob.lower().endswith(end))
+            endings = (end for end in _IN_FLIGHT_ENDINGS if not glob.lower().endswith(end))
+            regex = f"(?!{_CLUTTER}){regex}(?i:{''.join(f'(?<!{re.escape(end)})' for end in endings)})"
             regex = regex if glob.startswith(_IN_FLIGHT_START) else f"(?!{re.escape(_IN_FLIGHT_START)}){regex}"
         choices.append(regex)
     return "|".join([*choices, patterns.literal_regex(segment)])

@@ -2,11 +2,13 @@
 
 import os
 import re
+import unicodedata
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
 # Controls, line and paragraph separators, bidirectional overrides, and the bytes of names that are not UTF-8.
 _UNSAFE = r"\x00-\x1f\x7f-\x9f\u2028\u2029\u202a-\u202e\u2066-\u2069\ud800-\udfff"
+UNSEEN = r"[\xa0\xad\u2002-\u200b\u202f\u2060\ufeff]"
 _SHORT = {"\\": "\\\\", "\n": "\\n", "\r": "\\r", "\t": "\\t"}
 
 
@@ -24,6 +26,23 @@ def show(name: str | os.PathLike[str]) -> str:
 def one_line(text: str) -> str:
     """Text that cannot forge a line or steer a terminal. What `show` returned stays as it is."""
     return re.sub(f"[{_UNSAFE}]", _escape, text)
+
+
+def composed(text: str) -> str:
+    """With each accent and its letter as one character. macOS sends them as two, which look the same."""
+    return unicodedata.normalize("NFC", text)
+
+
+def unseen_in(text: str) -> str | None:
+    """The first character that passes for a space or for nothing, as text from a web page or a document has."""
+    if not (found := re.search(UNSEEN, text)):
+        return None
+    return f"a {unicodedata.name(found[0]).lower()} (U+{ord(found[0]):04X})"
+
+
+def with_cause(message: str, typed: str, subject: str = "it") -> str:
+    """A complaint about something that may look right."""
+    return f"{message}; {subject} has {unseen} in it" if (unseen := unseen_in(typed)) else message
 
 
 def count(number: int, noun: str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from datetime import timedelta
 from typing import TypeVar
 
-from filecue.model.text import suggestion
+from filecue.model.text import UNSEEN, suggestion
 
 T = TypeVar("T")
 
@@ -101,6 +101,8 @@ def path(value: object) -> str:
         raise ValueError("a Windows path; write the path by which this host reaches it, with forward slashes")
     if re.match(r"[A-Za-z][A-Za-z\d+.-]+://|[\w.-]+@[\w.-]+:|[A-Za-z][\w.-]+:/", typed):
         raise ValueError("a URL or another host's path; mount it, and write the path by which this host reaches it")
+    if re.search(rf"^{UNSEEN}|{UNSEEN}($|--)", typed):  # Within a name it can be meant.
+        raise ValueError("not a path as it seems")
     if len(typed) > 4096:
         raise ValueError("longer than the limit of 4,096 characters")
     return typed

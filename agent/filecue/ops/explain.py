@@ -105,7 +105,7 @@ class _Question:
     async def _as_the_monitor_spells_it(self, path: str) -> str | None:
         """The path below a pattern's fixed folder, also if one of the two goes through a link. None if it is not."""
         fixed = [p.fixed if p.segments else split(p.fixed)[0] for p in self._spec.criteria().patterns]
-        if any(within(path, folder) for folder in fixed):
+        if any(within(text.composed(path), text.composed(folder)) for folder in fixed):
             return path
         real = os.path.join(await self._real(split(path)[0]), split(path)[1])
         for folder in fixed:

@@ -18,7 +18,10 @@ T = TypeVar("T")
 
 APPLICATION_ID = 0x46435545  # "FCUE"
 MIGRATIONS = os.path.join(os.path.dirname(__file__), "migrations")
+OLDEST_SQLITE = (3, 26)  # That of RHEL 8.
 _LOCKED_FOR_AT_MOST = 60.0
+# The disk of a rootless container, and two that are polled because they can be shared, but mostly are not.
+_LOCAL_AFTER_ALL = ("fuse.fuse-overlayfs", "vxfs", "acfs")
 # Closing any descriptor of a file drops the locks that other connections in this process hold on it.
 _creating = threading.Lock()
 
@@ -42,10 +45,8 @@ def prepare(path: str) -> Iterator[str | tuple[str]]:
 
 
 def _refuse_share(path: str, real: str) -> None:
-    kind = mounts.type_at(real)
-    if (
-        mounts.holding(real).remote and kind != "fuse.fuse-overlayfs"
-    ):  # That one is the local disk of a rootless container.
+    mount, kind = mounts.place_of(real)
+    if mount.remote and kind not in _LOCAL_AFTER_ALL:
         raise StateError(
             f"the state file {show(path)} is on a network or FUSE mount ({kind}), where SQLite is not safe; "
             "put it on a local disk"
@@ -77,6 +78,7 @@ def when_unlocked(attempt: Callable[[], T], given_up: Callable[[], bool]) -> T:
 
 def _set_up(db: sqlite3.Connection, path: str) -> None:
     scripts = sorted(name for name in os.listdir(MIGRATIONS) if name.endswith(".sql"))
+    _require_sqlite(db)
     version = _version(db, path, len(scripts))
     if version == 0:
         db.execute("PRAGMA auto_vacuum = INCREMENTAL")
@@ -96,6 +98,18 @@ def _set_up(db: sqlite3.Connection, path: str) -> None:
             db.execute(f"PRAGMA application_id = {APPLICATION_ID}")
             db.execute(f"PRAGMA user_version = {len(scripts)}")
     db.execute("PRAGMA foreign_keys = ON")  # Only now, or a table that is made anew would take its children along.
+
+
+def _require_sqlite(db: sqlite3.Connection) -> None:
+    needs = f"filecue needs SQLite {'.'.join(map(str, OLDEST_SQLITE))} or later, with its JSON functions"
+    if sqlite3.sqlite_version_info < OLDEST_SQLITE:
+        raise StateError(f"{needs}; this Python uses {sqlite3.sqlite_version}")
+    try:
+        db.execute("SELECT json_array()")
+    except sqlite3.OperationalError as error:
+        if _code(error) != sqlite3.SQLITE_ERROR:
+            raise
+        raise StateError(f"{needs}; this Python's was built without them") from None
 
 
 def _version(db: sqlite3.Connection, path: str, newest: int) -> int:

@@ -15,6 +15,7 @@ from filecue_backends.filesystem import Unreachable
 from filecue_backends.system import linux
 
 _BOOT = "import sys; sys.path[:] = sys.argv[2:]; from filecue_backends.blocking.serve import serve; serve(sys.argv[1])"
+_STARTS_WITHIN = 20.0
 
 
 class HelperError(Unreachable):
@@ -89,9 +90,16 @@ class Helpers:
         linux.widen_pipe(process.stdout.fileno())
         with contextlib.suppress(BrokenPipeError):
             os.write(process.stdin.fileno(), self._greeting)
-        if wire.HELLO not in process.stdout:  # Skips whatever the user's shell prints as it starts.
+        # su may ask for more than a password, such as a second factor. The end of its input makes it give up.
+        impatience = threading.Timer(_STARTS_WITHIN, _kill, [process])
+        impatience.daemon = True
+        impatience.start()
+        has_started = wire.HELLO in process.stdout  # Skips whatever the user's shell prints as it starts.
+        impatience.cancel()
+        if not has_started:
             complaint = process.stderr.read().decode(errors="replace").removeprefix("Password:").strip()
             raise HelperError(complaint.splitlines()[-1] if complaint else "the helper process did not start")
+        process.stdin.write(wire.HELLO)
         return process
 
 

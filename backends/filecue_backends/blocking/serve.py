@@ -23,6 +23,8 @@ def serve(become: str) -> None:
     requests, replies = sys.stdin.buffer, sys.stdout.buffer
     replies.write(b"\n" + wire.HELLO)
     replies.flush()
+    if wire.HELLO not in requests:  # Skips the password, if su has not asked for it.
+        return
     with contextlib.suppress(EOFError):
         while True:
             operation, args = pickle.loads(wire.receive(requests))

@@ -29,6 +29,7 @@ from filecue_backends.filesystem import (
     Stat,
     Target,
     Traits,
+    Unavailable,
     Unreachable,
     Version,
     Visit,
@@ -200,7 +201,10 @@ class LocalFileSystem:
 
     async def move(self, batch: list[Move], excluded: Excluded) -> list[Moved]:
         self._require_answers({split(one.source.path)[0] for one in batch})
-        return await self._disk.call(moves.move, batch, excluded)
+        moved: list[Moved] | Unavailable = await self._disk.call(moves.move, batch, excluded)
+        if isinstance(moved, Unavailable):
+            raise Unreachable(moved.reason)
+        return moved
 
     async def remove(self, file: Confined, version: Version | None, excluded: Excluded) -> None:
         self._require_answers([split(file.path)[0]])

@@ -8,13 +8,24 @@ import contextlib
 import errno
 import os
 import stat
+from collections.abc import Iterator
 
-from filecue_backends.filesystem import Confined
+from filecue_backends.filesystem import SHORTAGES, Confined
 from filecue_backends.paths import Excluded, join, split, within
 from filecue_backends.system import linux
 
 # O_PATH also opens a drop box, which can be written to and not listed.
 _OPEN = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY
+
+
+@contextlib.contextmanager
+def tolerating_refusals() -> Iterator[None]:
+    """For a call that may be impossible here. A shortage is no refusal, and is raised."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno in SHORTAGES:
+            raise
 
 
 class OpenFolder:
@@ -68,7 +79,7 @@ class OpenFolder:
 
     def sync(self) -> None:
         # A drop box cannot be opened for reading, and some shares cannot sync a folder.
-        with contextlib.suppress(OSError):
+        with tolerating_refusals():
             fd = os.open(".", os.O_RDONLY | os.O_DIRECTORY, dir_fd=self.fd)
             try:
                 os.fsync(fd)
@@ -84,21 +95,32 @@ class Folders(contextlib.ExitStack):
         self._excluded = excluded
 
     def of(self, file: Confined) -> OpenFolder:
-        path = split(file.path)[0]
-        return self._checked(os.open(path, _OPEN), path, file)
+        self.callback(os.close, fd := os.open(split(file.path)[0], _OPEN))
+        return self._checked(fd, file)
 
     def made_for(self, file: Confined, like: Confined | None = None) -> OpenFolder:
         """A folder that has to be made is no more open than the one at the same height above `like`."""
-        with contextlib.suppress(FileNotFoundError):
-            return self.of(file)
-        path = split(file.path)[0]
-        model = like and like._replace(path=split(like.path)[0])
-        # Above its base there is nothing more to go by, so the base stands for all that is higher.
-        higher = like if model and model.path == model.base else model
-        parent, name = self.made_for(file._replace(path=path), higher), split(path)[1]
-        self.check(join(parent.real, name), file._replace(within=()))
-        _make(parent, name, os.stat(model.path) if model else None)
-        return self._checked(os.open(name, _OPEN, dir_fd=parent.fd), path, file)
+        missing: list[tuple[Confined, Confined | None]] = []
+        while True:
+            with contextlib.suppress(FileNotFoundError):
+                fd = os.open(split(file.path)[0], _OPEN)
+                break
+            model = like and like._replace(path=split(like.path)[0])
+            missing.append((file, model))
+            # Above its base there is nothing more to go by, so the base stands for all that is higher.
+            file, like = file._replace(path=split(file.path)[0]), like if model and model.path == model.base else model
+        try:
+            folder = self._checked(fd, file)
+            for file, model in reversed(missing):
+                name = split(split(file.path)[0])[1]
+                self.check(join(folder.real, name), file._replace(within=()))
+                _make(folder, name, os.stat(model.path) if model else None)
+                fd = os.open(name, _OPEN, dir_fd=folder.fd)
+                os.close(folder.fd)  # An upload can be deeper than we may have descriptors.
+                folder = self._checked(fd, file)
+        finally:
+            self.callback(os.close, fd)
+        return folder
 
     def check(self, real: str, file: Confined) -> None:
         """Raise unless `real` is a place that the way to `file` may lead to."""
@@ -108,9 +130,8 @@ class Folders(contextlib.ExitStack):
             if within(split(file.path)[0], bound) and not within(real, os.path.realpath(bound)):
                 raise OSError(errno.EACCES, "a link leads out of its folder")
 
-    def _checked(self, fd: int, path: str, file: Confined) -> OpenFolder:
-        self.callback(os.close, fd)
-        folder = OpenFolder(fd, path)
+    def _checked(self, fd: int, file: Confined) -> OpenFolder:
+        folder = OpenFolder(fd, split(file.path)[0])
         self.check(folder.real, file)
         return folder
 

@@ -1,40 +1,115 @@
-"""Which mount a path is on, and whether a mount is still there."""
+"""Which mount a path is on, what that means for its files, and whether a mount is still there."""
 
+import contextlib
 import functools
 import os
 import time
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import psutil
 
-from filecue_backends.filesystem import Mount
+from filecue_backends.filesystem import Mount, WritesShow
 from filecue_backends.paths import split, within
-from filecue_backends.system import linux
+from filecue_backends.system import procfs
+from filecue_backends.system.procfs import MountEntry
 
-_REMOTE_TYPES = frozenset(
-    {"9p", "afpfs", "afs", "beegfs", "ceph", "cifs", "gfs2", "glusterfs", "gpfs", "lustre", "macfuse", "nfs", "nfs4"}
-    | {"ocfs2", "osxfuse", "panfs", "smb3", "smbfs", "vboxsf", "virtiofs", "webdav", "wekafs"}
+_NFS = frozenset({"nfs", "nfs4"})
+_SMB = frozenset({"cifs", "smb3", "smbfs"})
+# A virtual machine's way to its host's folders. The host may be Windows.
+_OF_A_HOST = frozenset({"9p", "drvfs", "fuse.prl_fsd", "fuse.vmhgfs-fuse", "prl_fs", "vboxsf", "virtiofs", "vmhgfs"})
+_OTHER_REMOTE = frozenset(
+    {"acfs", "afpfs", "afs", "beegfs", "ceph", "coda", "cvfs", "davfs", "fhgfs", "gfs", "gfs2", "glusterfs", "gpfs"}
+    | {"ibrix", "lustre", "macfuse", "ncpfs", "ocfs2", "orangefs", "osxfuse", "panfs", "pvfs2", "snfs", "vxfs"}
+    | {"webdav", "wekafs"}
 )
+_REMOTE = _NFS | _SMB | _OF_A_HOST | _OTHER_REMOTE
+# An automounter's own entry stays when the share that it stands for is not mounted.
+_AUTOMOUNTER = "autofs"
 
 
-class _Table(dict[str, str]):
-    """The type of the file system at each mount point."""
+class Place(NamedTuple):
+    """What a path's mount means for its files."""
 
-    def point_of(self, real: str) -> str:
-        while real not in self and real != "/":
+    mount: Mount
+    type: str
+
+    @property
+    def is_smb(self) -> bool:
+        return self.type in _SMB
+
+    @property
+    def lists_stats(self) -> bool:
+        """Whether a folder's listing brings the stats of its files along, into the client's cache."""
+        return self.type in _NFS or self.type in _SMB
+
+    @property
+    def is_overlay(self) -> bool:
+        return self.type == "overlay"
+
+    @property
+    def is_unmounted(self) -> bool:
+        return self.type == _AUTOMOUNTER
+
+
+class _Table:
+    """The topmost mount at each point."""
+
+    def __init__(self, entries: tuple[MountEntry, ...]) -> None:
+        self.entries = entries
+        self.at = {entry.point: entry for entry in entries}
+
+    def holding(self, real: str) -> MountEntry:
+        while real not in self.at and real != "/":
             real = split(real)[0]
-        return real
+        return self.at.get(real) or MountEntry("/", "")
+
+    def on_its_device(self, real: str) -> str:
+        """A name for a path that is the same through every bind mount."""
+        entry = self.holding(real)
+        return entry.device + entry.root.rstrip("/") + real.rstrip("/").removeprefix(entry.point.rstrip("/"))
+
+
+_latest = _Table(())
+
+
+def _table() -> _Table:
+    global _latest
+    entries = procfs.mount_entries() or tuple(
+        MountEntry(one.mountpoint, one.fstype) for one in psutil.disk_partitions(all=True)
+    )
+    if (table := _latest).entries is not entries:
+        table = _latest = _Table(entries)
+    return table
+
+
+def place_of(real: str) -> Place:
+    entry = _table().holding(real)
+    return Place(Mount(entry.point, _is_remote(entry.type)), entry.type)
 
 
 def holding(real: str) -> Mount:
-    table = _table()
-    point = table.point_of(real)
-    return Mount(point, _is_remote(table.get(point, "")))
+    return place_of(real).mount
 
 
-def type_at(real: str) -> str:
+def writes_show(real: str, place: Place) -> WritesShow:
+    if place.is_smb or place.type in _OF_A_HOST:
+        return "on close"
+    return "late" if place.type in _NFS or _is_exported(real) else "at once"
+
+
+def _is_exported(real: str) -> bool:
     table = _table()
-    return table.get(table.point_of(real), "")
+    exports = _exports(table, int(time.monotonic()))
+    return any(within(table.on_its_device(real), export) for export in exports)
+
+
+@functools.lru_cache(maxsize=1)
+def _exports(table: _Table, _second: int) -> set[str]:
+    """With the mounts below them, which clients can often enter too."""
+    folders = procfs.writable_exports()
+    below = (point for folder in folders for point in table.at if within(point, folder))
+    return {table.on_its_device(folder) for folder in (*folders, *below)}
 
 
 def is_lost(last: Mount, real: str | None) -> bool:
@@ -44,26 +119,25 @@ def is_lost(last: Mount, real: str | None) -> bool:
     """
     if last.point == "/" or not within(real or last.point, last.point):
         return False
-    now = _table().get(last.point)
-    return now is None or (last.remote and not _is_remote(now))  # A share can have lain on top of a local mount.
+    now = _table().at.get(last.point)
+    if now is None or now.type == _AUTOMOUNTER:
+        return True
+    return last.remote and not _is_remote(now.type)  # A share can have lain on top of a local mount.
+
+
+def woken(path: str) -> str:
+    """The real path, with any automount on it mounted. `realpath` alone leaves one at the path's very end asleep."""
+    with contextlib.suppress(OSError):
+        os.stat(path + "/")
+    return os.path.realpath(path)
 
 
 def under(folder: str, known: list[Mount]) -> Iterator[tuple[Mount, Mount | None] | str]:
     yield folder
-    real = os.path.realpath(folder)
-    yield holding(real), next((mount for mount in known if is_lost(mount, real)), None)
+    place = place_of(real := woken(folder))
+    lost = next((mount for mount in known if is_lost(mount, real)), None)
+    yield place.mount, lost or (place.mount if place.is_unmounted else None)
 
 
 def _is_remote(kind: str) -> bool:
-    return kind in _REMOTE_TYPES or kind.startswith("fuse")
-
-
-def _table() -> _Table:
-    generation = linux.mount_generation()
-    return _read(time.monotonic() if generation is None else generation)
-
-
-@functools.lru_cache(maxsize=1)
-def _read(_version: float) -> _Table:
-    # An automounter's own entry stays when the share that it stands for is gone.
-    return _Table((m.mountpoint, m.fstype) for m in psutil.disk_partitions(all=True) if m.fstype != "autofs")
+    return kind in _REMOTE or kind.startswith("fuse")

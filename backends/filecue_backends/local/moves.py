@@ -17,15 +17,23 @@ import os
 import stat
 from collections.abc import Generator, Iterator
 
-from filecue_backends.filesystem import Move, Moved, Observation, Stat, describe
+from filecue_backends.filesystem import OUTAGES, SHORTAGES, Move, Moved, Observation, Stat, Unavailable, describe
 from filecue_backends.local import content, mounts
-from filecue_backends.local.folders import Folders, OpenFolder, give_to_group
+from filecue_backends.local.folders import Folders, OpenFolder, give_to_group, tolerating_refusals
 from filecue_backends.local.stats import stat_of, status
 from filecue_backends.paths import PRIVATE_PREFIX, Excluded, join, second_name, split
 from filecue_backends.system import linux
 
 
-def move(batch: list[Move], excluded: Excluded) -> Iterator[list[Moved] | str]:
+def move(batch: list[Move], excluded: Excluded) -> Iterator[list[Moved] | Unavailable | str]:
+    try:
+        yield (yield from _move_all(batch, excluded))
+    except OSError as error:
+        yield Unavailable(split(batch[0].source.path)[0], describe(error))
+
+
+def _move_all(batch: list[Move], excluded: Excluded) -> Generator[str, None, list[Moved]]:
+    """An error that passes by itself is raised. It leaves its move as a crash would, for the repeat to finish."""
     results: dict[str, Moved] = {}
     touched = set()
     for one in batch:
@@ -37,10 +45,10 @@ def move(batch: list[Move], excluded: Excluded) -> Iterator[list[Moved] | str]:
             results[one.source.path] = yield from _Mover(one, folders).carry_out()
         touched |= {end._replace(path=join(split(end.path)[0], "")) for end in (one.source, one.target)}
     for end in touched:
-        with Folders(excluded) as folders, contextlib.suppress(OSError):
+        with Folders(excluded) as folders, tolerating_refusals():
             folders.of(end).sync()
         yield split(end.path)[0]
-    yield [results[one.source.path] for one in batch]
+    return [results[one.source.path] for one in batch]
 
 
 class _Mover:
@@ -62,8 +70,14 @@ class _Mover:
                 self._target = self._folders.of(self._move.target)
             return (yield from self._advance())
         except OSError as error:
+            if error.errno in SHORTAGES | OUTAGES or self._is_in_use(error):
+                raise
             problem = "another file has its name" if isinstance(error, FileExistsError) else describe(error)
             return Moved(None, problem=problem, kept_at=self._give_up())
+
+    def _is_in_use(self, error: OSError) -> bool:
+        """Windows programs keep a file that they read from being renamed."""
+        return error.errno == errno.EBUSY and self._source is not None and mounts.place_of(self._source.real).is_smb
 
     def _advance(self) -> Generator[str, None, Moved]:
         one, source = self._move, self._source
@@ -110,10 +124,8 @@ class _Mover:
             return None
         verdict = self._move.version.matches(seen.stat, seen.birth)
         if verdict is None:
-            hashed = yield from content.hashed(join(source.real, name), seen.stat, "sha256")
-            if hashed.problem:
-                raise OSError(hashed.problem)
-            verdict = hashed.data == self._move.version.digest
+            digest = yield from content.hashed(join(source.real, name), seen.stat, "sha256")
+            verdict = digest == self._move.version.digest
         elif name == self._aside:
             verdict = self._is_still(source, self._move.version.stat)
         return seen.stat if verdict else None

@@ -4,12 +4,13 @@ Like every operation that `disk.Disk` runs, these are generators that yield the 
 as a plain string, whenever they make progress.
 """
 
+import hashlib
 import heapq
 import os
 import stat
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Generator, Iterable, Iterator
 from itertools import chain, islice
 from operator import attrgetter
 
@@ -28,8 +29,9 @@ from filecue_backends.filesystem import (
     lost_mount,
 )
 from filecue_backends.local import mounts
-from filecue_backends.local.stats import ABSENT, open_folder, stat_of, status
-from filecue_backends.paths import Excluded, join
+from filecue_backends.local.stats import ABSENT, TOO_LONG, is_too_long, open_folder, stat_of, status, why_unavailable
+from filecue_backends.paths import Excluded, join, split
+from filecue_backends.system import linux
 
 _PAGE = 2048
 _CHUNK = 8192
@@ -44,10 +46,7 @@ def survey(visits: list[Visit], excluded: Excluded) -> Iterator[Finding | str]:
         try:
             fd, real = open_folder(visit.folder)
         except OSError as error:
-            if visit.last_mount and mounts.is_lost(visit.last_mount, None):
-                yield Unavailable(visit.folder, lost_mount(visit.last_mount))
-            else:
-                yield Missing(visit.folder) if error.errno in ABSENT else Unavailable(visit.folder, describe(error))
+            yield _not_opened(visit, error)
             continue
         try:
             if excluded.excludes(real):
@@ -106,14 +105,42 @@ def names(folder: str, limit: int | None) -> Iterator[list[str] | str]:
         yield []
 
 
+def _not_opened(visit: Visit, error: OSError) -> Missing | Unavailable:
+    if visit.last_mount and mounts.is_lost(visit.last_mount, None):
+        return Unavailable(visit.folder, lost_mount(visit.last_mount))
+    if is_too_long(visit.folder):
+        return _too_long(visit.folder)
+    reason = why_unavailable(visit.folder, error)
+    return Unavailable(visit.folder, reason) if reason else Missing(visit.folder)
+
+
+def _too_long(folder: str) -> Missing | Unavailable:
+    """It can still be reached from its parent, which is enough to name a file in it."""
+    parent, name = split(folder)
+    try:
+        fd = os.open(parent, os.O_RDONLY | os.O_DIRECTORY)
+        try:
+            os.stat(name, dir_fd=fd)
+            held = next((files[0] for _, _, files, _ in islice(os.fwalk(name, dir_fd=fd), 100) if files), None)
+        finally:
+            os.close(fd)
+    except OSError as error:
+        return Missing(folder) if error.errno in ABSENT else Unavailable(folder, TOO_LONG)
+    return Unavailable(folder, TOO_LONG + (f", so {held!r} below it cannot be handed on" if held else ""))
+
+
 def _list(fd: int, real: str, visit: Visit, excluded: Excluded) -> Iterator[Finding | str]:
-    mount = mounts.holding(real)
-    if mount.remote:
+    place = mounts.place_of(real)
+    mount = place.mount
+    if place.lists_stats:
+        linux.drop_cached(fd)  # A cached listing brings no stats, and the client would then ask for each by itself.
+    elif mount.remote:
         status(fd, b".", fresh=True)  # Drops the client's cached listing if the server's is newer.
     stamp = Stamp._make(_stamp_of(os.fstat(fd)))
     hidden = excluded.names_in(real)
     subfolders: dict[str, bool] = {}
     runs: list[list[bytes]] = []
+    brought: dict[bytes, bytes] = {}  # The packed stats that came with the listing.
     all_utf8 = _is_utf8(real)
     with os.scandir(fd) as listing:
         while entries := list(islice(listing, 256 if mount.remote else _CHUNK)):
@@ -122,25 +149,34 @@ def _list(fd: int, real: str, visit: Visit, excluded: Excluded) -> Iterator[Find
             if visit.descend:
                 others = [entry for entry in entries if not entry.is_file(follow_symlinks=False)]
                 subfolders.update((entry.name, entry.is_symlink()) for entry in others if _is_folder(entry))
-            if wanted := "/".join(visit.names.filter(set(present) - hidden if hidden else present)):
-                runs.append(sorted(os.fsencode(wanted).split(b"/")))
+            if wanted := _encoded(visit.names.filter(set(present) - hidden if hidden else present)):
+                runs.append(sorted(wanted))
+            if place.lists_stats:  # Now, since SMB keeps them for only a second.
+                asked = _encoded(present) if visit.sums_up else wanted
+                brought |= yield from _stat_each(fd, real, asked, excluded, visit.folder, fresh=False)
             yield visit.folder
     # Checked after the listing: a share that went meanwhile has left an empty folder behind.
     if visit.last_mount and mounts.is_lost(visit.last_mount, real):
         yield Unavailable(visit.folder, lost_mount(visit.last_mount))
         return
-    yield Listed(visit.folder, real, mount, stamp, subfolders, sum(map(len, runs)), all_utf8)
+    summary = None
+    if place.lists_stats and visit.sums_up:
+        summary = hashlib.sha256(b"/".join(chain.from_iterable(brought.items()))).digest()
+    yield Listed(visit.folder, real, mount, stamp, subfolders, sum(map(len, runs)), all_utf8, summary)
     for after, upto, page in _paginate(runs):
         numbers = None if mount.remote else _stat_plain_files(fd, page)
         if numbers is None:
-            kept, numbers = [], []
-            for name in page:
-                if found := _stat_carefully(fd, real, name, excluded, fresh=mount.remote):
-                    kept.append(name)
-                    numbers.append(_pack(*found))
-                yield visit.folder
-            page = kept
+            found = brought
+            if not place.lists_stats:
+                found = yield from _stat_each(fd, real, page, excluded, visit.folder, fresh=mount.remote)
+            page = [name for name in page if name in found]
+            numbers = [found[name] for name in page]
         yield Page.of(visit.folder, after, upto, page, numbers)
+
+
+def _encoded(names: Iterable[str]) -> list[bytes]:
+    joined = "/".join(names)
+    return os.fsencode(joined).split(b"/") if joined else []
 
 
 def _is_utf8(text: str) -> bool:
@@ -186,6 +222,18 @@ def _stat_plain_files(fd: int, names: list[bytes]) -> list[bytes] | None:
     except (FileNotFoundError, struct.error):
         return None
     return packed if len(packed) == len(names) else None
+
+
+def _stat_each(
+    fd: int, real: str, names: list[bytes], excluded: Excluded, progress: str, *, fresh: bool
+) -> Generator[str, None, dict[bytes, bytes]]:
+    """The packed stats of those that are regular files, or links to one."""
+    packed = {}
+    for name in names:
+        if found := _stat_carefully(fd, real, name, excluded, fresh=fresh):
+            packed[name] = _pack(*found)
+        yield progress
+    return packed
 
 
 def _stat_carefully(fd: int, real: str, name: bytes, excluded: Excluded, *, fresh: bool) -> Stat | None:

@@ -3,11 +3,19 @@
 import errno
 import os
 
-from filecue_backends.filesystem import Stat
+from filecue_backends.filesystem import Stat, describe
+from filecue_backends.local import mounts
 from filecue_backends.system import linux
 
 # The errors that mean "not there". Any other means "could not look".
 ABSENT = frozenset({errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG})
+_PATH_MAX = os.pathconf("/", "PC_PATH_MAX")
+TOO_LONG = f"its path is too long: the system's limit is {_PATH_MAX - 1:,} bytes"
+
+
+def is_too_long(path: str) -> bool:
+    """Whether no job could open it, although it can be reached from its folder."""
+    return len(path) * 4 >= _PATH_MAX and len(os.fsencode(path)) >= _PATH_MAX
 
 
 def stat_of(status: linux.Status) -> Stat:
@@ -36,3 +44,13 @@ def open_folder(path: str) -> tuple[int, str]:
     """A descriptor for the folder, and its real path."""
     fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
     return fd, linux.path_of(fd) or os.path.realpath(path)
+
+
+def why_unavailable(folder: str, error: OSError) -> str | None:
+    """For a folder that could not be opened. None means that it is not there."""
+    if is_too_long(folder):
+        return TOO_LONG
+    if error.errno not in ABSENT:
+        return describe(error)
+    # An automounter answers "no such file" when it cannot reach the server.
+    return "the automounter cannot mount it" if mounts.place_of(os.path.realpath(folder)).is_unmounted else None

@@ -1,7 +1,6 @@
 """`Executor` for POSIX: a process group for each command, and its files in a private folder."""
 
 import contextlib
-import errno
 import functools
 import os
 import subprocess
@@ -11,14 +10,13 @@ from collections.abc import Callable, Iterator, Mapping
 
 from filecue_backends.blocking.threads import Threads
 from filecue_backends.executor import WRITTEN_LIMIT, CannotStartNow, Executor, Exit, Launch, Remains
-from filecue_backends.filesystem import describe
+from filecue_backends.filesystem import SHORTAGES, describe
 from filecue_backends.system import processes
 from filecue_backends.system.convoy import Convoy, Receipts
 from filecue_backends.system.processes import Process
 
 # Every process of an attempt inherits this variable, with a value that no other attempt has.
 _OUTPUT_VARIABLE = "FILECUE_OUTPUT"
-_SHORTAGES = (errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM)
 _END_NOTED_WITHIN = 1.0
 _NOTE_KEPT_FOR = 60.0
 
@@ -80,7 +78,7 @@ class PosixExecutor:
                     pass_fds=fds,
                 )
         except OSError as error:
-            if error.errno in _SHORTAGES:
+            if error.errno in SHORTAGES:
                 raise CannotStartNow(f"cannot start a process now: {describe(error)}") from None
             raise
         finally:

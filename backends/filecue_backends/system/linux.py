@@ -1,4 +1,4 @@
-"""Every Linux-only call. Each has an "unknown" answer, which is all that it gives elsewhere."""
+"""The Linux-only system calls. Each has an "unknown" answer, which is all that it gives elsewhere."""
 
 import contextlib
 import ctypes
@@ -6,12 +6,9 @@ import errno
 import fcntl
 import functools
 import os
-import select
 import signal
-import stat
 import struct
 import sys
-import threading
 from typing import NamedTuple
 
 AVAILABLE = sys.platform == "linux"
@@ -30,6 +27,7 @@ _F_SETSIG = 10
 _F_SETLEASE = 1024
 _F_SETPIPE_SZ = 1031
 _CAP_LEASE = 28
+_PR_CAP_AMBIENT, _PR_CAP_AMBIENT_LOWER = 47, 3
 _M_ARENA_MAX = -8
 
 
@@ -75,9 +73,26 @@ def may_lease(owner: int) -> bool:
 
 @functools.cache
 def _has_cap_lease() -> bool:
+    """Only the host's own counts. Root of a rootless container has it too, in a user namespace that maps few ids."""
+    with contextlib.suppress(OSError), open("/proc/self/uid_map", "rb") as ids:
+        if ids.read().split() != [b"0", b"0", b"4294967295"]:
+            return False
     with contextlib.suppress(OSError), open("/proc/self/status", "rb") as lines:
         return any(line.startswith(b"CapEff:") and int(line.split()[1], 16) >> _CAP_LEASE & 1 for line in lines)
     return False
+
+
+def keep_cap_lease_to_ourselves() -> None:
+    """Programs that this thread starts from now on do not inherit it. The thread itself still has it."""
+    if AVAILABLE:
+        _libc.prctl(_PR_CAP_AMBIENT, *map(ctypes.c_ulong, (_PR_CAP_AMBIENT_LOWER, _CAP_LEASE, 0, 0)))
+
+
+def drop_cached(fd: int) -> None:
+    """Make the next read of this file or folder go to its server."""
+    if sys.platform == "linux" and AVAILABLE:
+        with contextlib.suppress(OSError):
+            os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def lease_finds_writer(folder_fd: int, name: bytes) -> bool | None:
@@ -95,24 +110,11 @@ def lease_finds_writer(folder_fd: int, name: bytes) -> bool | None:
             os.close(fd)
     except BlockingIOError:
         return True
-    except OSError:
+    except OSError as error:
+        if error.errno in (errno.EMFILE, errno.ENFILE):
+            raise
         return None
     return False
-
-
-def paths_open_for_writing(only_ours: bool = False) -> frozenset[str] | None:
-    """What the processes that we may inspect have open for writing."""
-    if not AVAILABLE or not os.path.isdir("/proc/self/fd"):
-        return None
-    paths = set()
-    for pid in ["self"] if only_ours else filter(str.isdigit, os.listdir("/proc")):
-        with contextlib.suppress(OSError), os.scandir(f"/proc/{pid}/fd") as links:
-            for link in links:
-                # The link's own mode is the open mode. Following it could hang on a dead mount.
-                with contextlib.suppress(OSError):
-                    if link.stat(follow_symlinks=False).st_mode & stat.S_IWUSR:
-                        paths.add(os.readlink(link.path))
-    return frozenset(paths)
 
 
 def rename_unless_taken(source_fd: int, source: str, target_fd: int, target: str) -> bool:
@@ -145,38 +147,3 @@ def share_one_heap() -> None:
     """glibc gives threads heaps of their own, and what one of them has freed is of no use to the others."""
     if AVAILABLE and hasattr(_libc, "mallopt"):
         _libc.mallopt(_M_ARENA_MAX, 1)
-
-
-class _MountAlarm:
-    """/proc/self/mounts signals POLLPRI once for each change since the last poll."""
-
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._poll: select.poll | None = None
-        self._generation = 0
-        os.register_at_fork(after_in_child=self._forget)
-
-    def _forget(self) -> None:
-        """A forked child must not consume its parent's signal."""
-        self._lock, self._poll = threading.Lock(), None
-
-    def generation(self) -> int:
-        with self._lock:
-            if self._poll is None:
-                fd = os.open("/proc/self/mounts", os.O_RDONLY)
-                self._poll = select.poll()
-                self._poll.register(fd, select.POLLPRI)
-                self._generation += 1
-            self._generation += bool(self._poll.poll(0))
-            return self._generation
-
-
-_mount_alarm = _MountAlarm()
-
-
-def mount_generation() -> int | None:
-    """A number that changes whenever the mount table does."""
-    try:
-        return _mount_alarm.generation() if AVAILABLE else None
-    except FileNotFoundError:
-        return None

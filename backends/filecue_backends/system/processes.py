@@ -61,6 +61,7 @@ class Process:
         program = _locate(argv[0], env.get(b"PATH"), int(time.monotonic())) if env else None
         pipe, its_end = os.pipe() if output else (None, None)
         stdin, stdout, stderr = (_no_input(), its_end, its_end) if output else (None, stdout, None)
+        linux.keep_cap_lease_to_ourselves()
         try:
             child = subprocess.Popen(
                 argv, 0, program, stdin, stdout, stderr, cwd=cwd, env=env, start_new_session=True, pass_fds=pass_fds

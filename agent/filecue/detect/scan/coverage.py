@@ -60,8 +60,11 @@ class Coverage:
         total -= len(self.polled) - reasons.total()
         if self._polling_because:
             return "polling", self._polling_because
+        if not reasons and not total:
+            problem = next((folder.problem for folder in self.polled if folder.problem), None)
+            return "polling", f"its folder is unavailable: {problem}" if problem else "no folder is there to watch"
         if not reasons:
-            return ("events", "") if total else ("polling", "no folder is there to watch")
+            return "events", ""
         why = reasons.most_common(1)[0][0]
         if reasons.total() == total:
             return "polling", why

@@ -218,7 +218,7 @@ class Sweeper:
                     self._ask(folder)
                     return
                 await pending.progress.wait()
-            if pending.hint(folder, os.fsdecode(name)) and self._distrusts_watch:
+            if pending.hint_from_listing(folder, os.fsdecode(name)) and self._distrusts_watch:
                 self.coverage.consider(folder, renew=True)
 
     def on_visited(self, folder: Folder, *, is_another: bool) -> None:

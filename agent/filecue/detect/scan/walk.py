@@ -159,7 +159,7 @@ class Walk:
         folder.mount, folder.remote = listed.mount.point, listed.mount.remote
         folder.identity, folder.files, folder.all_utf8 = identity, listed.files, listed.all_utf8
         folder.stamp = listed.stamp if time.time_ns() - listed.stamp.ctime > _STAMP_GRAIN_NS else None
-        folder.missing, folder.problem, folder.visited = False, None, True
+        folder.missing, folder.problem, folder.visited, folder.summary = False, None, True, listed.summary
         self._done.folders += 1
         self._done.files += listed.files
         self._open[folder] = (folder.writes, [])
@@ -195,7 +195,7 @@ class Walk:
     def _missing(self, folder: Folder) -> Page:
         is_news = not folder.missing
         folder.missing, folder.visited, folder.problem = True, True, None
-        folder.files, folder.stamp, folder.baselines = 0, None, ()
+        folder.files, folder.stamp, folder.summary, folder.baselines = 0, None, None, ()
         self._open[folder] = (folder.writes, [])
         for child in folder.children.values():
             child.severed |= folder.severed and not child.is_root

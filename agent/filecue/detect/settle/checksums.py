@@ -1,44 +1,94 @@
 """Reading checksum files."""
 
-import os
+import json
+import posixpath
 import re
+from typing import NamedTuple
+
+from filecue.model.text import composed
 
 LIMIT = 1 << 20
-_ALGORITHMS = {32: "md5", 40: "sha1", 64: "sha256", 96: "sha384", 128: "sha512"}
-_GNU = re.compile(r"\\?(?P<hex>[0-9A-Fa-f]+)(?:[ \t][ \t*]?(?P<name>.+))?")
-_TAGGED = re.compile(r"\\?(?:MD5|SHA[\d-]+) ?\((?P<name>.+)\) ?= ?(?P<hex>[0-9A-Fa-f]+)", re.IGNORECASE)
+_BY_LENGTH = {32: "md5", 40: "sha1", 56: "sha224", 64: "sha256", 96: "sha384", 128: "sha512"}
+_TAG = r"(?P<tag>MD5|SHA[\d_/-]*|BLAKE2[bs][\d-]*)"
+_HEX = r"(?P<hex>[0-9A-F]+)"
+_FORMS = [
+    re.compile(form, re.IGNORECASE)
+    for form in (
+        r"(?P<hex>(?:[0-9A-F]{2} ){15,}[0-9A-F]{2})",  # certutil before Windows 10
+        rf"\\?{_HEX}(?:[ \t][ \t*]?(?P<name>.+))?",  # sha256sum
+        rf"\\?{_TAG} ?\((?P<name>.+)\) ?= ?{_HEX}",  # sha256sum --tag, BSD and OpenSSL
+        rf"{_TAG} +{_HEX}(?: +(?P<name>.+))?",  # Get-FileHash as a table,
+        rf'"{_TAG}"[,;]"{_HEX}"[,;]"(?P<name>.*)"',  # as CSV,
+        rf"Hash +: {_HEX}",  # and as a list
+    )
+]
+# Lines that name the file of a digest which stands alone: certutil's comes before it, and Get-FileHash's after it.
+_HEADING = re.compile(r"(?:SHA\d+|MD5) hash of (?:file )?(?P<name>.+):")
+_PATH_LINE = re.compile(r"Path +: (?P<name>.+)")
+_CUT_SHORT = re.compile(rf"(?m)^{_TAG} +[0-9A-F]+(\.\.\.|\u2026)")
 _ESCAPES = {"\\\\": "\\", "\\n": "\n", "\\r": "\r"}
 
 
-def _lines(data: bytes) -> list[tuple[str, str]]:
-    """The path and the digest of each line that has one."""
-    listed: list[tuple[str, str]] = []
-    for line in os.fsdecode(data).removeprefix("\ufeff").replace("\r", "\n").split("\n"):
-        match = _GNU.fullmatch(line.strip()) or _TAGGED.fullmatch(line.strip())
-        if match and len(match["hex"]) in _ALGORITHMS:
-            path = match["name"] or ""
+class _Listed(NamedTuple):
+    path: str
+    algorithm: str
+    digest: bytes
+
+
+def _text(data: bytes) -> str:
+    """Windows PowerShell writes UTF-16, with a BOM."""
+    encoding = json.detect_encoding(data)
+    return data.decode(encoding, "surrogateescape" if encoding.startswith("utf-8") else "replace")
+
+
+def _lines(text: str) -> list[_Listed]:
+    listed: list[_Listed] = []
+    heading = ""
+    for line in map(str.strip, composed(text).replace("\r", "\n").split("\n")):
+        if match := next(filter(None, (form.fullmatch(line) for form in _FORMS)), None):
+            fields, digits = match.groupdict(), match["hex"].replace(" ", "")
+            path = fields.get("name") or heading
             if line.startswith("\\"):
                 path = re.sub(r"\\[\\nr]", lambda escape: _ESCAPES[escape[0]], path)
-            listed.append((path, match["hex"]))
+            if algorithm := _algorithm(fields.get("tag") or "", len(digits)):
+                listed.append(_Listed(path, algorithm, bytes.fromhex(digits)))
+            heading = ""
+        elif match := _HEADING.fullmatch(line):
+            heading = match["name"]
+        elif (match := _PATH_LINE.fullmatch(line)) and listed:
+            listed[-1] = listed[-1]._replace(path=match["name"])
     return listed
+
+
+def _algorithm(tag: str, digits: int) -> str | None:
+    """As hashlib names it. Without a tag that says otherwise, the length means MD5, SHA-1 or SHA-2."""
+    if re.match(r"SHA-?3[-_]", tag, re.IGNORECASE):
+        return f"sha3_{digits * 4}" if digits in (56, 64, 96, 128) else None
+    if tag.lower().startswith("blake"):
+        return tag[:7].lower() if (tag[6].lower(), digits) in (("b", 128), ("s", 64)) else None
+    is_truncated = re.search(r"512[-_/]2", tag)  # SHA-512/256 has the length of SHA-256, and is another hash.
+    return None if is_truncated else _BY_LENGTH.get(digits)
 
 
 def names(data: bytes) -> set[str]:
     """The names of the files in a list. A lone digest is no list, whatever name stands beside it."""
-    listed = _lines(data)
-    return {re.split(r"[/\\]", path)[-1] for path, _ in listed} if len(listed) > 1 else set()
+    listed = _lines(_text(data))
+    return {re.split(r"[/\\]", one.path)[-1] for one in listed} if len(listed) > 1 else set()
 
 
 def expected(data: bytes, name: str) -> tuple[str, bytes]:
     """The algorithm and digest for the file `name`. The ValueError never quotes `data`, which may be anything."""
-    listed = _lines(data)
+    listed = _lines(text := _text(data))
+    if not listed and _CUT_SHORT.search(text):
+        raise ValueError("PowerShell has cut its digest short to fit a table; write (Get-FileHash FILE).Hash instead")
     if not listed:
-        raise ValueError("it has no MD5, SHA-1 or SHA-2 digest in it, as ASCII or UTF-8 text")
+        raise ValueError("it has no MD5, SHA-1 or SHA-2 digest in it, nor one that is tagged as SHA-3 or BLAKE2")
     # A lone digest counts whatever name stands beside it: senders hash a file before they rename it.
     if len(listed) > 1:
-        listed = [(path, digest) for path, digest in listed if path == name] or [
-            (path, digest) for path, digest in listed if path.endswith(("/" + name, "\\" + name))
-        ]
+        name = composed(name)
+        listed = [one for one in listed if one.path == name or one.path.endswith(("/" + name, "\\" + name))]
     if not listed:
         raise ValueError("it does not list this file")
-    return _ALGORITHMS[len(listed[0][1])], bytes.fromhex(listed[0][1])
+    # The list may also have a file of this name in a subfolder. Ours is the one that lies highest.
+    nearest = min(listed, key=lambda one: posixpath.normpath(one.path.replace("\\", "/")).count("/"))
+    return nearest.algorithm, nearest.digest

@@ -6,7 +6,7 @@ import math
 from filecue.detect.settle.diff import Verdict
 from filecue.detect.settle.gates import Evidence
 from filecue.detect.tree import Folder
-from filecue.model.holds import Hold
+from filecue.model.holds import Hold, HoldKind
 from filecue.model.options import MonitorOptions
 from filecue.model.records import Change, Event, Row
 from filecue.store.files import Update
@@ -26,7 +26,7 @@ class Stage(enum.Enum):
 class Entry:
     __slots__ = (
         *("due", "evidence", "first_seen", "folder", "hinted", "hold", "path", "quiet_since", "row", "settle"),
-        *("stage", "stat", "verdict"),
+        *("stage", "stat", "summary", "verdict"),
     )
 
     def __init__(self, path: str, folder: Folder, now: float) -> None:
@@ -41,6 +41,7 @@ class Entry:
         self.settle = 0.0
         self.due = math.inf  # When it is looked at next; once it is ready, when it last was.
         self.hinted = False  # While it was taken.
+        self.summary: bytes | None = None  # Its folder's, from before the latest look.
 
     @property
     def name(self) -> str:
@@ -54,6 +55,20 @@ class Entry:
     @property
     def digest(self) -> bytes | None:
         return self.evidence.hashes.get("sha256") if self.evidence else None
+
+    @property
+    def needs_first_sample(self) -> bool:
+        evidence = self.evidence
+        return bool(evidence and evidence.samples and evidence.samples.digest is None and not evidence.failure)
+
+    @property
+    def waits_for_its_folder(self) -> bool:
+        """Whether only a change to a file there can end its hold, and the folder's listing would show that.
+
+        On a share that spares the looks, each of which costs more requests than a listing of hundreds of files.
+        """
+        kinds = (HoldKind.GATE, HoldKind.CHECKSUM, HoldKind.LINK)
+        return self.stage is Stage.HELD and self.summary is not None and bool(self.hold and self.hold.kind in kinds)
 
     def change(self) -> Change:
         return Change.of(self.event, self.path, self.stat)

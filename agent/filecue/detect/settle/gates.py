@@ -1,11 +1,13 @@
 """Gathering what the readiness rule asks about a file's siblings and its content."""
 
 import math
+import time
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from filecue.detect.settle import checksums
 from filecue.detect.settle.readiness import Candidate, Reading, Role, Sibling
+from filecue.detect.settle.samples import Samples
 from filecue.model import siblings
 from filecue.model.options import MonitorOptions
 from filecue.model.records import UNDELIVERED, Mark, Release, Row
@@ -33,7 +35,7 @@ class Evidence:
     `hashes` are of that version alone. `checksum` is what the sibling said when it had the stat `checksum_read`.
     """
 
-    __slots__ = ("checksum", "checksum_read", "failure", "hashes", "past", "release", "siblings")
+    __slots__ = ("checksum", "checksum_read", "failure", "hashes", "past", "release", "samples", "siblings")
 
     def __init__(self, earlier: "Evidence | None" = None) -> None:
         # By path: its stat, and since when. That stays true whatever becomes of the file.
@@ -44,6 +46,7 @@ class Evidence:
         self.checksum: tuple[str, bytes] | str | None = None  # The algorithm and digest, or what is wrong.
         self.hashes: dict[str, bytes] = {}
         self.failure = ""
+        self.samples: Samples | None = None  # Where only the content can say that it is quiet.
 
 
 _NO_PAST = Past()
@@ -127,20 +130,38 @@ class Gates:
                     is_spent |= self._came_with(row, marker, earlier, seen.stat, self._options.settle_of(seen))
                 found.append(Sibling(role, split(sibling)[1], looked[sibling], now - since, is_spent))
             evidence.release = Release(tuple(siblings.version_of(one.seen) for one in found), seen.stat)
-        return Candidate(seen, False, settle, quiet_for, found, self.reading(path, seen.stat, evidence), mark)
+        return Candidate(seen, False, settle, quiet_for, found, self.reading(path, seen.stat, evidence, now), mark)
 
-    def reading(self, path: str, stat: Stat, evidence: Evidence) -> Reading:
+    def reading(self, path: str, stat: Stat, evidence: Evidence, now: float) -> Reading:
         """A failure is reported once, so that the next round reads again."""
         failure, evidence.failure = evidence.failure, ""
+        samples = evidence.samples
+        algorithm, listed = evidence.checksum if isinstance(evidence.checksum, tuple) else ("", None)
+        if samples and evidence.hashes.get(algorithm, listed) != listed:
+            samples.doubt(now)
+        if samples and samples.confirmed is None:
+            return Reading(samples.is_due(now), failure, is_resting=True)
         is_due = bool(self._unread_checksum(path, evidence) or self._algorithms(stat, evidence))
-        if isinstance(evidence.checksum, tuple):
-            algorithm, listed = evidence.checksum
-            return Reading(is_due, failure, "", listed, evidence.hashes.get(algorithm))
-        return Reading(is_due, failure, evidence.checksum or "")
+        unusable = evidence.checksum if isinstance(evidence.checksum, str) else ""
+        return Reading(is_due, failure, unusable, listed, evidence.hashes.get(algorithm))
 
     async def read(self, path: str, stat: Stat, evidence: Evidence, fs: FileSystem, share: str | None) -> None:
         """Read the checksum file and hash the file, as far as that has not been done for these versions."""
+
+        async def hashed(algorithm: str) -> bytes | None:
+            data, problem = await fs.digest(path, stat, algorithm, share)
+            evidence.failure = problem and f"cannot read it: {problem}"
+            return data
+
         try:
+            if (samples := evidence.samples) and samples.confirmed is None:
+                if (data := await hashed("sha256")) is None:
+                    return
+                samples.add(data, time.monotonic())
+                if samples.confirmed is None:
+                    evidence.hashes.clear()
+                    return
+                evidence.hashes["sha256"] = data
             if unread := self._unread_checksum(path, evidence):
                 sibling, version = unread
                 data, problem = await fs.read(sibling, version, checksums.LIMIT, share)
@@ -153,9 +174,7 @@ class Gates:
                 except ValueError as error:
                     evidence.checksum = str(error)
             for algorithm in self._algorithms(stat, evidence):
-                data, problem = await fs.digest(path, stat, algorithm, share)
-                if data is None:
-                    evidence.failure = problem and f"cannot read it: {problem}"
+                if (data := await hashed(algorithm)) is None:
                     return
                 evidence.hashes[algorithm] = data
         except Unreachable as error:

@@ -78,6 +78,16 @@ class PendingChanges:
             self.work.fire()
         return entry is None
 
+    def hint_from_listing(self, folder: Folder, name: str) -> bool:
+        """As `hint`, for a file that differs from the snapshot. A held one does so at every poll."""
+        entry = self.entries.get(join(folder.path, name))
+        if entry is None or not entry.waits_for_its_folder:
+            return self.hint(folder, name)
+        if entry.summary != folder.summary:
+            self.schedule(entry, time.monotonic())
+            self.hint(folder, name)
+        return False
+
     def hint_sibling(self, path: str) -> None:
         for entry in self._dependents.get(path, ()):
             if entry.stage is Stage.HELD:

@@ -48,6 +48,7 @@ class Reading(NamedTuple):
     unusable: str = ""  # What is wrong with the checksum file.
     listed: bytes | None = None
     actual: bytes | None = None
+    is_resting: bool = False  # Its content has yet to stay the same for a settle.
 
 
 class Candidate(NamedTuple):
@@ -117,6 +118,8 @@ def _of_the_content(reading: Reading, checksum: Sibling | None) -> Hold | None:
         return Hold(HoldKind.UNAVAILABLE, reading.failure)
     if reading.is_due:
         return Hold(HoldKind.UNREAD, "being hashed")
+    if reading.is_resting:
+        return Hold(HoldKind.SETTLING, "settling")
     if checksum and reading.unusable:
         return Hold(HoldKind.CHECKSUM, f"cannot use {checksum}: {reading.unusable}")
     if checksum and (reading.listed is None or reading.listed != reading.actual):

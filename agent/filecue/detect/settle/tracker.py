@@ -13,6 +13,7 @@ from filecue.detect.settle.entries import Entry, Stage, must_go_at, next_try, se
 from filecue.detect.settle.gates import Evidence, Gates
 from filecue.detect.settle.pending import PendingChanges
 from filecue.detect.settle.readiness import Candidate, Reading, why_held
+from filecue.detect.settle.samples import Samples
 from filecue.detect.tree import Folder, look_at
 from filecue.model.holds import Hold, HoldKind
 from filecue.model.records import Mark, Row
@@ -23,8 +24,10 @@ from filecue_backends.paths import split
 
 SETTLING = Hold(HoldKind.SETTLING, "settling")
 _STILL_CHANGING = Hold(HoldKind.SETTLING, "settling: it is still changing")
+_SAMPLING = Hold(HoldKind.UNREAD, "settling by its content, since writes to this share may not show in its stat")
 _BATCH = 500
 _READERS = 4
+_BETWEEN_SPARE_LOOKS = 10.0  # Over all entries. They find what no listing shows, such as a link's target.
 _FORGET = Verdict(None, None, must_settle=False)
 
 
@@ -122,15 +125,25 @@ class Tracker:
             return entry if entry.stage is not Stage.READY else None
         is_new = entry is None
         entry = entry or pending.add(path, folder, now)
+        entry.settle = self._settle_for(entry, seen, now) if verdict.must_settle else 0
         # If it is only the row that has changed, the file's quiet time and its hashes still count.
         if is_new or entry.verdict is None or entry.stat != seen.stat:
             entry.quiet_since = now
             entry.evidence = Evidence(entry.evidence) if self._gates.needs_evidence and seen.stat else None
         entry.row, entry.stat, entry.verdict = row, seen.stat, verdict
-        entry.settle = self._options.settle_of(seen) if verdict.must_settle else 0
+        if verdict.event and (samples := Samples.needed_for(seen, self._options, entry.settle)):
+            entry.evidence = entry.evidence or Evidence()
+            entry.evidence.samples = entry.evidence.samples or samples
         pending.move(entry, Stage.SETTLING, self._why_it_settles(entry, seen) if is_new else _STILL_CHANGING)
-        pending.schedule(entry, settled_at(entry, self._options))
+        pending.schedule(entry, now if entry.needs_first_sample else settled_at(entry, self._options))
         return entry
+
+    def _settle_for(self, entry: Entry, seen: Observation, now: float) -> float:
+        """A file that stayed empty for long and then grew has a writer who sends late, so it keeps its long settle."""
+        settle = self._options.settle_of(seen)
+        if seen.writes_show == "late" and entry.stat and (entry.stat.size or now - entry.quiet_since > settle):
+            return max(settle, entry.settle)
+        return settle
 
     def _why_it_settles(self, entry: Entry, seen: Observation) -> Hold:
         if self._options.settle is None and not seen.writers_visible:
@@ -155,10 +168,15 @@ class Tracker:
         self._pending.move(entry, Stage.HELD, hold)
         # The more files are held, the less often each is tried, so that trying takes a bounded share of the time.
         longest = max(0.5 if hold.ends_by_itself else 2.0, len(self._pending.entries) / 1000)
-        self._pending.schedule(entry, next_try(entry, now, longest))
+        if entry.waits_for_its_folder:
+            self._pending.schedule(entry, now + _BETWEEN_SPARE_LOOKS * len(self._pending.entries))
+        else:
+            self._pending.schedule(entry, next_try(entry, now, longest))
 
     async def _decide(self, due: list[Entry]) -> None:
         context = self._context
+        for entry in due:
+            entry.summary = entry.folder.summary
         looked = await self._look(((entry.path, entry.folder) for entry in due), probe=True)
         gated = {entry.path: entry.evidence for entry in due if entry.evidence and self._is_gated(entry)}
         gone = [entry for entry in due if self._options.marker and _has_gone_unreported(entry)]
@@ -194,10 +212,13 @@ class Tracker:
             return False
         if entry.stat and entry.verdict.must_settle:  # A lease that was expected to work may not have.
             entry.settle = max(entry.settle, options.settle_of(seen))
-        if now < settled_at(entry, options):
+        if now >= settled_at(entry, options):
+            hold = self._why_held(entry, looked, now)
+        elif entry.needs_first_sample and why_held(Candidate(seen), options) is None:
+            hold = _SAMPLING  # Now, so that the content's quiet time runs together with the stat's.
+        else:
             pending.schedule(entry, settled_at(entry, options))
             return False
-        hold = self._why_held(entry, looked, now)
         if hold and hold.kind is HoldKind.UNREAD:
             pending.move(entry, Stage.READING, hold, still_owed=True)
             self._to_read[entry] = None
@@ -214,7 +235,7 @@ class Tracker:
             facts = self._gates.candidate(entry.path, entry.row, entry.evidence, looked, now, settle=entry.settle)
             return why_held(facts, options)
         # It is only noted. That waits for a writer if the writer's further work must not be reported as a change.
-        reading = self._gates.reading(entry.path, entry.stat, entry.evidence) if entry.evidence else Reading()
+        reading = self._gates.reading(entry.path, entry.stat, entry.evidence, now) if entry.evidence else Reading()
         if not (reading.is_due or (verdict.must_settle and not self._hears_only_deletes)):
             return None
         if self._hears_only_deletes:
@@ -240,9 +261,16 @@ class Tracker:
             if entry.stage is Stage.READING and entry.stat and entry.evidence:
                 await self._gates.read(entry.path, entry.stat, entry.evidence, self._context.fs, entry.folder.share)
             if entry.stage is Stage.READING:
-                self._pending.move(entry, Stage.SETTLING, entry.hold, still_owed=True)
-                self._pending.schedule(entry, time.monotonic())
+                self._has_been_read(entry, entry.evidence.samples if entry.evidence else None)
         self._readers -= 1
+
+    def _has_been_read(self, entry: Entry, samples: Samples | None) -> None:
+        has_changed = samples is not None and samples.has_changed
+        if samples and samples.digest:
+            entry.quiet_since = max(entry.quiet_since, samples.since)
+        hold = _STILL_CHANGING if has_changed else entry.hold
+        self._pending.move(entry, Stage.SETTLING, hold, still_owed=not has_changed)
+        self._pending.schedule(entry, max(time.monotonic(), settled_at(entry, self._options)))
 
 
 def _has_gone_unreported(entry: Entry) -> bool:

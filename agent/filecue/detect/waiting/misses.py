@@ -2,10 +2,12 @@
 
 import contextlib
 import itertools
+import re
 from typing import Any, NamedTuple
 
 from filecue.detect.monitor import Monitor
 from filecue.model import text
+from filecue.model.patterns import Pattern
 from filecue.model.records import Mark
 from filecue.model.selection import Criteria, Selection
 from filecue.store import files
@@ -22,7 +24,7 @@ class Miss(NamedTuple):
 
 # Each filter, and the criteria that lift it.
 _FILTERS: dict[Miss, dict[str, Any]] = {
-    Miss("is ignored as an in-flight name (see default_ignores)", is_ignored=True): {"default_ignores": False},
+    Miss("is ignored as in-flight or as clutter (see default_ignores)", is_ignored=True): {"default_ignores": False},
     Miss("is ignored (see ignore)", is_ignored=True): {"ignore_names": (), "ignore_paths": ()},
     Miss("does not match the regex"): {"regex": None},
     Miss("is a marker or checksum file, which is not reported itself"): {"sibling_templates": ()},
@@ -38,10 +40,16 @@ class Misses:
         for miss, lifted in _FILTERS.items():
             criteria = criteria._replace(**lifted)
             self._relaxed.append((miss, Selection(criteria)))
+        self._typed = "".join(map(str, criteria.patterns))
+        plain = (Pattern(_spaced(p.fixed), (*map(_spaced, p.segments),)) for p in criteria.patterns)
+        self._spaced = Selection(criteria._replace(patterns=tuple(plain)))
 
     def why(self, path: str) -> Miss | None:
         """For a file that is not selected; None if it is not even close."""
         miss = next((miss for miss, selection in self._relaxed if selection.matches(path)), None)
+        unseen = text.unseen_in(path + self._typed)
+        if miss is None and unseen and self._spaced.matches(_spaced(path)):
+            return Miss(f"differs only by {unseen} in {'its name' if text.unseen_in(path) else 'the pattern'}")
         if miss is None and "/." in path and PRIVATE_PREFIX not in path:
             folder, _, rest = path.rpartition("/.")
             if self._relaxed[-1][1].matches(f"{folder}/{rest}"):
@@ -49,9 +57,15 @@ class Misses:
         return miss
 
 
+def _spaced(typed: str) -> str:
+    """With a plain space for each character that passes for one."""
+    return re.sub(text.UNSEEN, " ", typed)
+
+
 async def near_misses(monitor: Monitor) -> list[str]:
     context = monitor.context
-    notes = [f"{text.show(root.path)} does not exist" for root in context.tree.roots if root.missing]
+    missing = (root.path for root in context.tree.roots if root.missing)
+    notes = [text.with_cause(f"{text.show(path)} does not exist", path, "its name") for path in missing]
     marks = await context.db.read(files.count_by_mark, context.snapshot) if context.options.min_size else {}
     if small := marks.get(Mark.SMALL, 0) + marks.get(Mark.SMALL_REPLACEMENT, 0):
         limit = text.size(context.options.min_size)

@@ -1,0 +1,77 @@
+"""Whether anyone still writes a file, by the best check that its place allows."""
+
+import errno
+import functools
+import os
+import time
+from typing import NamedTuple
+
+from filecue_backends.filesystem import WriterCheck
+from filecue_backends.local.mounts import Place
+from filecue_backends.system import linux, procfs
+
+
+class Probe(NamedTuple):
+    is_writing: bool
+    check: WriterCheck
+    sees_all: bool = False  # Of this host's writers.
+
+
+class Writers:
+    """For one batch of files, which shares each pass over /proc."""
+
+    def __init__(self) -> None:
+        self._open_paths = functools.cache(procfs.paths_open_for_writing)
+
+    def probe(self, folder_fd: int, name: bytes, real: str, place: Place, owner: int) -> Probe:
+        if may_lease(place, owner):
+            # Closing the lease's descriptor would drop the POSIX locks that a host application holds on the file.
+            is_writing = real in (self._open_paths(True) or ()) or linux.lease_finds_writer(folder_fd, name)
+            if is_writing is False and place.is_overlay:
+                mapped, is_complete = _mappings.recent()
+                return Probe(real in mapped, "/proc" if real in mapped else "lease", is_complete)
+            if is_writing is not None:
+                return Probe(is_writing, "lease", sees_all=True)
+        paths = self._open_paths(False)
+        if paths is not None and real in paths:
+            return Probe(True, "/proc")
+        if place.is_smb:
+            return Probe(_denies_sharing(folder_fd, name), "sharing")
+        return Probe(False, "quiet time" if paths is None else "/proc")
+
+
+def may_lease(place: Place, owner: int) -> bool:
+    """NFSv4 refuses a lease whenever it has no delegation, and SMB grants one beside a writer."""
+    return not place.mount.remote and linux.may_lease(owner)
+
+
+def _denies_sharing(folder_fd: int, name: bytes) -> bool:
+    """As a Windows copy does. The open also makes the server fetch what another client has written and still holds."""
+    try:
+        os.close(os.open(name, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY, dir_fd=folder_fd))
+    except PermissionError:
+        return False
+    except OSError as error:
+        if error.errno == errno.EBUSY:
+            return True
+        raise
+    return False
+
+
+class _Mappings:
+    """On overlayfs a mapping holds the file beneath the overlay, so a lease does not see it.
+
+    A pass over all processes is too slow to make for each job of a burst, so it serves for ten times its duration.
+    """
+
+    def __init__(self) -> None:
+        self._found, self._good_until = (frozenset[str](), False), 0.0
+
+    def recent(self) -> tuple[frozenset[str], bool]:
+        if (began := time.monotonic()) >= self._good_until:
+            self._found = procfs.paths_mapped_for_writing()
+            self._good_until = began + min(10 * (time.monotonic() - began), 0.5)
+        return self._found
+
+
+_mappings = _Mappings()
