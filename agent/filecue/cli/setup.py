@@ -46,6 +46,10 @@ def check(config_path: str, as_json: bool) -> None:
     try:
         config = load(config_path, follow_links=True)
         warnings = [*config.warnings, *extras.missing(config), *_missing_programs(config)]
+        if config.nats and config.nats.credentials_file and not any(extras.missing(config)):
+            from filecue.sources.nats_credentials import read_credentials
+
+            read_credentials(config.absolute(config.nats.credentials_file))
     except ConfigError as error:
         if not as_json:
             raise

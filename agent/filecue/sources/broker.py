@@ -5,9 +5,11 @@ import contextlib
 import hashlib
 import logging
 import ssl
-from typing import Any
+from collections.abc import AsyncIterator
+from typing import Any, NoReturn
 
 import anyio
+import anyio.to_thread
 import nats.errors
 import nats.js.errors
 from nats.aio.client import Client
@@ -15,20 +17,24 @@ from nats.aio.msg import Msg
 from nats.js import JetStreamContext, api
 
 from filecue.config.config import Config
-from filecue.config.files import read_bytes, secret_from
+from filecue.config.files import secret_from
 from filecue.config.schema import Nats
 from filecue.model.errors import ConfigError
 from filecue.runs.context import StepError
 from filecue.runs.rules.cursor import Postponed
 from filecue.runtime.tasks import Pulse
+from filecue.sources.nats_credentials import read_credentials
+from filecue.sources.nats_streams import Streams
 
 log = logging.getLogger("filecue")
 
 FAILED_PREFIX = "filecue-failed"
 _CLAIMS = "filecue-claims"
+_CLAIM_SUBJECTS = f"$KV.{_CLAIMS}.>"
 # All that a server that is down, slow or starting can raise. nats-py's timeouts are TimeoutErrors, and so OSErrors.
 OUTAGE = (nats.errors.Error, OSError)
 _TIMEOUT = 5.0
+_MESSAGE_TOO_LARGE = 10054  # JetStream's error code.
 _REASONS_LOGGED = 10  # For each outage, or each connection.
 
 
@@ -41,16 +47,22 @@ def connect_options(table: Nats, config: Config) -> dict[str, Any]:
         "token": secret_from(table.token_env, table.token_file, config.base),
     }
     if table.credentials_file:
-        read_bytes(credentials := config.absolute(table.credentials_file), 1 << 20)
-        options["user_credentials"] = credentials
+        options["credentials_file"] = config.absolute(table.credentials_file)
+        read_credentials(options["credentials_file"])  # So that a bad one stops the start or the reload.
     if table.tls_ca or table.tls_cert or any(url.startswith("tls:") for url in table.url):
         try:
             tls = options["tls"] = ssl.create_default_context(cafile=table.tls_ca and config.absolute(table.tls_ca))
             if table.tls_cert:
-                tls.load_cert_chain(config.absolute(table.tls_cert), table.tls_key and config.absolute(table.tls_key))
+                key = table.tls_key and config.absolute(table.tls_key)
+                tls.load_cert_chain(config.absolute(table.tls_cert), key, _refuse_passphrase)
         except OSError as error:
             raise ConfigError(f"[nats]: cannot use the TLS files: {error.strerror}") from None
     return options
+
+
+def _refuse_passphrase() -> NoReturn:
+    """Without this, OpenSSL would ask for it on the terminal, and wait."""
+    raise ConfigError("[nats]: cannot use the TLS files: the key is encrypted with a passphrase")
 
 
 def name_for(subject: str) -> str:
@@ -64,7 +76,7 @@ class Broker:
     def __init__(self, table: Nats, options: dict[str, Any], history: float) -> None:
         self.table, self.options, self._history = table, options, history
         self._client = Client()
-        self._streams: dict[str, str] = {}
+        self._streams = Streams()
         self._is_up = False
         self._logged: set[str] = set()
         self.problem: str | None = "connecting"
@@ -89,10 +101,10 @@ class Broker:
         """Each connection is a new client. One that reconnects by itself would buffer what we take for unsent."""
         with self.scope:
             while True:
-                self._client, self._streams = Client(), {}
+                self._client, self._streams = Client(), Streams()
                 try:
                     await self._stay_connected()
-                except OUTAGE as error:
+                except (*OUTAGE, ConfigError) as error:
                     await self._on_error(error)
                 finally:
                     self._is_up = False
@@ -107,8 +119,11 @@ class Broker:
         async def on_closed() -> None:
             closed.set()
 
+        options = dict(self.options)
+        if path := options.pop("credentials_file", None):  # It is read each time, since a JWT expires and is renewed.
+            options |= await anyio.to_thread.run_sync(read_credentials, path, abandon_on_cancel=True)
         await self._client.connect(
-            **self.options,
+            **options,
             name="filecue",
             allow_reconnect=False,
             max_reconnect_attempts=1,
@@ -121,7 +136,9 @@ class Broker:
         self._is_up, self._has_tried, self.problem, self._logged = True, True, None, set()
         self.changed.fire()
         await closed.wait()
-        await self._on_error(ConnectionError("the connection was lost"))
+        # If the server hung up because of one of its limits, only `last_error` says so.
+        why = f": {describe(self._client.last_error)}" if self._client.last_error else ""
+        await self._on_error(ConnectionError(f"the connection was lost{why}"))
 
     async def _on_error(self, error: Exception) -> None:
         reason = describe(error)
@@ -132,46 +149,60 @@ class Broker:
             self.problem, self._has_tried = reason, True
         self.changed.fire()
 
-    async def stream_for(self, subject: str) -> str:
-        """A stream that already takes the subject is used as it is."""
-        if subject not in self._streams:
-            jetstream = self.jetstream()
-            try:
-                self._streams[subject] = await jetstream.find_stream_name_by_subject(subject)
-            except nats.js.errors.NotFoundError:
-                is_for_failures = subject.startswith(FAILED_PREFIX + ".")
-                config = api.StreamConfig(
-                    name=FAILED_PREFIX if is_for_failures else name_for(subject),
-                    subjects=[f"{FAILED_PREFIX}.>" if is_for_failures else subject],
-                    retention=api.RetentionPolicy.LIMITS if is_for_failures else api.RetentionPolicy.WORK_QUEUE,
-                    max_age=self._history if is_for_failures else None,
-                    storage=api.StorageType.FILE,
-                    num_replicas=self.table.replicas,
-                )
-                await jetstream.add_stream(config)
-                self._streams[subject] = config.name or ""
-        return self._streams[subject]
+    async def stream_for(self, subject: str) -> api.StreamConfig:
+        return await self._streams.find(self.jetstream(), subject, self._wanted_for(subject))
+
+    def _wanted_for(self, subject: str) -> api.StreamConfig:
+        """The duplicate window is left to the server, which refuses one that is longer than its own limit."""
+        config = api.StreamConfig(
+            storage=api.StorageType.FILE, discard=api.DiscardPolicy.NEW, num_replicas=self.table.replicas
+        )
+        if subject == _CLAIM_SUBJECTS:  # A key-value bucket is a stream of this name and shape.
+            return config.evolve(
+                name=f"KV_{_CLAIMS}",
+                subjects=[subject],
+                max_age=self._history,
+                max_msgs_per_subject=1,
+                allow_rollup_hdrs=True,
+                deny_delete=True,
+            )
+        if subject.startswith(FAILED_PREFIX + "."):
+            return config.evolve(name=FAILED_PREFIX, subjects=[f"{FAILED_PREFIX}.>"], max_age=self._history)
+        return config.evolve(name=name_for(subject), subjects=[subject], retention=api.RetentionPolicy.WORK_QUEUE)
+
+    @contextlib.asynccontextmanager
+    async def _storing(self, subject: str, size: int) -> AsyncIterator[JetStreamContext]:
+        """The subject has a stream inside this, with room for that many bytes."""
+        try:
+            stream, jetstream = await self.stream_for(subject), self.jetstream()
+            async with self._streams.room(jetstream, stream, size):
+                yield jetstream
+        except OUTAGE:
+            self._streams.forget(subject)  # Someone may have deleted the stream.
+            raise
 
     async def send(self, subject: str, message_id: str, data: bytes, headers: dict[str, str] | None = None) -> None:
         """Returns once the server has confirmed it. Raises one of OUTAGE."""
-        try:
-            await self.stream_for(subject)
-            await self.jetstream().publish(subject, data, headers={"Nats-Msg-Id": message_id, **(headers or {})})
-        except OUTAGE:
-            self._streams.pop(subject, None)  # Someone may have deleted the stream.
-            raise
+        headers = {"Nats-Msg-Id": message_id, **(headers or {})}
+        async with self._storing(subject, len(data) + len(str(headers).encode())) as jetstream:
+            await jetstream.publish(subject, data, headers=headers)
+
+    async def send_failed(self, subject: str, message_id: str, data: bytes, reason: str) -> None:
+        """It is cut to fit, since the server hangs up on a client whose data and headers exceed its `max_payload`."""
+        most = self._client.max_payload
+        headers = {"Filecue-Reason": reason[: min(1000, most // 16)]}
+        await self.send(subject, message_id, data[: min(1 << 16, most // 2)], headers)
 
     async def claim(self, run_id: str, claimant: bytes) -> bool:
         """Whether the run is the claimant's, from now or from before. Raises one of OUTAGE."""
-        jetstream = self.jetstream()
-        try:
+        with contextlib.suppress(nats.js.errors.NotFoundError):  # A claim that exists needs no room.
+            return (await (await self.jetstream().key_value(_CLAIMS)).get(run_id)).value == claimant
+        async with self._storing(_CLAIM_SUBJECTS, len(claimant)) as jetstream:
             claims = await jetstream.key_value(_CLAIMS)
-        except nats.js.errors.BucketNotFoundError:
-            claims = await jetstream.create_key_value(bucket=_CLAIMS, ttl=self._history, replicas=self.table.replicas)
-        try:
-            await claims.create(run_id, claimant)
-        except nats.js.errors.KeyWrongLastSequenceError:
-            return (await claims.get(run_id)).value == claimant
+            try:
+                await claims.create(run_id, claimant)
+            except nats.js.errors.KeyWrongLastSequenceError:
+                return (await claims.get(run_id)).value == claimant
         return True
 
     async def reply(self, message: Msg, answer: bytes, *, confirm: bool = False) -> None:
@@ -185,9 +216,10 @@ class Broker:
     async def publish(self, subject: str, message_id: str, data: bytes) -> None:
         try:
             await self.send(subject, message_id, data)
-        except nats.js.errors.BadRequestError as error:
-            raise StepError(f"NATS refused it: {describe(error)}") from None
         except OUTAGE as error:
+            # Only a refusal of this very message fails the run. Any other, such as a full account, can pass.
+            if isinstance(error, nats.errors.MaxPayloadError) or getattr(error, "err_code", 0) == _MESSAGE_TOO_LARGE:
+                raise StepError(f"NATS refused it: {describe(error)}") from None
             raise Postponed(f"NATS: {self.problem or describe(error)}") from None
 
 

@@ -8,6 +8,7 @@ from collections.abc import Hashable
 import anyio
 from nats.aio.msg import Msg
 from nats.js import JetStreamContext, api
+from nats.js.errors import APIError
 
 from filecue.config.config import Config
 from filecue.config.schema import END
@@ -26,6 +27,7 @@ from filecue.store import runs
 from filecue.store.database import Db
 
 _CLAIMED = Hold(HoldKind.CONSUMER, "another worker may have begun it, and on_interrupt forbids a repeat")
+_TOO_MANY_PENDING = 10121  # JetStream's error code.
 _GIVEN_BACK = "its worker stopped, and NATS gives the message to the next that asks"
 
 
@@ -40,6 +42,8 @@ class NatsInbox(InboxSource):
         self._room = Pulse()
         self._settling = anyio.Lock()
         self._problem: str | None = None
+        self._unanswered: str | None = None  # Why a message whose run has ended is still ours.
+        self._held_back: str | None = None  # Why the server keeps messages from a worker that has room.
         self._last_contact: float | None = None
         self._is_drained = False
 
@@ -48,7 +52,7 @@ class NatsInbox(InboxSource):
         return config.inboxes[name].subject, config.nats
 
     def activity(self) -> Hashable:
-        return self._why_it_fails(), self._problem
+        return self._why_it_fails(), self._problem, self._unanswered, self._held_back
 
     def last_good_scan(self) -> float | None:
         return self._last_contact
@@ -56,12 +60,11 @@ class NatsInbox(InboxSource):
     def report(self) -> Report:
         if self.failure:
             return super().report()
-        return Report(
-            "nats", self._subject, failure=f"NATS: {self._problem}" if self._problem else self._why_it_fails()
-        )
+        problem, why = self._problem or self._unanswered, "; ".join(filter(None, (self._subject, self._held_back)))
+        return Report("nats", why, failure=f"NATS: {problem}" if problem else self._why_it_fails())
 
     async def catch_up(self) -> None:
-        while not (self._is_drained or self._problem or self.failure or self.is_paused):
+        while not (self._is_drained or self._problem or self._unanswered or self.failure or self.is_paused):
             await anyio.sleep(0.05)
         self._takes_more = False
 
@@ -88,7 +91,8 @@ class NatsInbox(InboxSource):
     async def _consume(self) -> None:
         broker = self._broker
         await broker.has_tried()
-        stream, jetstream, durable = await broker.stream_for(self._subject), broker.jetstream(), name_for(self._subject)
+        stream = (await broker.stream_for(self._subject)).name or ""
+        jetstream, durable = broker.jetstream(), name_for(self._subject)
         # Deliveries are counted here: at the server's own limit a message would just stop coming, and stay put.
         config = api.ConsumerConfig(
             durable_name=durable,
@@ -96,9 +100,13 @@ class NatsInbox(InboxSource):
             ack_policy=api.AckPolicy.EXPLICIT,
             ack_wait=broker.table.ack_wait,
             max_deliver=-1,
-            max_ack_pending=100_000,
         )
-        await jetstream.add_consumer(stream, config)
+        try:
+            await jetstream.add_consumer(stream, config.evolve(max_ack_pending=100_000))
+        except APIError as error:
+            if error.err_code != _TOO_MANY_PENDING:
+                raise
+            await jetstream.add_consumer(stream, config)  # Left to itself, the server picks a number that it allows.
         subscription = await jetstream.pull_subscribe_bind(durable, stream)
         self._problem, self._last_contact = None, time.time()
         self._became_ready()
@@ -120,12 +128,16 @@ class NatsInbox(InboxSource):
     async def _fetch(self, subscription: JetStreamContext.PullSubscription) -> None:
         while True:
             if await self._room.wait_for(self._wants_more, time.monotonic() + 0.5):
+                was_holding = bool(self._held)
                 try:
                     (message,) = await subscription.fetch(1, timeout=1)
                 except TimeoutError:
-                    self._is_drained = True
-                    await subscription.consumer_info()  # Silence is also all that a deleted consumer says.
+                    # Silence is also all that a deleted consumer says, or one that is at its limit.
+                    self._held_back = _why_held_back(consumer := await subscription.consumer_info())
+                    # Each answer of ours lets the server give out another of the messages that wait.
+                    self._is_drained |= not (was_holding and consumer.num_pending)
                 else:
+                    self._held_back = None
                     await self._take(message)
             self._broker.jetstream()
             self._last_contact = time.time()
@@ -179,22 +191,36 @@ class NatsInbox(InboxSource):
         """Answer for the messages whose runs have ended. One that cannot be answered stays, and holds up no other."""
         async with self._settling:
             found = await self._db.read(runs.with_ids, list(self._held)) if self._held else []
+            unanswered = None
             for run in sorted((run for run in found if run.finished), key=is_dealt_with, reverse=True):
                 message = self._held[run.id]
-                with contextlib.suppress(*OUTAGE):
+                try:
                     if is_dealt_with(run):
                         await self._broker.reply(message, Msg.Ack.Ack, confirm=True)
                     else:
                         await self._bury(message, f"run {run.id} {run.status}: {run.cursor.error or 'by hand'}")
+                except OUTAGE as error:
+                    unanswered = f"cannot answer for a run that has ended: {describe(error)}"
+                else:
                     del self._held[run.id]
                     self._room.fire()
+            if unanswered and unanswered != self._unanswered and self._broker.is_connected:
+                log.warning("%s: NATS: %s", self.name, unanswered)
+            self._unanswered = unanswered
 
     async def _bury(self, message: Msg, reason: str) -> None:
         subject, stored = f"{FAILED_PREFIX}.{self._subject}", message.metadata
         message_id = f"{stored.stream}:{stored.sequence.stream}:{stored.timestamp.timestamp()}"
-        await self._broker.send(subject, message_id, message.data[: 1 << 16], {"Filecue-Reason": reason[:1000]})
+        await self._broker.send_failed(subject, message_id, message.data, reason)
         await self._broker.reply(message, Msg.Ack.Ack, confirm=True)
         log.error("%s: moved a message to %s: %s", self.name, subject, reason)
+
+
+def _why_held_back(consumer: api.ConsumerInfo) -> str | None:
+    most = consumer.config.max_ack_pending or 0
+    if consumer.num_pending and 0 < most <= (consumer.num_ack_pending or 0):
+        return f"messages wait, since the server's max_ack_pending lets all workers together hold only {most}"
+    return None
 
 
 def _give_back(db: Db, inbox: str, still_held: set[str]) -> list[StatusChange]:
