@@ -12,6 +12,7 @@ from filecue.model.errors import ConfigError
 from filecue.runtime.tasks import task_group
 from filecue.sources.broker import Broker, connect_options
 
+from harness import until
 from servers import Key, NatsServer, Operator
 
 OPERATOR = Operator()
@@ -135,6 +136,6 @@ def test_a_file_that_goes_bad_under_the_agent_holds_runs_until_it_is_renewed(sit
     server.start()
     agent.logged("NATS: [nats] credentials_file")
     site.write("in/a")
-    site.monitor("m", lambda m: "has no JWT" in (m["waiting"] or ""))
+    until(lambda: site.query("SELECT count(*) FROM runs WHERE instr(waiting, 'has no JWT')"))
     site.write("creds", OPERATOR.user()[2])
     assert [run["status"] for run in site.ended(1)] == ["succeeded"] and not has_a_secret(agent.log)

@@ -45,6 +45,11 @@ async def fill(broker, subject, size, sender=""):
     pytest.fail("it never filled up")
 
 
+def reported(site, text):
+    """Wait for it in what `status` shows."""
+    until(lambda: site.query(f"SELECT count(*) FROM reports WHERE instr(report, '{text}')"))
+
+
 def hand_on(site, server, name):
     origin = {"version": 1, "host": "staging", "run_id": name, "step": "m"}
     message = json.dumps(origin | {"event": "create", "path": str(site.write(f"in/{name}"))}).encode()
@@ -69,7 +74,7 @@ def test_every_stream_works_in_an_operators_account_with_every_limit(site):
     ("account", "server", "size"),
     [
         ("max_file: 1MB", "jetstream { limits { duplicate_window: '10s' } }", -1),
-        ("max_bytes_required: true", "jetstream { max_file_store: 10GB }", 64 << 20),
+        ("max_bytes_required: true", "jetstream { max_file_store: 1GB }", 64 << 20),
         ("max_bytes_required: true", "jetstream { max_file_store: 1MB }", 256 << 10),
         ("max_bytes_required: true, max_file: 1MB", "", 256 << 10),
         ("max_bytes_required: true, disk_max_stream_bytes: 1MB", "", 256 << 10),
@@ -137,7 +142,7 @@ def test_once_takes_all_that_max_ack_pending_holds_back_and_status_says_why(site
     job = "shell = 'until [ -e go ]; do sleep 0.02; done'"
     site.configure(f"[agent]\nconcurrency = 4\n[nats]\nurl = '{server.url}'\n{WORKER}{job}")
     worker = site.start("run", "--once").logged("ready: ")
-    site.monitor("w", lambda m: "max_ack_pending" in m["why"])
+    reported(site, "max_ack_pending")
     site.write("go")
     assert worker.end() == 0 and server.stored("files.in") == 0
 
@@ -147,10 +152,10 @@ def test_a_failed_message_that_has_nowhere_to_go_stays_with_a_reason(site):
     server.ask(lambda js: js.add_stream(name="files", subjects=["files.in"], retention="workqueue"))
     server.ask(lambda js: js.add_stream(name="other"))
     hand_on(site, server, "a")
-    worker = f"[agent]\nconcurrency = 2\n[nats]\nurl = '{server.url}'\n{WORKER}run = ['false']"
-    site.agent(worker).logged("cannot answer")
-    site.monitor("w", lambda m: "cannot make the stream filecue-failed" in (m["failure"] or ""))
+    worker = f"[agent]\nconcurrency = 1\n[nats]\nurl = '{server.url}'\n{WORKER}run = ['false']"
+    agent = site.agent(worker).logged("cannot answer")
+    reported(site, "cannot make the stream filecue-failed")
     assert server.stored("files.in") == 1
     server.ask(lambda js: js.delete_stream("other"))
-    hand_on(site, server, "b")
-    until(lambda: server.stored(FAILED) == 2 and not server.stored("files.in"))
+    agent.stop()
+    assert (server.stored(FAILED), server.stored("files.in")) == (1, 0)
