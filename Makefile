@@ -7,13 +7,16 @@ MEASURED := .venv/measured/bin
 # The tests start the command about a thousand times, and should not compile it each time.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench soak measured
+.PHONY: demo test test-shares lint bench soak measured
 
 demo: $(INSTALLED)
 	@PATH="$(CURDIR)/$(BIN):$$PATH" sh examples/demo.sh
 
 test: $(INSTALLED)
 	$(BIN)/pytest -q -n 5 --dist worksteal $(ARGS)
+
+test-shares: $(INSTALLED)
+	$(BIN)/python tests/shares/guest.py .venv/guest $(ARGS)
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

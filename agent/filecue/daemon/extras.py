@@ -8,7 +8,7 @@ from filecue.config.config import Config
 
 def missing(config: Config) -> Iterator[str]:
     needs = (
-        ("[nats]", config.nats, "nats", ["nats"]),
+        ("[nats]", config.nats, "nats", ["nats", "nkeys"]),
         ("[agent] listen", config.settings.listen, "metrics", ["aiohttp", "prometheus_client"]),
     )
     for key, is_used, extra, modules in needs:

@@ -29,10 +29,8 @@ def look(targets: list[Target], excluded: Excluded, probe: bool) -> Iterator[dic
             finally:
                 os.close(fd)
         except OSError as error:
-            reason = why_unavailable(target.folder, error)
-            failed = Observation(
-                "unknown" if reason else "absent", writers_visible=linux.AVAILABLE, reason=reason or ""
-            )
+            reason = why_unavailable(target.folder, error) or ""
+            failed = Observation("unknown" if reason else "absent", writers_visible=linux.AVAILABLE, reason=reason)
             observations = _all(target, failed)
         if target.last_mount and mounts.is_lost(target.last_mount, real):
             observations = _all(target, Observation("unknown", reason=lost_mount(target.last_mount)))
