@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from filecue.importers import uno
+from filecue.importers.convert import convert
 from filecue.model.errors import ConfigError
 
 from harness import names
@@ -38,6 +39,7 @@ KEYS = {"events": "create", "path": "/données/fol*/abc.txt", "min_size": 2, "ti
 KEYS |= {"require_path": True, "output_file": "/data/out.txt", "existing": False}
 KEYS |= {"settle_past_timeout": True, "batch_only_backlog": True}
 ATTRIBUTES = yaml.safe_load(DEFINITION)["def"]["task"]["filemonitor"]["Action"]["queryInfo"]
+OF_PERIODIC = ("username", "polling", "password")
 POLLING = {"eventDriven": {"eventDriven": None}, "periodic": {"periodic": {"polling": "0.2"}}}
 
 
@@ -140,6 +142,9 @@ def test_several_definitions_need_a_name_and_each_has_its_snapshot(site):
         ("lower.yaml", DEFINITION.lower()),
         ("unquoted.yaml", DEFINITION.replace(' ""', " true").replace('"', "").replace(" {}", "")),
         ("event.yaml", DEFINITION.replace("event: create", "EVENT: Create")),
+        ("template.yaml", DEFINITION.replace(" {}", "".join(f"\n{' ' * 14}{key}:" for key in OF_PERIODIC))),
+        ("quoted.yaml", DEFINITION.replace("{}", json.dumps(dict.fromkeys(OF_PERIODIC, "")))),
+        ("null.yaml", DEFINITION.replace("{}", json.dumps(dict.fromkeys(OF_PERIODIC)))),
         ("bare.yaml", yaml.safe_dump(ATTRIBUTES)),
         ("windows.json", "\ufeff" + json.dumps(yaml.safe_load(DEFINITION), indent=1).replace("\n", "\r\n")),
     ],
@@ -165,6 +170,7 @@ def test_every_ordinary_spelling_reads_the_same(site, name, text):
             '        batch: ""',
             "indentation",
         ),
+        ("eventdriven: {}", "eventdriven: {username: , password: hunter2}", "go with periodic"),
         ("eventdriven: {}", "periodic: {password: hunter2}", "needs a username"),
         ("eventdriven: {}", "periodic: {username: u, password:hunter2}", "unknown attribute"),
         ("eventdriven: {}", "periodic: {username: u, password: a,hunter2}", "unknown attribute"),
@@ -175,6 +181,32 @@ def test_refused_values(site, old, new, cause):
     with pytest.raises(ConfigError, match=cause) as error:
         read(site, DEFINITION.replace(old, new))
     assert "hunter2" not in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("composer.txt", "$JOBS\nWS1#/PAY\n TASK\n <a b='c'>d: e</a>\n RECOVERY STOP\n"),
+        ("jsdl.xml", '<jsdl:jobDefinition xmlns:jsdl="urn:x"><jsdl:application name="a"/></jsdl:jobDefinition>'),
+        ("workflow.json", '{"TYPE": "Workflow", "instructions": []}'),
+        ("cron.yaml", "kind: CronJob\nspec: {schedule: daily}"),
+        ("other.yaml", "def: {name: PAY, task: {executable: {script: ls}}}"),
+        ("empty.yaml", ""),
+    ],
+)
+def test_another_form_is_told_which_forms_are_read(site, name, text):
+    path = str(site.write(name, text))
+    with pytest.raises(ConfigError, match="the forms that are read"):
+        uno.choose(uno.read_definitions(path), None, path).keys()
+    with pytest.raises(ConfigError, match="the forms that are read"):
+        convert([path])
+
+
+@pytest.mark.parametrize("word", ["PAY", "WS1", "abc", "out", "create", "minFileSize", "recovery", "STOP"])
+@pytest.mark.parametrize("name", ["task.json", "task.yaml"])
+def test_half_of_a_surrogate_pair_is_refused_wherever_it_is(site, name, word):
+    with pytest.raises(ConfigError, match="escape"):
+        read(site, json.dumps(yaml.safe_load(DEFINITION)).replace(word, word + "\\ud83d"), name)
 
 
 LAUGHS = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(20))

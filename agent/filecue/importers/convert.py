@@ -10,7 +10,7 @@ import tomli_w
 from filecue.config.load import from_tables
 from filecue.importers import jobs, uno
 from filecue.importers.chains import ChainImport
-from filecue.importers.documents import read_xml
+from filecue.importers.documents import FORMS, read_xml
 from filecue.importers.draft import Draft, literal, variable_name
 from filecue.model.errors import ConfigError
 from filecue.model.text import show
@@ -74,7 +74,7 @@ def _objects(path: str) -> list[_Found]:
         return [_Found(root, name, folder)]
     inner = [element for element in root.iter() if element.tag in _KINDS[:-1]]
     if not inner and root.tag not in ("process_class", "lock", "schedule", "settings"):
-        raise ConfigError(f"{show(path)}: <{show(root.tag)}> holds no JobScheduler job chain, job or order")
+        raise ConfigError(f"{show(path)}: <{show(root.tag)}> holds no JobScheduler job chain, job or order", FORMS)
     return [_Found(element, element.get("name") or element.get("id", ""), folder) for element in inner]
 
 

@@ -19,6 +19,10 @@ DEPTH_LIMIT = 32
 NODE_LIMIT = 50_000
 _TOO_DEEP = f"nested deeper than the limit of {DEPTH_LIMIT} levels"
 _TOO_MANY = f"more than the limit of {NODE_LIMIT:,} values, with its aliases expanded"
+FORMS = (
+    "the forms that are read are a UnO definition of the type filemonitor in YAML or JSON, whole or only its"
+    " attributes (event, filePath, ...), and, by `filecue import`, JobScheduler 1.x XML in files named *.xml"
+)
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _YAML_TAG = "tag:yaml.org,2002:"
 
@@ -36,25 +40,27 @@ class Mapping(dict[str, Any]):
 
 def read_yaml_or_json(path: str) -> list[Any]:
     """The documents in a file. YAML scalars stay text, so that 010 is not octal and a password is not a number."""
-    text = read_text(path, SIZE_LIMIT)
+    text, advice = read_text(path, SIZE_LIMIT), []
     try:
         if path.lower().endswith(".json"):
-            return [_bounded(json.loads(text, object_pairs_hook=Mapping), 0)]
+            return [_checked(json.loads(text, object_pairs_hook=Mapping), 0)]
         _check_events(text)
         budget = [NODE_LIMIT]
-        return [_plain(node, 0, budget) for node in yaml.compose_all(text, _LOADER)]
+        return [_checked(_plain(node, 0, budget), 0) for node in yaml.compose_all(text, _LOADER)]
     except RecursionError:
         problem = _TOO_DEEP
     except json.JSONDecodeError as error:
         problem = f"not valid JSON: {error.msg}" + _at_line(text, error.lineno)
+        advice = [FORMS]
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         problem = "not valid YAML: " + re.sub(r" '.*", "", error.problem or "") + _at_line(text, line)
+        advice = [FORMS]
     except yaml.YAMLError:
         problem = "not valid YAML: it has control characters in it; save the file in the UTF-8 encoding"
     except ValueError as error:
         problem = str(error)
-    raise ConfigError(one_line(f"{show(path)}: {problem}"))
+    raise ConfigError(one_line(f"{show(path)}: {problem}"), *advice)
 
 
 def _at_line(text: str, number: int) -> str:
@@ -64,11 +70,14 @@ def _at_line(text: str, number: int) -> str:
     return f", on line {number}" + ("; indent with spaces, not tabs" if line.lstrip(" ").startswith("\t") else "")
 
 
-def _bounded(value: Any, depth: int) -> Any:
+def _checked(value: Any, depth: int) -> Any:
     if depth > DEPTH_LIMIT:
         raise ValueError(_TOO_DEEP)
-    for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else ():
-        _bounded(item, depth + 1)
+    # An escape can spell half of a surrogate pair, which can be neither printed nor stored.
+    if isinstance(value, str) and re.search("[\ud800-\udfff]", value):
+        raise ValueError("it has an escape between \\ud800 and \\udfff without its pair, which is no character")
+    for item in (*value, *value.values()) if isinstance(value, dict) else value if isinstance(value, list) else ():
+        _checked(item, depth + 1)
     return value
 
 

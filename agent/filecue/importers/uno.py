@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from filecue.config.tables import Place
-from filecue.importers.documents import Mapping, read_yaml_or_json
+from filecue.importers.documents import FORMS, Mapping, read_yaml_or_json
 from filecue.model import patterns, text, values
 from filecue.model.errors import ConfigError
 from filecue.model.options import Settings, WaitOptions
@@ -59,6 +59,7 @@ _PERIODIC: _Attributes = {
     "password": ("password", values.word),
 }
 _ENVELOPE = ("def", "task", "filemonitor", "action", "queryinfo")
+_OF_A_QUERY = {"pollingtype", *map(str.lower, _ATTRIBUTES)}
 _SCHEDULERS_OWN = ("kind", "workstation", "folder", "name", "type", "recovery", "description")
 
 
@@ -76,8 +77,8 @@ class Definition(msgspec.Struct):
     def keys(self, flags: dict[str, Any] | None = None) -> dict[str, Any]:
         """Its attributes as keys of a wait. The password is kept apart."""
         place = self.place
-        if not isinstance(self.query, Mapping):
-            raise ConfigError(place.say("there are no file monitor attributes (filePath, event) in it"))
+        if not isinstance(self.query, Mapping) or not self.query.keys() & _OF_A_QUERY:
+            raise ConfigError(place.say("there are no file monitor attributes (filePath, event) in it"), FORMS)
         keys = _read(place, self.query, _ATTRIBUTES, ("pollingType",)) | self._polling(self.query.get("pollingtype"))
         for required in ("event", "filePath"):
             if self.query.get(required.lower()) in (None, ""):
@@ -117,6 +118,7 @@ class Definition(msgspec.Struct):
         _read(self.place, kinds, {}, ("eventDriven", "periodic"))
         chosen = [kind for kind in ("eventdriven", "periodic") if kind in kinds]
         chosen = [kind for kind in chosen if kinds[kind] is not None] or chosen
+        chosen = [kind for kind in chosen if _has_content(kinds[kind])] or chosen
         if len(chosen) > 1:
             self.place.complain("has both eventDriven and periodic; keep one", "pollingType")
         inner = kinds[chosen[0]] or Mapping() if chosen else Mapping()
@@ -124,9 +126,13 @@ class Definition(msgspec.Struct):
             self.place.complain("takes attributes, as in {polling: 5}, or no value", kinds.spelling[chosen[0]])
         elif chosen == ["periodic"]:
             return _read(self.place, inner, _PERIODIC) | {"periodic": True}
-        elif inner:
+        elif _has_content(inner):  # UnO's template lists periodic's attributes here too, and leaves them blank.
             self.place.complain(f"takes no attributes; {', '.join(_PERIODIC)} go with periodic", "eventDriven")
         return {}
+
+
+def _has_content(value: Any) -> bool:
+    return any(map(_has_content, value.values())) if isinstance(value, Mapping) else value not in (None, "")
 
 
 def _read(place: Place, given: Mapping, attributes: _Attributes, others: tuple[str, ...] = ()) -> dict[str, Any]:
@@ -150,8 +156,9 @@ def _read(place: Place, given: Mapping, attributes: _Attributes, others: tuple[s
 
 def read_definitions(path: str) -> list[Definition]:
     documents = [one for document in read_yaml_or_json(path) for one in _listed(document) if one]
-    if not documents or not all(isinstance(document, Mapping) for document in documents):
-        raise ConfigError(f"{text.show(path)}: this is not a UnO definition")
+    are_mappings = all(isinstance(document, Mapping) for document in documents)
+    if not are_mappings or not any(document.keys() & {*_ENVELOPE, *_OF_A_QUERY} for document in documents):
+        raise ConfigError(f"{text.show(path)}: this is not a UnO definition", FORMS)
     return [_definition(path, document) for document in documents]
 
 
@@ -169,7 +176,7 @@ def _definition(path: str, document: Mapping) -> Definition:
     query: Any = document
     for layer in _ENVELOPE:
         if isinstance(query, Mapping) and layer in query:
-            for misplaced in query.keys() & {"pollingtype", *map(str.lower, _ATTRIBUTES)}:
+            for misplaced in query.keys() & _OF_A_QUERY:
                 place.complain("belongs inside queryInfo; check its indentation", query.spelling[misplaced])
             query = query[layer]
     if query is head:
@@ -182,7 +189,7 @@ def _definition(path: str, document: Mapping) -> Definition:
 def choose(definitions: list[Definition], name: str | None, path: str) -> Definition:
     monitors = [definition for definition in definitions if definition.type == "filemonitor"]
     if not monitors:
-        raise ConfigError(f"{text.show(path)}: it has no definition of the type filemonitor")
+        raise ConfigError(f"{text.show(path)}: it has no definition of the type filemonitor", FORMS)
     if len(monitors) == 1 and (name is None or monitors[0].name is None):
         monitors[0].full_name = monitors[0].full_name or name
         return monitors[0]
