@@ -4,35 +4,10 @@ import json
 import tomllib
 
 import pytest
+from live_folder import imported, job, job_chain, order, params
 
 from chain_tables import submit
 from harness import steps, until
-
-RECORD = "echo $FILECUE_STEP >> ran"
-
-
-def job(site, name, script=RECORD, inside=""):
-    xml = f'<job order="yes">{inside}<script language="shell"><![CDATA[\n  {script}\n]]></script><run_time/></job>'
-    site.write(f"live/{name}.job.xml", xml)
-
-
-def job_chain(site, *nodes, inside="", name="c"):
-    """Each node is "state job next_state error_state"."""
-    attributes = (zip(("state", "job", "next_state", "error_state"), node.split(), strict=False) for node in nodes)
-    xml = "".join("<job_chain_node {}/>".format(" ".join(f'{k}="{v}"' for k, v in pairs)) for pairs in attributes)
-    site.write(f"live/{name}.job_chain.xml", f'<job_chain max_orders="3">{inside}{xml}</job_chain>')
-
-
-def order(site, **params):
-    xml = "".join(f'<param name="{name}" value="{value}"/>' for name, value in params.items())
-    site.write("live/c,daily.order.xml", f"<order><params>{xml}</params><run_time/></order>")
-
-
-def imported(site, *files):
-    done = site.cli("import", *files or ["live"])
-    site.configure(done.stdout)
-    assert site.json("check")["errors"] == []
-    return done
 
 
 def marked_chain(site, *first):
@@ -83,8 +58,8 @@ def test_the_file_size_monitor(site):
     job_chain(
         site, "first job1 second failed", "second task success failed", "error task failed failed", "success", "failed"
     )
-    params = {"location": site.write("log"), "timeout": 1, "error_state": "error"}
-    order(site, **{f"monitor_file_change_{name}": value for name, value in params.items()})
+    given = {"location": site.write("log"), "timeout": 1, "error_state": "error"}
+    order(site, **{f"monitor_file_change_{name}": value for name, value in given.items()})
     imported(site)
     site.agent()
     submit(site)
@@ -162,9 +137,6 @@ def test_a_uno_task_becomes_a_chain_that_waits(site):
 
 
 def test_secrets_in_scripts_and_under_other_names_stay_out_and_apart(site):
-    def params(**given):
-        return "<params>" + "".join(f'<param name="{k}" value="{v}"/>' for k, v in given.items()) + "</params>"
-
     job(site, "a", "export PGPASSWORD=hunter0; echo $PGPASSWORD $SCHEDULER_PARAM_DB_PW >> ran", params(db_pw="hunter1"))
     job(site, "b", "echo $SCHEDULER_PARAM_DB_PW >> ran", params(db_pw="hunter2"))
     job(site, "unused", inside=params(dbpass="hunter3", dsn="UID=a;PWD=hunter4", login="scott/hunter5@orcl"))

@@ -4,6 +4,9 @@ import re
 import shlex
 from typing import Any
 
+from filecue.config.config import Config
+from filecue.config.load import from_tables
+from filecue.model.errors import ConfigError
 from filecue.model.text import one_line
 
 Table = dict[str, Any]
@@ -11,7 +14,7 @@ Table = dict[str, Any]
 
 class Draft:
     def __init__(self) -> None:
-        self.tables: dict[str, dict[str, Table]] = {"monitors": {}, "chains": {}}
+        self.tables: dict[str, Table] = {"locks": {}, "monitors": {}, "chains": {}}
         self._secrets: dict[str, list[str]] = {}
         self.notes: dict[str, None] = {}
 
@@ -27,7 +30,7 @@ class Draft:
         return supplier
 
     def free_name(self, kind: str, wanted: str) -> str:
-        name = stem = one_line(wanted)[:180] or "unnamed"
+        name = stem = printable(wanted)[:180] or "unnamed"
         number = 1
         while name in self.tables[kind]:
             number += 1
@@ -38,6 +41,45 @@ class Draft:
         """The action that stands for what cannot carry over. It must never pass for a success."""
         self.note(where, f"{reason}; it has become a step that fails")
         return {"shell": f"echo {shlex.quote(one_line(f'not imported: {where}: {reason}'))} >&2; exit 1"}
+
+    def add_failing_chain(self, wanted_name: str, reason: str) -> None:
+        name = self.free_name("chains", wanted_name)
+        self.tables["chains"][name] = {"steps": [{"name": "not-imported", **self.failing(name, reason)}]}
+
+    def finished(self) -> Table:
+        """A lock needs a line only if more than one may hold it, and only if a step has come to name it."""
+        steps = [step for chain in self.tables["chains"].values() for step in chain["steps"]]
+        named = {lock for step in steps for lock in step.get("locks", ())}
+        locks = {name: size for name, size in self.tables["locks"].items() if size > 1 and name in named}
+        tables: Table = _without_empties(self.tables | {"locks": locks})
+        return tables
+
+
+def checked(tables: Table) -> Config:
+    """Raises ConfigError. Variables in paths are for the agent's environment, so here any value does."""
+    return from_tables(tables, "the result", value_of=lambda name: f"/{name}")
+
+
+def problem_in(kind: str, table: Table, name: str = "it") -> str | None:
+    """What `filecue check` would say of one table, so that it alone fails, and not the whole import."""
+    try:
+        checked({kind: {name: _without_empties(table)}})
+    except ConfigError as error:
+        return re.sub(r"^the result: \[.*?\]:? ", "", error.problems[0])
+    return None
+
+
+def _without_empties(value: Any) -> Any:
+    if isinstance(value, dict):
+        kept = {key: _without_empties(item) for key, item in value.items()}
+        return {key: item for key, item in kept.items() if item is not None and item != {}}
+    if isinstance(value, list):
+        return [_without_empties(item) for item in value]
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def printable(name: str) -> str:
+    return "".join(char if char.isprintable() else "_" for char in one_line(name))
 
 
 def variable_name(name: str) -> str:

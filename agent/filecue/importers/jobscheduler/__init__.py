@@ -1,0 +1,1 @@
+"""JobScheduler 1.x XML, as chains, monitors and locks."""

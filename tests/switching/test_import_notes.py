@@ -1,0 +1,227 @@
+"""Nothing that changes behaviour is dropped without a word, and one odd file does not refuse a folder."""
+
+import os
+
+import pytest
+from live_folder import converted, job, job_chain, order, params
+
+from filecue.importers.jobscheduler import windows
+from filecue.model.errors import ConfigError
+
+SCRIPT = '<script language="shell">true</script>'
+NODE = '<job_chain_node state="s" job="task"'
+
+
+def fails(tables, chain):
+    return tables["chains"][chain]["steps"][0].get("shell", "").startswith("echo 'not imported")
+
+
+@pytest.mark.parametrize(
+    ("file", "xml", "named"),
+    [
+        (
+            "task.job",
+            f'<job priority="idle" stop_on_error="1" novel="x">{SCRIPT}</job>',
+            "priority, stop_on_error, novel",
+        ),
+        ("task.job", f"<job>{SCRIPT}<commands><order job_chain='c'/></commands></job>", "not imported: <commands>"),
+        ("task.job", f"<job><settings><mail_on_error>yes</mail_on_error></settings>{SCRIPT}</job>", "<mail_on_error>"),
+        ("task.job", f"<job>{SCRIPT}<run_time><period repeat='5'/></run_time></job>", "<run_time> is not imported"),
+        ("task.job", f"<job>{SCRIPT}<start_when_directory_changed directory='in'/></job>", "<start_when_directory"),
+        ("task.job", f"<job><params><copy_params from='order'/></params>{SCRIPT}</job>", "<copy_params>"),
+        ("task.job", '<job><script language="shell">cd $SCHEDULER_DATA</script></job>', "$SCHEDULER_DATA; set that"),
+        ("c.job_chain", f'<job_chain distributed="yes">{NODE}/></job_chain>', "not imported: distributed"),
+        ("c.job_chain", f'<job_chain>{NODE} delay="5"/></job_chain>', 'delay of <job_chain_node state="s">'),
+        ("c.job_chain", f'<job_chain><file_order_source directory="in" max="1"/>{NODE}/></job_chain>', "max of"),
+        ("c.job_chain", f'<job_chain>{NODE}/><file_order_sink state="e" move_to="a"/></job_chain>', "move_to"),
+        ("c,a.order", '<order suspended="yes" at="now+60"/>', "not imported: suspended, at"),
+        ("c,a.order", f"<order>{params(to='${HOME}/out')}</order>", "the $ in its parameter to stays text"),
+        ("c,a.order", f"<order>{params(**{'typo/to': 'x'})}</order>", "the state typo, which is not in the chain"),
+        ("other.config", "<settings><job_chain name='other'/></settings>", "these node parameters are not imported"),
+        ("scheduler", '<spooler><config port="4444"><holidays/></config></spooler>', "port of <config>, <holidays>"),
+        ("days", "<holidays><holiday date='2027-01-01'/></holidays>", "days.xml: it is left out"),
+        ("common", params(a="b"), "common.xml: it is left out"),
+        ("notes", "<unclosed>", "notes.xml: it is left out"),
+    ],
+)
+def test_it_is_named_and_the_rest_runs(site, file, xml, named):
+    job(site, "task"), job_chain(site, "s task")
+    site.write(f"live/{file}.xml", xml)
+    tables, notes = converted(site)
+    assert named in notes and list(tables["chains"]) == ["c"] and not fails(tables, "c")
+
+
+def test_what_makes_no_difference_is_not_named(site):
+    schema = 'xmlns:xsi="http://www.w3.org/2001/XMLSchema-instance" xsi:noNamespaceSchemaLocation="scheduler.xsd"'
+    inside = "<settings><log_level>info</log_level></settings><description><include file='a'/></description><params/>"
+    job(site, "task", inside=inside, attributes=f'{schema} title="T" stop_on_error="no" enabled="1" java_options=""')
+    site.write("live/c.job_chain.xml", f'<job_chain orders_recoverable="yes">{NODE} suspend="0"/></job_chain>')
+    site.write("live/c,a.order.xml", '<order id="a" job_chain="c" title="T"><run_time let_run="no"/></order>')
+    assert converted(site)[1] == ""
+
+
+@pytest.mark.parametrize(
+    ("attributes", "inside", "cause"),
+    [
+        *((f'enabled="{no}"', "", "it is disabled") for no in ("0", "no", "false", " NO ")),
+        ('enabled="nein"', "", "neither yes nor no"),
+        ('tasks="0"', "", "never starts"),
+        ('tasks="two"', "", "no whole number"),
+        ('process_class="far"', "", "has remote_scheduler"),
+        ("", '<login user="bank"><password.plain password="hunter2"/></login>', "another user"),
+        ("", params(a="${b.c}"), "no shell would take"),
+        ("", params(a="x" * 70_000), "limit of 64 KiB"),
+        ("", '<lock.use lock=""/>', "names no lock"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_job_that_must_not_run_fails(site, attributes, inside, cause):
+    job(site, "task", inside=inside, attributes=attributes)
+    site.write("live/far.process_class.xml", '<process_class remote_scheduler="far:4444"/>')
+    tables, notes = converted(site)
+    assert cause in notes and fails(tables, "task") and "hunter2" not in f"{tables}{notes}"
+
+
+@pytest.mark.parametrize(
+    ("include", "cause"),
+    [
+        ('live_file="../outside.xml"', "no file inside the folder"),
+        ('live_file="/outside.xml"', "no file inside the folder"),
+        ('live_file="link"', "no file inside the folder"),
+        ('live_file="up/outside.xml"', "no file inside the folder"),
+        ('file="outside.xml"', "no file inside the folder"),
+        ('file="{root}/outside.xml"', "no file inside the folder"),
+        ('live_file="pipe"', "no file inside the folder"),
+        ('live_file="large"', "limit of 1 MiB"),
+    ],
+)
+@pytest.mark.parametrize("xml", ["<params>{}</params>" + SCRIPT, '<script language="shell">{}</script>'])
+def test_an_include_stays_inside_the_folder(site, xml, include, cause):
+    site.write("live/task.job.xml", "<job>" + xml.format(f"<include {include.format(root=site.root)}/>") + "</job>")
+    (site / "live/link").symlink_to(site.write("outside.xml", params(a="private")))
+    (site / "live/up").symlink_to("..")
+    os.mkfifo(site / "live/pipe"), site.write("live/large", "#" * (2 << 20))
+    tables, notes = converted(site)
+    assert cause in notes and fails(tables, "task") and "private" not in f"{tables}{notes}"
+
+
+@pytest.mark.parametrize(
+    ("include", "outcome"),
+    [
+        ('live_file="/sub/sets.xml" node="//params[@id=\'b\']/*"', "two"),
+        ('file="$SCHEDULER_DATA/live/sub/sets.xml" node="/sets/params[1]/param"', "one"),
+        ('live_file="sets.xml"', "finds no /params/*"),
+        ('live_file="sets.xml" node="count(]"', "finds no count(]"),
+        ('live_file="itself.xml"', "has <include> where only"),
+    ],
+)
+def test_an_include_chooses_its_parameters(site, include, outcome):
+    sets = params(a="one") + params(a="two").replace("<params>", "<params id='b'>")
+    site.write("live/sub/sets.xml", f"<sets>{sets}</sets>")
+    site.write("live/sub/itself.xml", "<params><include live_file='itself.xml'/></params>")
+    job(site, "sub/task", inside=f"<params><include {include}/></params>")
+    step = converted(site, "live/sub")[0]["chains"]["task"]["steps"][0]
+    assert outcome in step.get("params", {}).get("a", step["shell"])
+
+
+@pytest.mark.parametrize(
+    ("directory", "move_to", "outcome"),
+    [
+        ("$BASE/in", "${BASE}_old", ["${BASE}/in/*", "${BASE}_old"]),
+        (r"in/\${kept}", "done$", ["in/$${kept}/*", "done$"]),
+        ("%BASE%/in", "done", None),
+        ("${BASE}\\in", "done", None),
+        ("in", "done/{today}", None),
+        ("ftp://host/in", "done", None),
+    ],
+)
+def test_variables_in_folders(site, directory, move_to, outcome):
+    job(site, "task")
+    inside = f'<file_order_source directory="{directory}"/>{NODE}/><file_order_sink state="e" move_to="{move_to}"/>'
+    site.write("live/c.job_chain.xml", f"<job_chain>{inside}</job_chain>")
+    tables, notes = converted(site)
+    monitor = tables.get("monitors", {}).get("c")
+    assert (monitor and [monitor["path"], monitor["archive"]]) == outcome
+    assert ("its source for" in notes) == (outcome is None)
+
+
+def test_an_orders_own_file_of_node_parameters_replaces_the_chains(site):
+    job(site, "task"), job_chain(site, "s task"), order(site), site.write("live/c,other.order.xml", "<order/>")
+    for name in ("c", "c,daily"):
+        nodes = f'<order><process state="s">{params(file=name, db_pw="hunter2")}</process></order>'
+        site.write(f"live/{name}.config.xml", f'<settings><job_chain name="c">{nodes}</job_chain></settings>')
+    tables, notes = converted(site)
+    taken = {name: chain["steps"][0]["params"] for name, chain in tables["chains"].items()}
+    assert taken == {"c": {"file": "c"}, "c.daily": {"file": "c,daily"}, "c.other": {"file": "c"}}
+    assert "max_orders now applies to each" in notes and "hunter2" not in f"{tables}{notes}"
+
+
+def test_a_broken_object_refuses_the_folder(site):
+    job(site, "task"), job_chain(site, "s task"), site.write("live/c,a.order.xml", "<order>")
+    with pytest.raises(ConfigError, match="not valid XML"):
+        converted(site)
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        r"\\files\tools\push.exe out",
+        r'"C:\Program Files\Load\load.exe" /q',
+        "d:/tools/load -x",
+        r"java -jar c:\apps\load.jar",
+        r"bin\load -x",
+        r"python jobs\load.py",
+        "nightly.cmd",
+        "echo start\nREM it's late\ncall load",
+        "set TARGET=north",
+        "echo %COMPUTERNAME%",
+        "ping -n 5 localhost",
+        "if not exist out mkdir out",
+        "echo a >NUL",
+        "exit /b 1",
+        'powershell -Command "$x = 1"',
+        "goto end\nexit\n:end",
+    ],
+)
+def test_windows_scripts(site, script):
+    job(site, "task", script)
+    tables, notes = converted(site)
+    assert "for Windows" in notes and fails(tables, "task")
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "date +%Y%m%d_%H%M; date +%d%b%Y",
+        r'printf "a:\n%s%s\n" a b',
+        "psql -c \"select 1 where a like '%FOO%'\"",
+        "sqlplus <<E\nrem note\nset a=1\n@load.sql\nE",
+        'mysql -e "\ncall load();\n"',
+        "# was c:\\load.exe\nset -e\ncd /d\nload",
+        r"smbclient '\\files\share' -c ls",
+        "mono load.exe",
+        "load \\\n  copy a",
+        "#!/usr/bin/perl\n@list = (1);",
+        "if false; then\n  old\nfi",
+        "if true; then\n  exit 1\nfi\n: nothing",
+    ],
+)
+def test_unix_scripts_stay_as_they_are(script):
+    assert windows.unix_part(script + "\n") == script + "\n" and windows.system_of(script + "\n") == "unix"
+
+
+@pytest.mark.parametrize(
+    ("script", "kept"),
+    [
+        (":;if false; then :\ngoto WIN\nfi\nload\nexit\n\n:WIN\nload.exe %SCHEDULER_TCP_PORT%", "load\nexit\n"),
+        (":;if false; then\n@echo off\n:;fi\nload", "load\n"),
+        (":; load; exit $?\n@ECHO OFF\nload.exe", ":; load; exit $?\n"),
+        (":<<BATCH\n@echo off\nload.exe\nexit /b\nBATCH\nload", "load\n"),
+        ('if [ "$OS" = Windows_NT ]; then\nc:/load.exe\nelse\nload\nfi', None),
+    ],
+)
+def test_the_unix_branch_of_a_script_for_both(site, script, kept):
+    job(site, "task", script)
+    tables, notes = converted(site)
+    assert tables["chains"]["task"]["steps"][0]["shell"] == (kept or script + "\n")
+    assert ("has Windows commands" in notes) == (kept is None)
