@@ -21,9 +21,8 @@ def job_chain(site, *nodes, inside="", name="c"):
 
 
 def params(**given):
-    return (
-        "<params>" + "".join(f'<param name="{k}" value={quoteattr(str(v))}/>' for k, v in given.items()) + "</params>"
-    )
+    xml = "".join(f'<param name="{name}" value={quoteattr(str(value))}/>' for name, value in given.items())
+    return f"<params>{xml}</params>"
 
 
 def order(site, **given):

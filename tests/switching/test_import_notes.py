@@ -133,6 +133,7 @@ def test_an_include_chooses_its_parameters(site, include, outcome):
         ("${BASE}\\in", "done", None),
         ("in", "done/{today}", None),
         ("ftp://host/in", "done", None),
+        ("ftp://bank:hunter2@host/in", "done", None),
     ],
 )
 def test_variables_in_folders(site, directory, move_to, outcome):
@@ -142,7 +143,7 @@ def test_variables_in_folders(site, directory, move_to, outcome):
     tables, notes = converted(site)
     monitor = tables.get("monitors", {}).get("c")
     assert (monitor and [monitor["path"], monitor["archive"]]) == outcome
-    assert ("its source for" in notes) == (outcome is None)
+    assert ("its source for" in notes) == (outcome is None) and "hunter2" not in f"{tables}{notes}"
 
 
 def test_an_orders_own_file_of_node_parameters_replaces_the_chains(site):

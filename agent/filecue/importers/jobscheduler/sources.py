@@ -5,10 +5,14 @@ from filecue.importers.jobscheduler import variables
 from filecue.importers.jobscheduler.nodes import Nodes
 from filecue.importers.jobscheduler.tags import Tag, Unfit
 from filecue.model import patterns
+from filecue.model.secrets import is_secret
 
 
 def add_monitor(source: Tag, chain: str, nodes: Nodes | None, draft: Draft) -> None:
     """A job that watches a folder by itself has no nodes."""
+    if is_secret("", folder := source.get("directory")):
+        draft.add_failing_chain(f"{chain}-source", "its source for files has a login in its directory")
+        return
     try:
         monitor, action = _watching(source, chain, draft), {"chain": chain}
         if nodes and (start := source.get("next_state")) and nodes.step_at(start) != nodes.step_at(nodes.first):
@@ -18,7 +22,7 @@ def add_monitor(source: Tag, chain: str, nodes: Nodes | None, draft: Draft) -> N
         if problem := problem_in("monitors", monitor | {"run": ["true"]}):
             raise Unfit(problem)
     except Unfit as reason:
-        draft.add_failing_chain(f"{chain}-source", f"its source for {source.get('directory')}: {reason}")
+        draft.add_failing_chain(f"{chain}-source", f"its source for {folder}: {reason}")
     else:
         draft.tables["monitors"][draft.free_name("monitors", chain)] = monitor | action
 
