@@ -11,7 +11,8 @@ def import_(files: tuple[str, ...]) -> None:
     """Print UnO or JobScheduler definitions as agent.toml tables.
 
     A FILE is a UnO definition in YAML or JSON, JobScheduler 1.x XML, or a folder of such XML. Give a job chain
-    together with its jobs and orders. What cannot carry over is named on stderr, and becomes a step that fails.
+    together with its jobs, orders and locks. What does not carry over is named on stderr, and a job that cannot run
+    as written becomes a step that fails.
 
     \b
     Example:
