@@ -1,6 +1,7 @@
 PYTHON ?= python3
-BIN := .venv/bin
-INSTALLED := .venv/installed
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/installed
 # Benchmarks measure what a user installs, not the editable checkout.
 MEASURED := .venv/measured/bin
 
@@ -10,7 +11,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo test test-shares lint bench soak measured
 
 demo: $(INSTALLED)
-	@PATH="$(CURDIR)/$(BIN):$$PATH" sh examples/demo.sh
+	@PATH="$(abspath $(BIN)):$$PATH" sh examples/demo.sh
 
 test: $(INSTALLED)
 	$(BIN)/pytest -q -n 5 --dist worksteal $(ARGS)
@@ -36,6 +37,6 @@ measured: $(INSTALLED)
 	$(MEASURED)/pip install -q . watchdog
 
 $(INSTALLED): pyproject.toml
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q -e '.[dev,nats,metrics]'
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -q -e '.[dev,nats,metrics]' $(PINS)
 	@touch $@

@@ -36,7 +36,7 @@ _STAMP = b"edited\n"
 _EDIT = '[ "$(tail -c 7 "$1")" = edited ] || echo edited >> "$1"'
 _RUN = 'run = ["sh", "job.sh", "{paths}"]\nretries = 1\nretry_delay = 0.1\n'
 _KEYS = {
-    "plain": _RUN,
+    "plain": _RUN + 'locks = ["two"]',
     "summed": 'checksum = "{name}.sha256"\nevents = ["create"]\nchain = "steps"\nquarantine = "in/failed"',
     "marked": 'marker = "{name}.ok"\nrequires = ["{stem}.hdr"]\nbatch = { max_files = 5, max_wait = 0.2 }\n' + _RUN,
     "hashed": 'compare = "content"\nchain = "steps"\nquarantine = "FAR/failed"',
@@ -50,7 +50,8 @@ _STEPS = {"plain": ["plain"], "marked": ["marked"]}
 def _configuration(far, kinds, variant):
     """Each `variant` has another `settle`, so that a reload starts the monitors anew."""
     tables = [
-        f'[inboxes.taken]\ntriggers = "in/triggers"\nroots = ["in/handed"]\nchain = "steps"\narchive = "{far}/done"'
+        "[locks]\ntwo = 2",
+        f'[inboxes.taken]\ntriggers = "in/triggers"\nroots = ["in/handed"]\nchain = "steps"\narchive = "{far}/done"',
     ]
     for kind in kinds:
         archive = {"handed": "", "plain": 'archive = "in/done"', "marked": 'archive = "in/done"'}
@@ -65,7 +66,7 @@ def _configuration(far, kinds, variant):
         ("edit", edit),
     ):
         first, last = (f'[[chains.{chain}.steps]]\nname = "{name}"\n{_RUN}' for name in ("first", "last"))
-        tables += [first, middle, last]
+        tables += [first, middle, last + 'locks = ["one", "two"]']
     return "\n".join(tables)
 
 

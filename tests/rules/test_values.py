@@ -49,15 +49,40 @@ def test_a_shown_name_is_one_line_and_printf_restores_it(name):
         f"{DIGEST} *a.csv.part\r\n",
         f"SHA256 (a.csv) = {DIGEST}\n",
         f"{'0' * 64}  b.csv\n{DIGEST}  ./out/a.csv\n",
+        f"{'0' * 64}  ./old/a.csv\n{DIGEST}  ./a.csv\n",
+        f"SHA256 hash of file a.csv:\r\n{bytes.fromhex(DIGEST).hex(' ')}\r\nCertUtil: -hashfile command completed\r\n",
+        f"SHA256 hash of b.csv:\r\n{'0' * 64}\r\nSHA256 hash of a.csv:\r\n{DIGEST}\r\n",
+        f"\r\nAlgorithm  Hash  Path\r\n---------  ----  ----\r\nSHA256     {DIGEST.upper()}   C:\\out\\a.csv   \r\n",
+        f"Hash      : {'0' * 64}\nPath : C:\\b.csv\n\nHash      : {DIGEST}\nPath      : C:\\a.csv\n",
+        f'"Algorithm","Hash","Path"\r\n"SHA256","{DIGEST}","C:\\out\\a.csv"\r\n',
     ],
 )
 def test_checksum_files_as_tools_write_them(content):
-    assert checksums.expected(content.encode(), "a.csv") == ("sha256", bytes.fromhex(DIGEST))
+    for encoding in ("utf-8", "utf-16"):
+        data = content.removeprefix("\ufeff" * (encoding != "utf-8")).encode(encoding)
+        assert checksums.expected(data, "a.csv") == ("sha256", bytes.fromhex(DIGEST))
 
 
-@pytest.mark.parametrize("content", [b"", DIGEST[:-1].encode(), DIGEST.encode("utf-16"), f"{DIGEST}  b\n".encode() * 2])
+@pytest.mark.needs("openssl")
+@pytest.mark.parametrize("algorithm", ["md5", "sha1", "sha224", "sha256", "sha3-256", "sha3-512", "blake2b512"])
+def test_the_algorithm_of_a_checksum_file(algorithm):
+    written = subprocess.check_output(["openssl", "dgst", f"-{algorithm}", os.devnull])
+    chosen, digest = checksums.expected(written, "a.csv")
+    assert hashlib.new(chosen).digest() == digest
+
+
+def test_a_list_of_checksums_matches_names_across_accents():
+    listed = f"{'0' * 64}  b\n{DIGEST}  u\u0308\n".encode()
+    assert (
+        checksums.expected(listed, "\xfc") == checksums.expected(listed, "u\u0308") == ("sha256", bytes.fromhex(DIGEST))
+    )
+
+
+@pytest.mark.parametrize(
+    "content", [b"", DIGEST[:-1].encode(), b"\xff\xfe\0", f"{DIGEST}  b\n".encode() * 2, b"SHA512  AB12...  C:"]
+)
 def test_a_useless_checksum_file_says_why(content):
-    with pytest.raises(ValueError, match=r"no MD5|does not list"):
+    with pytest.raises(ValueError, match=r"no MD5|does not list|cut its digest short"):
         checksums.expected(content, "a.csv")
 
 

@@ -25,7 +25,7 @@ GIVE_UP_AFTER = 1500
 
 INIT = """#!/bin/busybox sh
 /bin/busybox --install -s /bin
-mkdir -p /dev /host /packages /memory /root
+mkdir -p /dev /host /packages /memory /root /sbin
 mount -t devtmpfs dev /dev
 for module in /modules/*; do insmod $module; done 2>/dev/null
 for tag in host packages; do mount -t 9p -o ro,trans=virtio,version=9p2000.L,cache=loose,msize=524288 $tag /$tag; done
@@ -36,7 +36,9 @@ mount -t devtmpfs dev /root/dev
 mount -t proc proc /root/proc
 mount -t sysfs sys /root/sys
 mount -t tmpfs run /root/run
-mkdir -p /root/srv && mount /dev/vda /root/srv
+mkdir -p /root/srv && mount -t ext4 /dev/vda /root/srv
+printf '#!/bin/sh\\nexec chroot /root /usr/sbin/modprobe "$@"' > /sbin/modprobe  # The kernel loads modules by this.
+chmod +x /sbin/modprobe
 ip link set lo up
 hostname guest
 echo 127.0.0.1 localhost guest > /root/etc/hosts

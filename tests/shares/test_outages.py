@@ -44,11 +44,12 @@ def test_archives_onto_off_and_within_a_share_through_a_remount_and_a_stopped_se
     succeeded(site, 6)
 
     site.write("hold"), site.write("in/c.csv"), site.has_lines("held", 1)
-    seen = agent.log.count("unavailable")
+    seen = agent.log.count("is unavailable")
     file_servers.stop(share.kind)
     try:
         site.write("go")
-        until(lambda: agent.log.count("unavailable") > seen, seconds=90)
+        until(lambda: agent.log.count("is unavailable") >= seen + 3, seconds=90)
+        assert f"{site / 'in'} is unavailable" not in agent.log
         (share.server / "off/c.csv").write_text("x")
     finally:
         file_servers.start(share.kind)

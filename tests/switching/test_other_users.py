@@ -2,6 +2,7 @@
 
 import json
 import os
+from pathlib import Path
 
 import psutil
 import pytest
@@ -64,3 +65,12 @@ def test_a_monitors_password_reaches_no_argv_log_state_or_job(site, source):
     assert not any("s3cret" in trace for trace in traces)
     agent.stop()
     assert not psutil.wait_procs(helpers, 10, None)[1] or all(h.status() == "zombie" for h in helpers if h.is_running())
+
+
+def test_an_su_that_asks_for_no_password(site):
+    set_up(site, "service")("a")
+    Path("/etc/pam.d/su").write_text(
+        "".join(f"{part} required pam_permit.so\n" for part in ("auth", "account", "session"))
+    )
+    site.write("password", PASSWORD)
+    site.cli("wait", "in/a", "--user", "bank", "--password-file", "password", "--settle", "0", "--timeout", "0")

@@ -50,9 +50,10 @@ class Folder:
     @property
     def share(self) -> str | None:
         """The network mount that it is on, or for a new folder probably is."""
-        if self.mount is None and self.parent:
-            return self.parent.share
-        return self.mount if self.remote else None
+        known = self
+        while known.mount is None and known.parent:
+            known = known.parent
+        return known.mount if known.remote else None
 
     @property
     def last_mount(self) -> Mount | None:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable
-from typing import Literal, NamedTuple, get_args
+from typing import Annotated, Literal, NamedTuple, get_args
 
 import msgspec
 
@@ -12,6 +12,7 @@ from filecue_backends.filesystem import Stat, Version
 Status = Literal["queued", "running", "succeeded", "failed", "vanished", "superseded", "cancelled"]
 StepStatus = Literal["running", "succeeded", "failed", "skipped"]
 Cause = Literal["change", "replay", "submit", "expect", "problem", "trigger", "nats"]
+Moment = Annotated[float, msgspec.Meta(ge=0, lt=1e11)]  # Seconds since 1970, as far as a date can show them.
 STATUSES: tuple[Status, ...] = get_args(Status)
 
 
@@ -98,9 +99,9 @@ class Run(msgspec.Struct, kw_only=True):
     route: str | None = None
     cause: Cause
     status: Status = "queued"
-    created: float
-    started: float | None = None
-    finished: float | None = None
+    created: Moment
+    started: Moment | None = None
+    finished: Moment | None = None
     due: float = 0  # Not before then,
     delay: float = 0  # which was this long ahead when it was set.
     room: int = 0  # For more files, in a batch.
@@ -167,8 +168,8 @@ class Attempt(msgspec.Struct, kw_only=True):
     note: str | None = None
     pid: int | None = None
     exit_code: int | None = None
-    started: float
-    finished: float | None = None
+    started: Moment
+    finished: Moment | None = None
 
 
 class Transfer(NamedTuple):

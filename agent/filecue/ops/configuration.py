@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import sqlite3
 
 from filecue.config.config import Config
 from filecue.config.files import read_toml
@@ -34,5 +33,5 @@ def _last_values(config: Config) -> dict[str, str]:
     try:
         with contextlib.closing(opening.connect(state, lambda: False)) as db:
             return opening.when_unlocked(lambda: controls.variables(db), lambda: False)
-    except sqlite3.Error as error:
+    except opening.ERRORS as error:
         raise opening.explain(error, state) from None

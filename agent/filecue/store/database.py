@@ -29,7 +29,8 @@ class _Connection(aiosqlite.Connection):
         return result
 
     def has_thread(self) -> bool:
-        return self._thread.is_alive()
+        thread: Any = getattr(self, "_thread", self)  # Before aiosqlite 0.22, the connection was the thread.
+        return bool(thread.is_alive())
 
 
 class _Failure(Exception):
@@ -164,7 +165,7 @@ class Database:
         def transaction(db: Db) -> list[Any]:
             try:
                 return opening.when_unlocked(lambda: attempt(db), lambda: self._closing)
-            except sqlite3.Error as error:
+            except opening.ERRORS as error:
                 if opening.may_pass(error):
                     with contextlib.suppress(sqlite3.Error):  # A log that is written back can be used again.
                         db.execute("PRAGMA wal_checkpoint")
@@ -175,5 +176,5 @@ class Database:
     def _connect(self) -> Db:
         try:
             return opening.connect(self.path, lambda: self._closing)
-        except sqlite3.Error as error:
+        except opening.ERRORS as error:
             raise opening.explain(error, self.path) from error

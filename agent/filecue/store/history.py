@@ -31,7 +31,7 @@ def drop_attempt(db: Db, seq: int, attempt: Attempt) -> None:
 
 def attempts(db: Db, seq: int) -> list[Attempt]:
     rows = db.execute(f"SELECT {_ATTEMPT} FROM attempts WHERE run = ? ORDER BY rowid", (seq,))
-    return [Attempt(**dict(zip(Attempt.__struct_fields__, row, strict=True))) for row in rows]
+    return [msgspec.convert(dict(zip(Attempt.__struct_fields__, row, strict=True)), Attempt) for row in rows]
 
 
 def last_attempt_number(db: Db, seq: int, step: str) -> int:
@@ -44,7 +44,7 @@ def leaders(db: Db, seq: int) -> dict[int, float]:
 
 
 def output(db: Db, seq: int, attempt: Attempt) -> bytes:
-    query = "SELECT output FROM attempts WHERE run = ? AND step = ? AND attempt = ?"
+    query = "SELECT CAST(output AS BLOB) FROM attempts WHERE run = ? AND step = ? AND attempt = ?"
     return db.execute(query, (seq, attempt.step, attempt.attempt)).fetchone()[0] or b""
 
 

@@ -1,12 +1,15 @@
 """Opening the state file: refusing what is not ours, and bringing its format up to date. All of this blocks."""
 
 import contextlib
+import json
 import os
 import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import TypeVar
+
+import msgspec
 
 from filecue.model.errors import StateError, WriteRefusedError
 from filecue.model.text import show
@@ -19,6 +22,8 @@ T = TypeVar("T")
 APPLICATION_ID = 0x46435545  # "FCUE"
 MIGRATIONS = os.path.join(os.path.dirname(__file__), "migrations")
 OLDEST_SQLITE = (3, 26)  # That of RHEL 8.
+# SQLite notices only damage to its own structure. Damage to a value shows when that is decoded.
+ERRORS = (sqlite3.Error, UnicodeDecodeError, json.JSONDecodeError, msgspec.DecodeError)
 _LOCKED_FOR_AT_MOST = 60.0
 # The disk of a rootless container, and two that are polled because they can be shared, but mostly are not.
 _LOCAL_AFTER_ALL = ("fuse.fuse-overlayfs", "vxfs", "acfs")
@@ -136,17 +141,19 @@ def _statements(script: str) -> Iterator[str]:
                 statement = ""
 
 
-def _code(error: sqlite3.Error) -> int:
+def _code(error: Exception) -> int:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
 
 
-def may_pass(error: sqlite3.Error) -> bool:
+def may_pass(error: Exception) -> bool:
     return _code(error) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_BUSY)
 
 
-def explain(error: sqlite3.Error, path: str) -> StateError:
+def explain(error: Exception, path: str) -> StateError:
+    """For one of `ERRORS`."""
     code, file = _code(error), f"the state file {show(path)}"
-    if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+    is_garbled = not isinstance(error, sqlite3.Error) or str(error).startswith("Could not decode")
+    if is_garbled or code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
         return StateError(f"{file} is damaged ({error}); restore it, or move it away to start from a new baseline")
     if code == sqlite3.SQLITE_FULL or (code in (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN) and _has_no_room(path)):
         return StateError(f"cannot write {file}: its disk is full")

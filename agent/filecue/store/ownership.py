@@ -12,7 +12,6 @@ import itertools
 import json
 import logging
 import os
-import sqlite3
 from collections.abc import Collection, Iterator
 from os import fsencode
 from typing import NamedTuple
@@ -81,7 +80,7 @@ def state_of(config: Config, *, creates: bool) -> str:
             return state
     except OSError as error:
         raise StateError(f"cannot use the state folder {show(folder)}: {describe(error)}") from None
-    except sqlite3.Error as error:
+    except opening.ERRORS as error:
         raise opening.explain(error, default) from None
 
 

@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
+from filecue.model.records import Event
 from filecue.model.runs import FoundFile, Run, RunFile
 from filecue.store import runs
 from filecue.store.database import Db
@@ -18,15 +19,16 @@ Turn = Literal["queued", "active"] | None
 
 # The sqlite3 module lets go of the GIL for every column of every row, which costs far more than packing them does.
 _FILE = "path, json_array(run, event, size, mtime, ctime, inode, hex(digest), rounds)"
+_Number = int | None
+_PACKED = msgspec.json.Decoder(tuple[int, Event, _Number, _Number, _Number, _Number, str, int])
 _NO_STAT = (None,) * 4
 _MOST_COMPARED = 20
 
 
 def _file(path: bytes, packed: str) -> tuple[int, RunFile]:
-    seq, event, *stat, digest, rounds = msgspec.json.decode(packed)
-    return seq, RunFile(
-        fsdecode(path), event, None if stat[0] is None else Stat(*stat), bytes.fromhex(digest) or None, rounds
-    )
+    seq, event, *numbers, digest, rounds = _PACKED.decode(packed)
+    stat = None if numbers[0] is None else msgspec.convert(numbers, Stat)
+    return seq, RunFile(fsdecode(msgspec.convert(path, bytes)), event, stat, bytes.fromhex(digest) or None, rounds)
 
 
 def of_run(db: Db, seq: int) -> list[RunFile]:

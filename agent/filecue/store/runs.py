@@ -22,7 +22,7 @@ def decode(packed: str) -> Run:
     # Not msgspec: a value can be a name that is not UTF-8.
     fields["params"] = {} if fields["params"] == "{}" else json.loads(fields["params"])
     fields["origin"] = fields["origin"] and msgspec.json.decode(fields["origin"], type=Origin)
-    return Run(**fields)
+    return msgspec.convert(fields, Run, strict=False)  # It checks the types, which a damaged file may have lost.
 
 
 def _cursor(run: Run) -> str:

@@ -6,11 +6,14 @@ from collections.abc import Iterable
 from os import fsdecode, fsencode
 from typing import Any, NamedTuple
 
+import msgspec
+
 from filecue.model.runs import Run, Transfer
 from filecue.store.database import Db
 from filecue_backends.filesystem import Stat, Version
 
 _COLUMNS = "source, target, size, mtime, ctime, inode, digest, tag, leader, is_intact, moved_to, landed, is_stranded"
+_Row: Any = tuple[bytes, bytes, int, int, int, int, bytes | None, str, bytes | None, int, bytes | None, str | None, int]
 
 
 def save(db: Db, seq: int, transfers: Iterable[Transfer]) -> None:
@@ -52,7 +55,7 @@ def _encoded(one: Transfer) -> tuple[object, ...]:
 
 
 def _decoded(row: tuple[Any, ...]) -> Transfer:
-    source, target, *stat, digest, tag, leader, is_intact, to, landed, is_stranded = row
+    source, target, *stat, digest, tag, leader, is_intact, to, landed, is_stranded = msgspec.convert(row, _Row)
     return Transfer(
         fsdecode(source),
         fsdecode(target),
@@ -61,7 +64,7 @@ def _decoded(row: tuple[Any, ...]) -> Transfer:
         leader and fsdecode(leader),
         bool(is_intact),
         to and fsdecode(to),
-        landed and Stat(*json.loads(landed)),
+        landed and msgspec.json.decode(landed, type=Stat),
         bool(is_stranded),
     )
 

@@ -200,7 +200,7 @@ class LocalFileSystem:
         await self._disk.call(writing.replace, path, data)
 
     async def move(self, batch: list[Move], excluded: Excluded) -> list[Moved]:
-        self._require_answers({split(one.source.path)[0] for one in batch})
+        self._require_answers({split(end.path)[0] for one in batch for end in (one.source, one.target)})
         moved: list[Moved] | Unavailable = await self._disk.call(moves.move, batch, excluded)
         if isinstance(moved, Unavailable):
             raise Unreachable(moved.reason)

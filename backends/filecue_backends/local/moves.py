@@ -45,20 +45,21 @@ def _move_all(batch: list[Move], excluded: Excluded) -> Generator[str, None, lis
             results[one.source.path] = yield from _Mover(one, folders).carry_out()
         touched |= {end._replace(path=join(split(end.path)[0], "")) for end in (one.source, one.target)}
     for end in touched:
+        yield split(end.path)[0]
         with Folders(excluded) as folders, tolerating_refusals():
             folders.of(end).sync()
-        yield split(end.path)[0]
     return [results[one.source.path] for one in batch]
 
 
 class _Mover:
-    """One move. Its generators yield the source's folder whenever they make progress."""
+    """One move. Whenever they make progress, its generators yield the folder that a hang would be blamed on."""
 
     def __init__(self, one: Move, folders: Folders) -> None:
         self._move, self._folders = one, folders
         self._from, self._name = split(one.source.path)
+        self._to = split(one.target.path)[0]
         self._aside, self._copy = PRIVATE_PREFIX + one.tag, f"{PRIVATE_PREFIX}{one.tag}.copy"
-        self._may_return = one.may_return
+        self._blamed, self._may_return = self._from, one.may_return
         self._source: OpenFolder | None = None
         self._target: OpenFolder | None = None
 
@@ -66,8 +67,13 @@ class _Mover:
         try:
             with contextlib.suppress(FileNotFoundError, NotADirectoryError):
                 self._source = self._folders.of(self._move.source)
+            yield self._to
             with contextlib.suppress(FileNotFoundError):
                 self._target = self._folders.of(self._move.target)
+            # From here on both ends are used in turn. A local inbox must not be shut for its archive's sake.
+            is_from_a_share = self._source and mounts.holding(self._source.real).remote
+            self._blamed = self._from if is_from_a_share else self._to
+            yield self._blamed
             return (yield from self._advance())
         except OSError as error:
             if error.errno in SHORTAGES | OUTAGES or self._is_in_use(error):
@@ -151,7 +157,7 @@ class _Mover:
                 with open(target.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL), "wb") as writer:
                     while block := reader.read(1 << 20):
                         writer.write(block)
-                        yield self._from
+                        yield self._blamed
                     writer.flush()
                     _copy_attributes(os.fstat(reader.fileno()), writer.fileno())
                     os.fsync(writer.fileno())
