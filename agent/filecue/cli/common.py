@@ -45,7 +45,7 @@ config_option = click.option(
 )
 
 
-class Read(click.ParamType[Any]):
+class Read(click.ParamType):  # type: ignore[type-arg]  # It takes no type argument in older click.
     """A flag that one of the readers of values reads."""
 
     def __init__(self, read: Callable[[object], Any], name: str) -> None:
