@@ -103,7 +103,8 @@ class Automount:
         self.point, self.server = site / point, EXPORTED / site.root.parent.name
         self.server.mkdir()
         site.write("auto.direct", f"{self.point} -vers=3,retry=0,soft,timeo=10 127.0.0.1:{self.server}\n")
-        self._daemon = site.spawn("automount", "-f", site.write("auto.master", f"/- file:{site / 'auto.direct'}\n"),
+        # Without nobind it would see that the server is this host, and not use NFS.
+        self._daemon = site.spawn("automount", "-f", site.write("auto.master", f"/- file:{site / 'auto.direct'} nobind\n"),
                                   start_new_session=True)  # fmt: skip
         until(lambda: self._types())
 

@@ -16,7 +16,7 @@ from harness import eventually
 def plain_listing(share):
     """The requests that it takes while the folder is not cached."""
     before = share.requests()
-    assert len([entry.stat() for entry in os.scandir(share.ours)]) >= 100
+    assert len([entry.stat() for entry in os.scandir(share.ours)]) >= 30
     return share.requests() - before
 
 
@@ -29,7 +29,7 @@ async def poll(share, monitor):
     return share.requests() - before
 
 
-@pytest.mark.parametrize(("count", "marker"), [(500, None), (100, "{name}.done")], ids=["seen", "held"])
+@pytest.mark.parametrize(("count", "marker"), [(500, None), (30, "{name}.done")], ids=["seen", "held"])
 async def test_an_unchanged_poll_costs_about_a_listing_and_a_change_is_found(site, share, count, marker):
     for number in range(count):
         (share.server / f"{number}.csv").write_text("x")

@@ -59,7 +59,7 @@ class Message(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
             path = message.file
         except UnicodeDecodeError:
             raise ValueError("it is not UTF-8 text") from None
-        except (ValueError, RecursionError) as error:
+        except (ValueError, msgspec.DecodeError, RecursionError) as error:
             raise ValueError(one_line(f"it is not a filecue message: {error}")[:300]) from None
         if not path.startswith("/") or "\0" in path or len(path) > 4096:
             raise ValueError("its path is not an absolute path")

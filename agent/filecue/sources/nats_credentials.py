@@ -76,5 +76,5 @@ def _user_of(jwt: str) -> str:
     whole = _WHOLE_JWT.fullmatch(jwt)
     try:
         return msgspec.json.decode(base64.urlsafe_b64decode(whole[1] + "==" if whole else ""), type=_Claims).sub
-    except (ValueError, RecursionError):
+    except (ValueError, msgspec.DecodeError, RecursionError):
         raise ValueError("has a damaged JWT; it must be whole and on one line") from None

@@ -85,7 +85,6 @@ class PendingChanges:
             return self.hint(folder, name)
         if entry.summary != folder.summary:
             self.schedule(entry, time.monotonic())
-            self.hint(folder, name)
         return False
 
     def hint_sibling(self, path: str) -> None:
