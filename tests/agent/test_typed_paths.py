@@ -19,6 +19,12 @@ def read(keys):
         ("path = '${UNSET}/*.csv'", "UNSET is not set"),
         ("path = '${EMPTY}/in/*.csv'", "EMPTY is empty"),
         ("path = '$BASE/in/*.csv'", r"as \$\{NAME\}"),
+        ("path = 'in/report_$DATE.csv'", r"as \$\{NAME\}"),
+        ("archive = 'done/$today'", r"as \$\{NAME\}"),
+        ("path = 'in/{{ ds }}/*'", "no placeholders"),
+        ("archive = 'done/%m'", "no placeholders"),
+        ("marker = '${name}.done'", "only {name}"),
+        ("marker = '{name}.[oO][kK]'", "no wildcards"),
         ("path = '%BASE%/in/*.csv'", r"as \$\{NAME\}"),
         ("path = '${BASE:-/tmp}/*.csv'", "no shell"),
         ("path = 'in/$(date +%F)/*.csv'", "no shell"),
@@ -33,7 +39,7 @@ def read(keys):
         ("archive = 'done/*'", "no wildcards"),
         ("requires = ['US_*.csv']", "no wildcards"),
         ("marker = '{stem}.{ok,done}'", "no wildcards"),
-        ("marker = 'READY_{date:%Y}'", "not known"),
+        ("marker = 'READY_{today}'", "not known"),
         ("checksum = '${BASE}.md5'", "only {name}"),
     ],
 )
@@ -48,7 +54,10 @@ def test_what_would_be_taken_literally_is_refused(keys, cause):
         ("${BASE}/in/*.csv", "/data/in/*.csv"),
         ("in/${ODD}/*", "in/{today}/*"),
         ("in/$${BASE}/*", "in/${BASE}/*"),
-        *((same, same) for same in ("in/{a,b}{1..3}/*", "/c$/$RECYCLE.BIN/~$*", "in/100%/My%20Files/*", "{A1B2-C3}/*")),
+        *(
+            (same, same)
+            for same in ("in/{a,b}{1..3}/*", "/c$/$RECYCLE.BIN/~$*", "100%/My%20Caf%C3%A9_a%20b/~$a*", "{A1B2-C3}/*")
+        ),
     ],
 )
 def test_variables_are_filled_and_odd_names_are_kept(typed, path):
@@ -57,10 +66,13 @@ def test_variables_are_filled_and_odd_names_are_kept(typed, path):
 
 def test_an_operator_without_the_variable_gets_the_agents_last_value(site):
     site.write("in/a.csv")
-    site.configure("[monitors.m]\npath = '${DROP}/*.csv'\nsettle = 0\nrun = ['true']\narchive = '${DROP}/done'")
+    site.configure(
+        "[monitors.m]\npath = '${DROP}/*.csv'\nsettle = 0\narchive = '${DROP}/done'\n"
+        "routes = [{ match = '*.${KIND}', run = ['true'] }]"
+    )
     for command in ("check", "run", "status"):
         assert "DROP is not set" in site.cli(command, code=2).stderr
-    site.cli("run", "--once", env=site.env | {"DROP": str(site / "in")})
+    site.cli("run", "--once", env=site.env | {"DROP": str(site / "in"), "KIND": "csv"})
     assert site.files("in") == ["done/a.csv"]
     site.write("in/b.csv")
     assert site.explain("in/b.csv")["state"] == "pending"

@@ -82,3 +82,28 @@ def test_a_skipped_step_waits_for_no_lock(site):
     site.has_lines("held", 1)
     site.cli("skip", "c")
     assert site.json("submit", "c", "--wait")["steps"][0]["status"] == "skipped"
+
+
+def test_monitors_take_turns_and_a_run_keeps_a_lock_that_its_next_step_needs(site):
+    noted = "echo $FILECUE_STEP${FILECUE_PATH##*/} >> ran"
+    steps = step("x", "", f"{HELD}; {noted}") + step("y", "", noted)
+    monitors = "".join(f"[monitors.{m}]\npath = 'in/{m}*'\nsettle = 0\nlocks = 'db'\nchain = 'c'\n" for m in "ab")
+    site.agent(monitors + steps)
+    site.write("in/a0"), site.has_lines("held", 1)
+    for count, name in enumerate(("a1", "a2", "b1"), 1):
+        site.write(f"in/{name}"), waiting_for_locks(site, count)
+    site.write("go")
+    assert site.has_lines("ran", 8) == [f"{part}{name}" for name in ("a0", "b1", "a1", "a2") for part in "xy"]
+
+
+def test_runs_that_wait_for_a_lock_follow_their_chain_to_a_new_name(site):
+    def configuration(name):
+        keys = f"[agent]\ngrace = 0\n[monitors.m]\npath = 'in/*'\nsettle = 0\nchain = '{name}'\n"
+        return keys + step("one", "locks = ['db']", HELD, of=name)
+
+    agent = site.agent(configuration("c"))
+    site.write("in/a"), site.has_lines("held", 1), site.write("in/b")
+    waiting_for_locks(site, 1)
+    agent.stop(), site.write("go"), site.configure(configuration("d"))
+    site.cli("run", "--once", code=None)
+    assert site.json("history", "--path", "in/b")[0]["status"] == "succeeded"

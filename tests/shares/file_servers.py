@@ -97,15 +97,16 @@ class Share:
 
 
 class Automount:
-    """`point` is a direct automount of a folder on the NFS server."""
+    """`point` is a direct automount of a folder on the NFS server, and `map` lists the same as its key `one`."""
 
     def __init__(self, site, point):
         self.point, self.server = site / point, EXPORTED / site.root.parent.name
         self.server.mkdir()
-        site.write("auto.direct", f"{self.point} -vers=3,retry=0,soft,timeo=10 127.0.0.1:{self.server}\n")
+        self.map, entry = site / "map", f"-vers=3,retry=0,soft,timeo=10 127.0.0.1:{self.server}\n"
+        direct, indirect = site.write("auto.direct", f"{self.point} {entry}"), site.write("auto.map", f"one {entry}")
         # Without nobind it would see that the server is this host, and not use NFS.
-        self._daemon = site.spawn("automount", "-f", site.write("auto.master", f"/- file:{site / 'auto.direct'} nobind\n"),
-                                  start_new_session=True)  # fmt: skip
+        master = site.write("auto.master", f"{self.map} file:{indirect} nobind browse\n/- file:{direct} nobind\n")
+        self._daemon = site.spawn("automount", "-f", master, start_new_session=True)
         until(lambda: self._types())
 
     def _types(self):

@@ -85,3 +85,10 @@ def test_a_watched_automount_that_is_dead_at_the_start_and_then_expires(site, au
     (automount.server / "b.csv").write_text("x")
     succeeded(site, 2)
     assert site.lines("ran") == ["m create a.csv", "m create b.csv"]
+
+
+def test_a_wildcard_over_an_automounters_map(site, automount):
+    for name in ("a", "b"):
+        (automount.server / name).write_text("x")
+        found = site.cli("wait", "map/*/*", "--existing", "--settle", "0", "--timeout", "0")
+        assert found.stdout.endswith(f"map/one/{name}\n") and "unavailable" not in found.stderr

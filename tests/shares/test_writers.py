@@ -116,3 +116,13 @@ async def test_a_mapped_file_on_this_kernels_overlayfs(site):
     with mapping(site, path):
         result = await filecue.wait(path, state=site.state, timeout=0)
     assert [held.reason for held in result.pending] == ["open for writing"]
+
+
+@only_smb
+async def test_a_required_sibling_that_is_still_being_filled(site, share):
+    (share.server / "a.dat").write_bytes(BLOCK)
+    file = (share.theirs / "a.hdr").open("wb", buffering=0)
+    writing = asyncio.ensure_future(asyncio.to_thread(fill, file, 10, sets_size=True))
+    await first_delivery(site, share.ours / "a.dat", settle=3, requires="{stem}.hdr")
+    assert (share.server / "a.hdr").read_bytes() == BLOCK * 10
+    await writing

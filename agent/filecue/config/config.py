@@ -185,7 +185,8 @@ def _match(work: Work) -> str | None:
 def _inherit(step: Step, outer: Work) -> Step:
     taken: dict[str, Any] = {key: getattr(outer, key) for key in _INHERITED if getattr(step, key) is None}
     merged = {"env": outer.env | step.env, "params": step.params | outer.params, "hooks": (*outer.hooks, *step.hooks)}
-    return msgspec.structs.replace(step, **taken, **merged, locks=(*outer.locks, *step.locks))
+    only_waits = step.wait is not None and not step.wait.exec  # It would keep the others out for hours.
+    return msgspec.structs.replace(step, **taken, **merged, locks=step.locks + (() if only_waits else outer.locks))
 
 
 def _build_job(source: str, table: Source, work: Work, chain: Chain | None) -> Chain:

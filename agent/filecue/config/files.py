@@ -13,9 +13,11 @@ from filecue.model.text import one_line, show, with_cause
 
 TOML_LIMIT = 8 << 20
 _MOST_IN_A_KEY, _MOST_KEYS = 64, 250_000
-_KEY_PART = r"""(?>[\w-]+|'[^'\n]*'|"(?>[^"\\\n]+|\\.)*")"""
-# Wherever a key can begin. It only looks ahead, so that a quote in a comment or a string hides nothing.
-_KEY = rf"(?m)(?:^|(?<=[\[{{,]))(?=[ \t]*+({_KEY_PART}(?:[ \t]*+\.[ \t]*+{_KEY_PART}){{,64}})[ \t]*+([=\]])?)"
+_KEY_PART = r"""(?>[\w-]+|'[^'\n]*'|"(?>[^"\\\n]+|\\.)*")"""  # a, 'a' or "a"
+_DOTTED = rf"{_KEY_PART}(?:[ \t]*+\.[ \t]*+{_KEY_PART}){{,{_MOST_IN_A_KEY}}}"  # Up to one part too many.
+_WHERE_KEYS_BEGIN = r"(?m:^|(?<=[\[{,]))"
+# It only looks ahead, so that a quote in a comment or a string hides nothing. A complete key ends in = or ].
+_KEY = rf"{_WHERE_KEYS_BEGIN}(?=[ \t]*+({_DOTTED})[ \t]*+([=\]])?)"
 
 
 def read_bytes(path: str, limit: int) -> bytes:

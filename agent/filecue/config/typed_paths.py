@@ -3,22 +3,19 @@
 import re
 from collections.abc import Callable
 
+from filecue.model import lookalikes
 from filecue.model.options import PathKind
 
 ValueOf = Callable[[str], str | None]
 
 _VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)\}", re.ASCII)
-_AS_A_VARIABLE = "write a variable as ${NAME}"
-_NO_DATES = "a path has no placeholders or dates"
-# Each form, and what to say of it. All are legal in a name, but far more often a mistake.
-_NEVER_FILLED = {
-    r"\$\{[A-Za-z_]\w*[^\w.}][^}]*\}?|\$\([^)]*\)|`[^`/]+`": f"there is no shell here; {_AS_A_VARIABLE}",
-    r"(?:^|(?<=/))\$(?:[A-Z_][A-Z\d_]+(?=/|$)|[A-Za-z_]\w*(?=/))|%[A-Z_][A-Z\d_]{2,}%": _AS_A_VARIABLE,
-    r"%[Yy][-_./]?%[mjV]|%d[-_./]?%m|(?:^|(?<=/))%[YF](?=/|$)": _NO_DATES,
-    r"\\(?=[*?])|(?<=\w)\\(?=\w)(?!x[\da-f]{2})": "a backslash is no separator or escape; write /, or [*] for a *",
+_ADVICE = {
+    "shell": "there is no shell here; write a variable as ${NAME}",
+    "variable": "write a variable as ${NAME}",
+    "placeholder": "a path has no placeholders or dates",
+    "backslash": "a backslash is no separator or escape; write /, or [*] for a *",
+    "wildcard": "this names one path, so it takes no wildcards",
 }
-_PLACEHOLDER = r"\$?\{[A-Za-z_]\w*(?:\.\w+)?(?:[-+]\d+)?(?::[^{},]*)?\}"
-_WILDCARD = r"[*?]|\{[^{}]*,[^{}]*\}"
 
 
 class TypedPaths:
@@ -36,14 +33,10 @@ class TypedPaths:
             return {key: self.fill(item, kind, has_placeholders=has_placeholders) for key, item in value.items()}
         if not isinstance(value, str) or len(value) > 4096 or re.match(r"[A-Za-z]:\\|\\\\", value):
             return value
-        forms = dict(_NEVER_FILLED)
-        if not has_placeholders:
-            forms[_PLACEHOLDER] = _NO_DATES + "; a wildcard matches any" * (kind == "pattern")
-        if kind == "path":
-            forms[_WILDCARD] = "this names one path, so it takes no wildcards"
-        for form, advice in forms.items():
-            if found := re.search(form, _VARIABLE.sub("-", value)):
-                raise ValueError(f"{found[0]} would be taken literally: {advice}")
+        forms = (*([] if has_placeholders else [lookalikes.PLACEHOLDER]), *lookalikes.UNFILLED)
+        # With placeholders, {{word}} is how to write the text {word}.
+        typed = _VARIABLE.sub("-", re.sub(r"\{\{\w+\}\}", "-", value) if has_placeholders else value)
+        lookalikes.refuse(typed, (*forms, lookalikes.WILDCARD) if kind == "path" else forms, _ADVICE)
         return _VARIABLE.sub(self._variable, value)
 
     def _variable(self, match: re.Match[str]) -> str:

@@ -5,7 +5,6 @@ import functools
 import time
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
-from unicodedata import normalize
 
 import msgspec
 
@@ -17,7 +16,7 @@ from filecue.model.errors import ConfigError, LoginError
 from filecue.model.options import MonitorOptions
 from filecue.model.patterns import Pattern
 from filecue.model.selection import Criteria, Selection
-from filecue.model.text import composed, show
+from filecue.model.text import show, spellings
 from filecue.runtime.engine import Engine
 from filecue.store import location, snapshots
 from filecue.store.database import Database, Db
@@ -62,22 +61,21 @@ async def view(engine: Engine, fs: FileSystem, spec: Spec) -> View:
             raise LoginError(f"cannot look at files as {show(options.user)}: {error}") from None
     denied = await real_paths(engine, engine.settings.deny)
     own = await real_paths(engine, spec.own_folders)
-    folders, named_files, spelled = set(), 0, []
+    criteria = criteria._replace(patterns=tuple([await _as_on_the_disk(fs, one) for one in criteria.patterns]))
+    folders = set()
     for pattern in criteria.patterns:
-        spelled.append(pattern := await _as_on_the_disk(fs, pattern))
         real, is_folder, _ = await _resolve(fs, pattern.fixed, is_plain=not pattern.segments)
         if problem := pattern.inside(real, denied, own):
             raise ConfigError(problem)
         if is_folder:
             folders.add(pattern.fixed)
-        named_files += await _is_a_files_name(fs, pattern) if pattern.segments else not is_folder
-    criteria = criteria._replace(patterns=tuple(spelled))
     excluded = Excluded(
         (*denied, *own, location.scratch(engine.db.path)),
         (*engine.own_files, *await real_paths(engine, spec.own_files)),
     )
     if options.existing is None:
-        names_files = named_files == len(spelled) and not await engine.db.read(_named_a_folder_before, spec, criteria)
+        names_files = all([await _names_a_file(fs, pattern, folders) for pattern in criteria.patterns])
+        names_files = names_files and not await engine.db.read(_named_a_folder_before, spec, criteria)
         options = msgspec.structs.replace(options, existing=names_files or options.gated or options.is_archived)
     return View(options, Selection(criteria._replace(fenced=denied + own), frozenset(folders)), excluded, denied)
 
@@ -88,14 +86,16 @@ async def _as_on_the_disk(fs: FileSystem, pattern: Pattern) -> Pattern:
         return pattern
     fixed = "/"
     for name in filter(None, pattern.fixed.split("/")):
-        spellings = [join(fixed, one) for one in dict.fromkeys((name, composed(name), normalize("NFD", name)))]
-        found = [one for one in spellings if len(spellings) > 1 and (await _resolve(fs, one, is_plain=True)).exists]
-        fixed = (found or spellings)[0]
+        paths = [join(fixed, one) for one in spellings(name)]
+        found = [path for path in paths if len(paths) > 1 and (await _resolve(fs, path, is_plain=True)).exists]
+        fixed = (found or paths)[0]
     return pattern._replace(fixed=fixed)
 
 
-async def _is_a_files_name(fs: FileSystem, pattern: Pattern) -> bool:
-    """As "report [final].csv" can be."""
+async def _names_a_file(fs: FileSystem, pattern: Pattern, folders: set[str]) -> bool:
+    """One such as "report [final].csv" does so only if that very file is there."""
+    if not pattern.segments:
+        return pattern.fixed not in folders
     found = await _resolve(fs, plain, is_plain=True) if (plain := pattern.as_a_plain_path) else None
     return found is not None and found.exists and not found.is_folder
 

@@ -96,12 +96,12 @@ class Tree(dict[str, Folder]):
 
     def reach(self, path: str) -> Folder | None:
         """The folder, made together with those between it and a root."""
-        unknown = []  # From the folder upwards, for as long as a pattern can match there.
-        while path not in self and (split(path)[0] in self or self._selection.scope(path)):
+        unknown: list[str] = []  # From the folder upwards.
+        while path not in self and path not in unknown[-1:]:
             unknown.append(path)
-            if path == "/":
-                break
             path = split(path)[0]
+        if len(unknown) > 1 and not self._selection.scope(unknown[0]):
+            return None
         folder = self.get(path)
         for path in reversed(unknown):
             scope = folder.scope.child(split(path)[1], is_link=False) if folder else self._selection.scope(path)

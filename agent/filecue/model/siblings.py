@@ -3,21 +3,21 @@
 import os
 import re
 
-from filecue.model import patterns, values
+from filecue.model import lookalikes, patterns, values
 from filecue.model.text import suggestion
 from filecue_backends.filesystem import Observation
 
 _FIELD = re.compile(r"\{(\w*)\}")
+_TAKEN_LITERALLY = (lookalikes.WILDCARD, lookalikes.BRACKETS, lookalikes.VARIABLE, *lookalikes.UNFILLED)
+_ADVICE = {form.kind: "only {name} and {stem} are filled here" for form in _TAKEN_LITERALLY}
+_ADVICE["wildcard"] = "this names one file, so it takes no wildcards"
 
 
 def checked(value: object) -> str:
     template = values.text(value)
     if "/" in template or template in (".", ".."):
         raise ValueError("must name a file in the same folder")
-    if wildcard := re.search(r"[*?]|\[[^]]*\w-\w[^]]*\]|\{[^{}]*,[^{}]*\}", template):
-        raise ValueError(f"{wildcard[0]} would be taken literally: this names one file, so it takes no wildcards")
-    if variable := re.search(r"\$\{(?!name\}|stem\})[^}]*\}|%[Yy][-_.]?%m", template):
-        raise ValueError(f"{variable[0]} would be taken literally: only {{name}} and {{stem}} are filled here")
+    lookalikes.refuse(template, _TAKEN_LITERALLY, _ADVICE)
     for field in re.findall(r"\{([^{}]*)\}", template):
         if field not in ("name", "stem"):
             raise ValueError(f"{{{field}}} is not known" + suggestion(field, ("name", "stem")))

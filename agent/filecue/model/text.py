@@ -33,6 +33,11 @@ def composed(text: str) -> str:
     return unicodedata.normalize("NFC", text)
 
 
+def spellings(name: str) -> list[str]:
+    """The name as it is, and then with its accents composed and decomposed, as far as those differ."""
+    return [*dict.fromkeys((name, composed(name), unicodedata.normalize("NFD", name)))]
+
+
 def unseen_in(text: str) -> str | None:
     """The first character that passes for a space or for nothing, as text from a web page or a document has."""
     if not (found := re.search(UNSEEN, text)):

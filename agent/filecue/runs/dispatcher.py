@@ -9,7 +9,7 @@ from collections import Counter, OrderedDict, deque
 
 from anyio.abc import TaskGroup
 
-from filecue.model.runs import Lane, Run, RunFile
+from filecue.model.runs import Lane, Run, RunFile, lock_names
 from filecue.runs.locks import Locks
 from filecue.runs.queue import queue_time
 from filecue.runs.runner import Outcome, Runner, Services, Slot
@@ -54,6 +54,7 @@ class Dispatcher:
         self._slot_of: dict[int, set[int]] = {}  # For each run that has a slot, all the runs that still share it.
         self._turns = itertools.count(1)
         self._last_turn: dict[str, int] = {}
+        self._last_lock: dict[str, int] = {}
         self._next_due = 0.0
         self._rereads_all = False
 
@@ -180,12 +181,16 @@ class Dispatcher:
         if not self._has_free_slot() or not (lanes := self._startable()):
             return None
         lane = min(lanes, key=self._rank)
+        if lane.locks:  # Locks go round the monitors in turn, however many slots each has for its other jobs.
+            rivals = (other for other in lanes if set(lock_names(other.locks)) & set(lock_names(lane.locks)))
+            lane = min(rivals, key=lambda at: (self._last_lock.get(at.source, 0), self._heads[at][0][0].seq))
         head = self._heads[lane].popleft()
         if not self._heads[lane]:
             del self._heads[lane]
         self._slots[lane.source] += 1
         self._last_turn[lane.source] = next(self._turns)
         if lane.locks:
+            self._last_lock[lane.source] = next(self._turns)
             self._locks.take(head[0].seq, lane.locks)
         return lane, head
 
@@ -235,6 +240,9 @@ class Dispatcher:
             asyncio.get_running_loop().call_later(_REST_AFTER_OUTAGE, self._end_rest, lane)
         elif outcome is Outcome.AGAIN:
             self._heads.pop(lane, None)
+        joined = lane._replace(locks=runner.run.locks)
+        if joined.locks and joined in self._heads and run.seq < self._heads[joined][-1][0].seq:
+            del self._heads[joined]  # It belongs ahead of some that have been read.
         # Its end may have freed a path, or a place under `max_runs`.
         self._unread |= dict.fromkeys((*self._lanes_of.get(run.source, ()), *self._capped))
         self._capped.clear()

@@ -7,6 +7,7 @@ import msgspec
 from filecue.config.config import Config
 from filecue.config.schema import END
 from filecue.model.runs import Run, RunFile, new_run_id
+from filecue.runs import lifecycle
 from filecue.store import run_files, runs
 from filecue.store.database import Db
 from filecue_backends.paths import split
@@ -47,5 +48,7 @@ def _reroute(db: Db, seq: int, chain: str, route: str | None, first_step: str, i
             if not is_same_step:
                 cursor.attempt = cursor.failures = 0
         runs.set_job(db, seq, chain, route)
+        if stored.locks:  # Its new job may need others, or none.
+            lifecycle.wait(stored)
         runs.save(db, stored)
     return chain

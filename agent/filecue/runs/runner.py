@@ -58,8 +58,8 @@ class Slot(NamedTuple):
     is_shared: bool
     # Call at most once. It is told how long the run's latest command took, which is infinite if that failed.
     give_up: Callable[[float | None], None]
-    locks: str  # Those that were taken for the run's next attempt,
-    unlock: Callable[[], None]  # which end with that.
+    locks: str  # Those that were taken for the run,
+    unlock: Callable[[], None]  # which it keeps for as long as its steps need just these.
 
 
 class _NeedsLocks(Exception):
@@ -214,6 +214,7 @@ class Runner:
                 cursor.phase = "steps"
                 await (journal.end("failed") if cursor.error else journal.park())
             elif cursor.phase == "moves" or await self._take_steps(journal, slot):
+                slot.unlock()
                 await self._conclude(journal, archive)
         except MissedItsTurn:
             await journal.unstart()
@@ -249,14 +250,14 @@ class Runner:
                 await journal.park()
                 return False
             cursor.step = step.name
+            if self._locks != lock_key(step.locks):
+                self._locks = ""
+                slot.unlock()
             try:
                 result = await self._attempt(shared, routes, step, is_in_shared_slot=slot.is_shared)
             except _NeedsLocks:
                 await journal.park_for(lock_key(step.locks))
                 return False
-            finally:
-                self._locks = ""
-                slot.unlock()
             if result is None and self._is_cancelled:
                 with contextlib.suppress(Postponed):
                     await custody.take_edits()
@@ -291,7 +292,7 @@ class Runner:
         if self._scope.cancel_called and not has_begun:
             return None
         result, made = (None, 0) if has_begun else await self._db.read(self._preview, shared, routes, step)
-        if result is None and step.locks and lock_key(step.locks) != self._locks:
+        if result is None and step.locks and not self._locks:
             raise _NeedsLocks
         withheld: set[str] = set()
         if result is None and cursor.failed_step:

@@ -11,7 +11,7 @@ from filecue.detect.settle.readiness import Role
 from filecue.model import siblings
 from filecue.model.records import Release
 from filecue.model.runs import Run
-from filecue.model.text import show
+from filecue.model.text import show, spellings
 from filecue.runs.rules.cursor import Postponed
 from filecue.sources.neighbours import Neighbour, Neighbours, SharedFolders
 from filecue.sources.snapshot import SnapshotWriter
@@ -190,8 +190,9 @@ class SiblingPlanner:
 
         def has_come(db: Db, monitor: str, path: str) -> bool:
             snapshot = SnapshotWriter.of(db, monitor)
-            release = snapshot and snapshot.release(path)
-            return bool(release and any(one == version or siblings.has_grown(one, seen) for one in release.siblings))
+            releases = (snapshot and snapshot.release(join(folder, name)) for name in spellings(split(path)[1]))
+            used = (one for release in releases if release for one in release.siblings)
+            return any(one == version or siblings.has_grown(one, seen) for one in used)
 
         awaited = [
             (one.name, path)

@@ -11,6 +11,7 @@ from filecue.store.database import Db
 _FIELDS = Run.__struct_fields__
 # The sqlite3 module lets go of the GIL for every column of every row, which costs far more than packing them does.
 COLUMNS = f"json_array({', '.join(f'runs.{field}' for field in _FIELDS)})"
+_INSERT = f"INSERT INTO runs ({', '.join(_FIELDS)}) VALUES ({', '.join('?' * len(_FIELDS))})"
 _IS_BLOCKED = """EXISTS (
     SELECT 1 FROM run_files mine JOIN run_files other INDEXED BY run_files_slots USING (source, path)
     WHERE mine.run = runs.seq AND other.slot = 'active' AND other.run != runs.seq)"""
@@ -35,8 +36,8 @@ def _params(run: Run) -> str:
 
 def insert(db: Db, run: Run) -> int:
     origin = run.origin and msgspec.json.encode(run.origin).decode()
-    row = (*msgspec.structs.astuple(run)[1:-4], _cursor(run), _params(run), origin, run.locks)
-    seq = db.execute(f"INSERT INTO runs VALUES (NULL{', ?' * len(row)})", row).lastrowid
+    row = msgspec.structs.asdict(run) | {"seq": None, "cursor": _cursor(run), "params": _params(run), "origin": origin}
+    seq = db.execute(_INSERT, tuple(row.values())).lastrowid
     assert seq is not None
     return seq
 
@@ -54,7 +55,7 @@ def save(db: Db, run: Run) -> None:
 
 
 def set_job(db: Db, seq: int, chain: str, route: str | None) -> None:
-    db.execute("UPDATE runs SET chain = ?, route = ?, locks = '' WHERE seq = ?", (chain, route, seq))
+    db.execute("UPDATE runs SET chain = ?, route = ? WHERE seq = ?", (chain, route, seq))
 
 
 def set_cancel(db: Db, seq: int, cancel: bool) -> None:

@@ -84,8 +84,11 @@ def _table() -> _Table:
 
 
 def place_of(real: str) -> Place:
-    entry = _table().holding(real)
-    return Place(Mount(entry.point, _is_remote(entry.type)), entry.type)
+    table = _table()
+    top = entry = table.holding(real)
+    while entry.type == _AUTOMOUNTER and entry.point != "/":  # It holds no files, so it is no mount to be lost.
+        entry = table.holding(split(entry.point)[0])
+    return Place(Mount(entry.point, _is_remote(entry.type)), top.type)
 
 
 def holding(real: str) -> Mount:
@@ -136,7 +139,7 @@ def under(folder: str, known: list[Mount]) -> Iterator[tuple[Mount, Mount | None
     yield folder
     place = place_of(real := woken(folder))
     lost = next((mount for mount in known if is_lost(mount, real)), None)
-    yield place.mount, lost or (place.mount if place.is_unmounted else None)
+    yield place.mount, lost or (Mount(_table().holding(real).point, remote=True) if place.is_unmounted else None)
 
 
 def _is_remote(kind: str) -> bool:

@@ -141,6 +141,7 @@ def _list(fd: int, real: str, visit: Visit, excluded: Excluded) -> Iterator[Find
     subfolders: dict[str, bool] = {}
     runs: list[list[bytes]] = []
     brought: dict[bytes, bytes] = {}  # The packed stats that came with the listing.
+    summary = hashlib.sha256() if place.lists_stats and visit.sums_up else None
     all_utf8 = _is_utf8(real)
     with os.scandir(fd) as listing:
         while entries := list(islice(listing, 256 if mount.remote else _CHUNK)):
@@ -152,17 +153,24 @@ def _list(fd: int, real: str, visit: Visit, excluded: Excluded) -> Iterator[Find
             if wanted := _encoded(visit.names.filter(set(present) - hidden if hidden else present)):
                 runs.append(sorted(wanted))
             if place.lists_stats:  # Now, since SMB keeps them for only a second.
-                asked = _encoded(present) if visit.sums_up else wanted
-                brought |= yield from _stat_each(fd, real, asked, excluded, visit.folder, fresh=False)
+                brought |= yield from _stat_each(fd, real, wanted, excluded, visit.folder, fresh=False)
+            if summary:
+                summary.update(repr([*map(_all_about, entries)]).encode())
             yield visit.folder
     # Checked after the listing: a share that went meanwhile has left an empty folder behind.
     if visit.last_mount and mounts.is_lost(visit.last_mount, real):
         yield Unavailable(visit.folder, lost_mount(visit.last_mount))
         return
-    summary = None
-    if place.lists_stats and visit.sums_up:
-        summary = hashlib.sha256(b"/".join(chain.from_iterable(brought.items()))).digest()
-    yield Listed(visit.folder, real, mount, stamp, subfolders, sum(map(len, runs)), all_utf8, summary)
+    yield Listed(
+        visit.folder,
+        real,
+        mount,
+        stamp,
+        subfolders,
+        sum(map(len, runs)),
+        all_utf8,
+        summary.digest() if summary else None,
+    )
     for after, upto, page in _paginate(runs):
         numbers = None if mount.remote else _stat_plain_files(fd, page)
         if numbers is None:
@@ -172,6 +180,14 @@ def _list(fd: int, real: str, visit: Visit, excluded: Excluded) -> Iterator[Find
             page = [name for name in page if name in found]
             numbers = [found[name] for name in page]
         yield Page.of(visit.folder, after, upto, page, numbers)
+
+
+def _all_about(entry: os.DirEntry[str]) -> object:
+    try:
+        found = entry.stat(follow_symlinks=False)
+    except OSError as error:  # A file that nobody wants must not make its folder unavailable.
+        return entry.name, error.errno
+    return entry.name, found.st_size, found.st_mtime_ns, found.st_ctime_ns
 
 
 def _encoded(names: Iterable[str]) -> list[bytes]:

@@ -223,6 +223,7 @@ class Sweeper:
 
     def on_visited(self, folder: Folder, *, is_another: bool) -> None:
         self.coverage.consider(folder, renew=is_another)
+        self._pending.folder_seen(folder)
         if folder.is_root and folder.missing and not (folder.remote or self._context.options.poll):
             self._next_root_look = time.monotonic() + _LOOK_FOR_MISSING_ROOT
         if (folder in self.unavailable) != (folder.problem is not None):

@@ -206,6 +206,7 @@ class Walk:
     def _unavailable(self, folder: Folder, reason: str) -> None:
         is_news = folder.problem is None
         folder.problem, folder.visited, folder.missing, folder.stamp = reason, True, False, None
+        folder.summary = None
         self._enqueue(child for child in folder.children.values() if is_news or not child.visited)
         self._observer.on_visited(folder, is_another=False)
 

@@ -5,9 +5,10 @@ import posixpath
 import re
 from typing import NamedTuple
 
-from filecue.model.text import composed
+from filecue.model.text import spellings
 
 LIMIT = 1 << 20
+_LONGEST_NAME = 255
 _BY_LENGTH = {32: "md5", 40: "sha1", 56: "sha224", 64: "sha256", 96: "sha384", 128: "sha512"}
 _TAG = r"(?P<tag>MD5|SHA[\d_/-]*|BLAKE2[bs][\d-]*)"
 _HEX = r"(?P<hex>[0-9A-F]+)"
@@ -44,7 +45,7 @@ def _text(data: bytes) -> str:
 def _lines(text: str) -> list[_Listed]:
     listed: list[_Listed] = []
     heading = ""
-    for line in map(str.strip, composed(text).replace("\r", "\n").split("\n")):
+    for line in map(str.strip, text.replace("\r", "\n").split("\n")):
         if match := next(filter(None, (form.fullmatch(line) for form in _FORMS)), None):
             fields, digits = match.groupdict(), match["hex"].replace(" ", "")
             path = fields.get("name") or heading
@@ -73,7 +74,8 @@ def _algorithm(tag: str, digits: int) -> str | None:
 def names(data: bytes) -> set[str]:
     """The names of the files in a list. A lone digest is no list, whatever name stands beside it."""
     listed = _lines(_text(data))
-    return {re.split(r"[/\\]", one.path)[-1] for one in listed} if len(listed) > 1 else set()
+    found = {re.split(r"[/\\]", one.path)[-1] for one in listed} if len(listed) > 1 else set()
+    return {name for name in found if len(name) <= _LONGEST_NAME}
 
 
 def expected(data: bytes, name: str) -> tuple[str, bytes]:
@@ -85,8 +87,8 @@ def expected(data: bytes, name: str) -> tuple[str, bytes]:
         raise ValueError("it has no MD5, SHA-1 or SHA-2 digest in it, nor one that is tagged as SHA-3 or BLAKE2")
     # A lone digest counts whatever name stands beside it: senders hash a file before they rename it.
     if len(listed) > 1:
-        name = composed(name)
-        listed = [one for one in listed if one.path == name or one.path.endswith(("/" + name, "\\" + name))]
+        endings = tuple(separator + spelt for separator in "/\\" for spelt in spellings(name))
+        listed = [one for one in listed if ("/" + one.path).endswith(endings)]
     if not listed:
         raise ValueError("it does not list this file")
     # The list may also have a file of this name in a subfolder. Ours is the one that lies highest.

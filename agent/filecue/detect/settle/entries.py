@@ -59,7 +59,14 @@ class Entry:
     @property
     def needs_first_sample(self) -> bool:
         evidence = self.evidence
-        return bool(evidence and evidence.samples and evidence.samples.digest is None and not evidence.failure)
+        return bool(evidence and evidence.samples.lack_a_first and not evidence.failure)
+
+    @property
+    def settles_by(self) -> float:
+        """When it can be ready at the earliest. A look that only takes a first sample does not bring that nearer."""
+        if self.evidence and not self.evidence.samples.are_confirmed:
+            return self.quiet_since + self.settle
+        return self.due if self.stage is Stage.SETTLING else -math.inf
 
     @property
     def waits_for_its_folder(self) -> bool:

@@ -1,13 +1,12 @@
 """Gathering what the readiness rule asks about a file's siblings and its content."""
 
 import math
-import time
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from filecue.detect.settle import checksums
 from filecue.detect.settle.readiness import Candidate, Reading, Role, Sibling
-from filecue.detect.settle.samples import Samples
+from filecue.detect.settle.samples import Samples, Sampling
 from filecue.model import siblings
 from filecue.model.options import MonitorOptions
 from filecue.model.records import UNDELIVERED, Mark, Release, Row
@@ -46,7 +45,12 @@ class Evidence:
         self.checksum: tuple[str, bytes] | str | None = None  # The algorithm and digest, or what is wrong.
         self.hashes: dict[str, bytes] = {}
         self.failure = ""
-        self.samples: Samples | None = None  # Where only the content can say that it is quiet.
+        self.samples = Samples()
+
+    @property
+    def fails_its_checksum(self) -> bool:
+        algorithm, listed = self.checksum if isinstance(self.checksum, tuple) else ("", None)
+        return self.hashes.get(algorithm, listed) != listed
 
 
 _NO_PAST = Past()
@@ -59,6 +63,7 @@ class Gates:
         named = [(Role.MARKER, options.marker), (Role.CHECKSUM, options.checksum)]
         self.templates = [(role, template) for role, template in named if template]
         self.templates += [(Role.REQUIRED, template) for template in options.requires]
+        self.sampling = Sampling(options)
         self.needs_evidence = bool(self.templates) or options.compare == "content"
 
     def siblings_of(self, path: str) -> list[tuple[Role, str, str]]:
@@ -80,9 +85,13 @@ class Gates:
             for path, its in named.items()
         }
 
-    def note_siblings(self, path: str, evidence: Evidence, looked: Mapping[str, Observation], now: float) -> None:
+    def note_siblings(
+        self, path: str, evidence: Evidence, looked: Mapping[str, Observation], now: float, settle: float
+    ) -> None:
         known = evidence.siblings
-        for sibling in self.sibling_paths(path):
+        for role, _, sibling in self.siblings_of(path):
+            if role is Role.REQUIRED:  # A job reads it too.
+                self.sampling.follow(evidence.samples, sibling, looked[sibling], settle)
             stat = looked[sibling].stat
             if stat is None:
                 known.pop(sibling, None)
@@ -117,7 +126,8 @@ class Gates:
         mark = row.mark if row and not is_outdated else None
         if evidence is None or seen.stat is None:
             return Candidate(seen, False, settle, quiet_for, mark=mark)
-        self.note_siblings(path, evidence, looked, now)
+        self.sampling.follow(evidence.samples, path, seen, settle)
+        self.note_siblings(path, evidence, looked, now, settle)
         earlier, found = evidence.past.release, []
         if earlier and earlier.file and self._is_still(earlier.file, seen):
             evidence.release = Release(earlier.siblings, seen.stat)
@@ -130,55 +140,61 @@ class Gates:
                     is_spent |= self._came_with(row, marker, earlier, seen.stat, self._options.settle_of(seen))
                 found.append(Sibling(role, split(sibling)[1], looked[sibling], now - since, is_spent))
             evidence.release = Release(tuple(siblings.version_of(one.seen) for one in found), seen.stat)
+        if path in evidence.samples and evidence.fails_its_checksum:
+            evidence.samples[path].doubt(now)
         return Candidate(seen, False, settle, quiet_for, found, self.reading(path, seen.stat, evidence, now), mark)
 
     def reading(self, path: str, stat: Stat, evidence: Evidence, now: float) -> Reading:
         """A failure is reported once, so that the next round reads again."""
         failure, evidence.failure = evidence.failure, ""
-        samples = evidence.samples
-        algorithm, listed = evidence.checksum if isinstance(evidence.checksum, tuple) else ("", None)
-        if samples and evidence.hashes.get(algorithm, listed) != listed:
-            samples.doubt(now)
-        if samples and samples.confirmed is None:
-            return Reading(samples.is_due(now), failure, is_resting=True)
+        if not evidence.samples.are_confirmed:
+            return Reading(evidence.samples.are_due(now), failure, is_resting=True)
         is_due = bool(self._unread_checksum(path, evidence) or self._algorithms(stat, evidence))
-        unusable = evidence.checksum if isinstance(evidence.checksum, str) else ""
-        return Reading(is_due, failure, unusable, listed, evidence.hashes.get(algorithm))
+        if isinstance(evidence.checksum, tuple):
+            algorithm, listed = evidence.checksum
+            return Reading(is_due, failure, "", listed, evidence.hashes.get(algorithm))
+        return Reading(is_due, failure, evidence.checksum or "")
 
-    async def read(self, path: str, stat: Stat, evidence: Evidence, fs: FileSystem, share: str | None) -> None:
-        """Read the checksum file and hash the file, as far as that has not been done for these versions."""
+    async def read(self, path: str, stat: Stat, evidence: Evidence, fs: FileSystem, share: str | None) -> bool:
+        """Take the samples that are due. Once those agree, read what has not been read yet for these versions.
 
-        async def hashed(algorithm: str) -> bytes | None:
-            data, problem = await fs.digest(path, stat, algorithm, share)
-            evidence.failure = problem and f"cannot read it: {problem}"
+        Returns whether a sample has shown a write that the stat does not.
+        """
+
+        async def hashed(file: str, version: Stat, algorithm: str = "sha256") -> bytes | None:
+            data, problem = await fs.digest(file, version, algorithm, share)
+            evidence.failure = problem and f"cannot read {'it' if file == path else show(split(file)[1])}: {problem}"
             return data
 
+        samples = evidence.samples
         try:
-            if (samples := evidence.samples) and samples.confirmed is None:
-                if (data := await hashed("sha256")) is None:
-                    return
-                samples.add(data, time.monotonic())
-                if samples.confirmed is None:
-                    evidence.hashes.clear()
-                    return
-                evidence.hashes["sha256"] = data
-            if unread := self._unread_checksum(path, evidence):
-                sibling, version = unread
-                data, problem = await fs.read(sibling, version, checksums.LIMIT, share)
-                if data is None:
-                    evidence.failure = problem and f"cannot read the checksum file {show(split(sibling)[1])}: {problem}"
-                    return
-                evidence.checksum_read = version
-                try:
-                    evidence.checksum = checksums.expected(data, split(path)[1])
-                except ValueError as error:
-                    evidence.checksum = str(error)
-            for algorithm in self._algorithms(stat, evidence):
-                if (data := await hashed(algorithm)) is None:
-                    return
-                evidence.hashes[algorithm] = data
+            if await samples.take(hashed):
+                return True
+            if samples.are_confirmed and await self._read_checksum(path, evidence, fs, share):
+                if path in samples and (digest := samples[path].digest) and digest != evidence.hashes.get("sha256"):
+                    evidence.hashes = {"sha256": digest}  # Any others are of what it had in it before.
+                for algorithm in self._algorithms(stat, evidence):
+                    if (data := await hashed(path, stat, algorithm)) is None:
+                        break
+                    evidence.hashes[algorithm] = data
         except Unreachable as error:
             evidence.failure = f"cannot read it: {error}"
+        return False
+
+    async def _read_checksum(self, path: str, evidence: Evidence, fs: FileSystem, share: str | None) -> bool:
+        """False if there is a checksum file that could not be read."""
+        if unread := self._unread_checksum(path, evidence):
+            sibling, version = unread
+            data, problem = await fs.read(sibling, version, checksums.LIMIT, share)
+            if data is None:
+                evidence.failure = problem and f"cannot read the checksum file {show(split(sibling)[1])}: {problem}"
+                return False
+            evidence.checksum_read = version
+            try:
+                evidence.checksum = checksums.expected(data, split(path)[1])
+            except ValueError as error:
+                evidence.checksum = str(error)
+        return True
 
     def _is_still(self, known: Stat, seen: Observation) -> bool:
         """Without a hash at hand, only an untouched file is known to have the same content."""

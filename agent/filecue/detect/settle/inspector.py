@@ -8,7 +8,6 @@ from typing import Literal, NamedTuple
 
 from filecue.detect.settle.gates import Evidence, Gates, Past
 from filecue.detect.settle.readiness import Candidate, why_held
-from filecue.detect.settle.samples import Samples
 from filecue.model.holds import Hold, HoldKind
 from filecue.model.options import MonitorOptions
 from filecue.model.records import Row
@@ -158,7 +157,6 @@ class Inspector:
         stat, trail = seen.stat, self._trail(path, seen.stat)
         evidence, settle = trail.evidence, self.options.settle_of(seen) if must_rest else 0
         evidence.past = past or Past()
-        evidence.samples = evidence.samples or Samples.needed_for(seen, self.options, settle)
 
         def apply() -> Hold | None:
             now = time.monotonic()

@@ -37,6 +37,7 @@ class PendingChanges:
         self._schedule: list[tuple[float, int, Entry]] = []
         self._order = itertools.count()
         self._owed: set[Entry] = set()
+        self._asleep: dict[Folder, set[Entry]] = {}  # Those that wait for their folder.
         self._dependents: dict[str, set[Entry]] = {}
         self._awaited: dict[Entry, list[str]] = {}
 
@@ -81,11 +82,14 @@ class PendingChanges:
     def hint_from_listing(self, folder: Folder, name: str) -> bool:
         """As `hint`, for a file that differs from the snapshot. A held one does so at every poll."""
         entry = self.entries.get(join(folder.path, name))
-        if entry is None or not entry.waits_for_its_folder:
-            return self.hint(folder, name)
-        if entry.summary != folder.summary:
-            self.schedule(entry, time.monotonic())
-        return False
+        return not (entry and entry.waits_for_its_folder) and self.hint(folder, name)
+
+    def folder_seen(self, folder: Folder) -> None:
+        for entry in self._asleep.get(folder, ()):
+            if entry.summary != folder.summary:
+                self.schedule(entry, time.monotonic())
+        if not folder.entries:
+            self._asleep.pop(folder, None)
 
     def hint_sibling(self, path: str) -> None:
         for entry in self._dependents.get(path, ()):
@@ -111,7 +115,7 @@ class PendingChanges:
             for entry in self.entries.values()
             if entry.stage in waiting
             and (entry.stage is not Stage.TAKEN or not (entry.verdict and entry.verdict.event))
-            and (entry.stage is not Stage.SETTLING or entry.due <= due_by)
+            and entry.settles_by <= due_by
         }
 
     async def one_settle(self, due_by: float = math.inf, hashing_for: float = math.inf) -> None:
@@ -157,6 +161,10 @@ class PendingChanges:
     def move(self, entry: Entry, stage: Stage, hold: Hold | None = None, *, still_owed: bool = False) -> None:
         self.ready.pop(entry.path, None)
         entry.stage, entry.hold = stage, hold
+        if entry.waits_for_its_folder:
+            self._asleep.setdefault(entry.folder, set()).add(entry)
+        elif entry in self._asleep.get(entry.folder, ()):
+            self._asleep[entry.folder].remove(entry)
         if not still_owed:
             self._owed.discard(entry)
         if stage is Stage.READY:

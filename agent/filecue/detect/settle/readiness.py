@@ -74,7 +74,8 @@ def why_held(file: Candidate, options: MonitorOptions) -> Hold | None:
     if not file.has_passed and file.quiet_for < file.settle:
         return Hold(HoldKind.SETTLING, "settling")
     for sibling in siblings:
-        if sibling.quiet_for < file.settle:
+        may_fill_late = file.settle and sibling.role is Role.REQUIRED and sibling.seen.writes_show == "late"
+        if sibling.quiet_for < max(file.settle, options.settle_of(sibling.seen) if may_fill_late else 0):
             return Hold(HoldKind.SIBLING_BUSY, f"{sibling} is still settling")
     return _of_the_content(file.reading, next((one for one in siblings if one.role is Role.CHECKSUM), None))
 
@@ -102,6 +103,8 @@ def _of_the_file(file: Candidate, options: MonitorOptions) -> Hold | None:
 
 
 def _of_a_sibling(sibling: Sibling, options: MonitorOptions) -> Hold | None:
+    if sibling.seen.kind == "unknown":
+        return Hold(HoldKind.UNAVAILABLE, f"could not look at {sibling}: {sibling.seen.reason}")
     if sibling.seen.stat is None:
         return Hold(HoldKind.GATE, f"waiting for {sibling}")
     if sibling.seen.outside and not options.outside_links:

@@ -3,43 +3,89 @@
 A Windows copy sets the full size and then fills the file, and SMB servers keep the mtime still until it is closed.
 """
 
-from typing import Self
+import time
+import weakref
+from collections.abc import Awaitable, Callable
 
 from filecue.model.options import MonitorOptions
-from filecue_backends.filesystem import Observation
+from filecue_backends.filesystem import Observation, Stat
 
 
-class Samples:
-    """The hashes of one version of a file. It is quiet once two agree that were taken `rest` apart.
+class Sample:
+    """The hash of one version of a file. It is confirmed once a read that began `rest` later has given the same.
 
     `since` is the end of the first read that gave `digest`, so that each single byte has had the whole of `rest`.
     """
 
-    __slots__ = ("confirmed", "digest", "has_changed", "rest", "since")
+    __slots__ = ("__weakref__", "confirmed", "digest", "rest", "since", "stat")
 
-    def __init__(self, rest: float) -> None:
-        self.rest = rest
+    def __init__(self, stat: Stat, rest: float) -> None:
+        self.stat, self.rest = stat, rest
         self.digest: bytes | None = None
         self.since = 0.0
         self.confirmed: float | None = None
-        self.has_changed = False  # At the latest read.
-
-    @classmethod
-    def needed_for(cls, seen: Observation, options: MonitorOptions, settle: float) -> Self | None:
-        may_hide_writes = seen.writes_show == "on close" and seen.stat is not None and seen.stat.size > 0
-        return cls(settle) if may_hide_writes and settle and not options.takes_changing_files else None
 
     def is_due(self, now: float) -> bool:
         return self.confirmed is None and (self.digest is None or now >= self.since + self.rest)
 
-    def add(self, digest: bytes, ended: float) -> None:
-        self.has_changed = self.digest not in (None, digest)
-        if digest == self.digest:
+    def add(self, digest: bytes, began: float, ended: float) -> None:
+        if digest != self.digest:
+            self.digest, self.since, self.confirmed = digest, ended, None
+        elif self.is_due(began):
             self.confirmed = ended
-        else:
-            self.digest, self.since = digest, ended
 
     def doubt(self, now: float) -> None:
         """For a file that fails its checksum, whose writer may only have paused. It is read ever less often."""
         if self.confirmed is not None and now - self.confirmed >= self.confirmed - self.since:
             self.confirmed = None
+
+
+class Samples(dict[str, Sample]):
+    """By path, those of one file and of its required siblings. It is empty wherever the stat can be trusted."""
+
+    __slots__ = ()
+
+    @property
+    def lack_a_first(self) -> bool:
+        return any(sample.digest is None for sample in self.values())
+
+    @property
+    def are_confirmed(self) -> bool:
+        return all(sample.confirmed is not None for sample in self.values())
+
+    @property
+    def since(self) -> float:
+        return max((sample.since for sample in self.values()), default=0)
+
+    def are_due(self, now: float) -> bool:
+        return any(sample.is_due(now) for sample in self.values())
+
+    async def take(self, hashed: Callable[[str, Stat], Awaitable[bytes | None]]) -> bool:
+        """Read those that are due, until one cannot be. Returns whether any had other content than before."""
+        has_changed = False
+        for path, sample in list(self.items()):
+            if sample.is_due(began := time.monotonic()):
+                if (digest := await hashed(path, sample.stat)) is None:
+                    break
+                has_changed |= sample.digest not in (None, digest)
+                sample.add(digest, began, time.monotonic())
+        return has_changed
+
+
+class Sampling:
+    """Decides which files need a sample. Files that require one sibling share its sample, so that it is read once."""
+
+    def __init__(self, options: MonitorOptions) -> None:
+        self._options = options
+        self._in_use: weakref.WeakValueDictionary[tuple[str, Stat], Sample] = weakref.WeakValueDictionary()
+
+    def is_needed(self, seen: Observation, settle: float) -> bool:
+        may_hide_writes = seen.writes_show == "on close" and seen.stat is not None and seen.stat.size > 0
+        return may_hide_writes and settle > 0 and not self._options.takes_changing_files
+
+    def follow(self, samples: Samples, path: str, seen: Observation, settle: float) -> None:
+        """Bring `samples` up to date with what stands at `path`."""
+        if seen.stat and self.is_needed(seen, settle):
+            samples[path] = self._in_use.setdefault((path, seen.stat), Sample(seen.stat, settle))
+        else:
+            samples.pop(path, None)

@@ -13,7 +13,6 @@ from filecue.detect.settle.entries import Entry, Stage, must_go_at, next_try, se
 from filecue.detect.settle.gates import Evidence, Gates
 from filecue.detect.settle.pending import PendingChanges
 from filecue.detect.settle.readiness import Candidate, Reading, why_held
-from filecue.detect.settle.samples import Samples
 from filecue.detect.tree import Folder, look_at
 from filecue.model.holds import Hold, HoldKind
 from filecue.model.records import Mark, Row
@@ -105,7 +104,7 @@ class Tracker:
                 self._saw_folder(folder, name, seen.kind == "folder link")
             entry = self._compare(entry, path, folder, seen, rows.get(path), now)
             if entry and entry.evidence and self._is_gated(entry):
-                self._gates.note_siblings(path, entry.evidence, looked, now)
+                self._gates.note_siblings(path, entry.evidence, looked, now, entry.settle)
                 pending.await_siblings(entry, self._gates.sibling_paths(path))
 
     def _compare(
@@ -131,9 +130,9 @@ class Tracker:
             entry.quiet_since = now
             entry.evidence = Evidence(entry.evidence) if self._gates.needs_evidence and seen.stat else None
         entry.row, entry.stat, entry.verdict = row, seen.stat, verdict
-        if verdict.event and (samples := Samples.needed_for(seen, self._options, entry.settle)):
+        if verdict.event and self._gates.sampling.is_needed(seen, entry.settle):
             entry.evidence = entry.evidence or Evidence()
-            entry.evidence.samples = entry.evidence.samples or samples
+            self._gates.sampling.follow(entry.evidence.samples, path, seen, entry.settle)
         pending.move(entry, Stage.SETTLING, self._why_it_settles(entry, seen) if is_new else _STILL_CHANGING)
         pending.schedule(entry, now if entry.needs_first_sample else settled_at(entry, self._options))
         return entry
@@ -258,19 +257,15 @@ class Tracker:
         """Reading has tasks of its own, so that a big file holds up no other."""
         while self._to_read:
             entry, _ = self._to_read.popitem(last=False)
-            if entry.stage is Stage.READING and entry.stat and entry.evidence:
-                await self._gates.read(entry.path, entry.stat, entry.evidence, self._context.fs, entry.folder.share)
+            if entry.stage is not Stage.READING or not (entry.stat and (evidence := entry.evidence)):
+                continue
+            has_changed = await self._gates.read(entry.path, entry.stat, evidence, self._context.fs, entry.folder.share)
             if entry.stage is Stage.READING:
-                self._has_been_read(entry, entry.evidence.samples if entry.evidence else None)
+                entry.quiet_since = max(entry.quiet_since, evidence.samples.since)
+                hold = _STILL_CHANGING if has_changed else entry.hold
+                self._pending.move(entry, Stage.SETTLING, hold, still_owed=not has_changed)
+                self._pending.schedule(entry, max(time.monotonic(), settled_at(entry, self._options)))
         self._readers -= 1
-
-    def _has_been_read(self, entry: Entry, samples: Samples | None) -> None:
-        has_changed = samples is not None and samples.has_changed
-        if samples and samples.digest:
-            entry.quiet_since = max(entry.quiet_since, samples.since)
-        hold = _STILL_CHANGING if has_changed else entry.hold
-        self._pending.move(entry, Stage.SETTLING, hold, still_owed=not has_changed)
-        self._pending.schedule(entry, max(time.monotonic(), settled_at(entry, self._options)))
 
 
 def _has_gone_unreported(entry: Entry) -> bool:

@@ -1,0 +1,36 @@
+"""What other tools would fill in or expand, and filecue would take literally.
+
+Each form is legal in a file's name, but is far more often a mistake, after which a monitor waits for ever.
+"""
+
+import re
+from typing import NamedTuple
+
+
+class Form(NamedTuple):
+    regex: str
+    kind: str
+
+
+UNFILLED = (
+    Form(r"\$\{[A-Za-z_]\w*[^\w.}][^}]*\}?", "shell"),  # ${BASE:-/tmp}
+    Form(r"\$\([^)]*\)|`[^`/]+`", "shell"),  # $(date)
+    Form(r"\$(?!RECYCLE\.BIN)[A-Z_][A-Z\d_]+(?![a-z])", "variable"),  # report_$DATE
+    Form(r"(?<![^\W_])(?<!~)\$[a-z]\w*", "variable"),  # done/$today, but not Word's ~$report
+    Form(r"%[A-Za-z_]\w{2,}%(?![\dA-F]{2})", "variable"),  # %DATE%, but not %C3%A9_a%20
+    Form(r"%[Yy][-_./]?%[mjV]|%[YymdFjH](?![A-Za-z\d])", "placeholder"),  # %Y%m%d
+    Form(r"\{\{[^{},]*\}\}", "placeholder"),  # {{ ds }}
+    Form(r"\\(?=[*?])|(?<=\w)\\(?=\w)(?!x[\da-f]{2})", "backslash"),  # in\*.csv, but not systemd's a\x2db
+)
+PLACEHOLDER = Form(r"(?<!\$)\{[A-Za-z_]\w*(?:\.\w+)?(?:[-+]\d+)?(?::[^{},]*)?\}", "placeholder")  # {date-1:%Y}
+WILDCARD = Form(r"[*?]|\{[^{}]*,[^{}]*\}", "wildcard")
+# Brackets are common in plain names, so only what looks like a choice of characters counts: [0-9] or [oO].
+BRACKETS = Form(r"\[(?:\w-\w)+\]|\[(?=[a-z][A-Z]|[A-Z][a-z])(\w)(?i:\1)\]", "wildcard")
+VARIABLE = Form(r"\$\{\w+\}", "variable")
+
+
+def refuse(text: str, forms: tuple[Form, ...], advice: dict[str, str]) -> None:
+    """`advice` says, for each kind of form, what to write instead."""
+    for regex, kind in forms:
+        if found := re.search(regex, text):
+            raise ValueError(f"{found[0]} would be taken literally: {advice[kind]}")

@@ -1,0 +1,51 @@
+"""Settling by content. The folder passes for SMB, and writes through a mapping leave the stat as it is."""
+
+import asyncio
+import mmap
+
+import pytest
+
+import filecue
+from filecue_backends.system import procfs
+
+SIZE = 30
+
+
+@pytest.fixture(autouse=True)
+def as_smb(site, monkeypatch):
+    entries = (*procfs.mount_entries(), procfs.MountEntry(str(site / "in"), "cifs"))
+    monkeypatch.setattr(procfs, "mount_entries", lambda: entries)
+    monkeypatch.setattr(procfs, "paths_open_for_writing", lambda *_: frozenset())
+
+
+async def fill(path, rounds=1):
+    with path.open("r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
+        for turn in range(SIZE * rounds):
+            mapped[turn % SIZE] = ord("a") + turn // SIZE % 26
+            await asyncio.sleep(0.05)
+
+
+@pytest.mark.parametrize("options", [{}, {"compare": "content"}, {"marker": "{stem}.hdr"}, {"requires": "{stem}.hdr"}])
+async def test_a_file_or_its_required_sibling_is_whole_when_it_is_handed_on(site, options):
+    paths = [site.write(f"in/a.{ending}", "." * SIZE) for ending in ("dat", "hdr")]
+    filling = asyncio.ensure_future(fill(slow := paths["requires" in options]))
+    assert (await filecue.wait(paths[0], state=site.state, settle=0.5, timeout=40, **options)).changes
+    assert slow.read_bytes() == b"a" * SIZE
+    await filling
+
+
+async def test_one_look_does_not_wait_for_content_that_keeps_changing(site):
+    filling = asyncio.ensure_future(fill(site.write("in/a", "." * SIZE), rounds=1000))
+    result = await filecue.wait(site / "in/a", state=site.state, settle=0.3, timeout=0)
+    filling.cancel()
+    assert not result.changes and "settling" in result.pending[0].reason
+
+
+async def test_a_file_that_only_the_last_look_finds_is_not_waited_for(site):
+    async def land():
+        await asyncio.sleep(1.6)
+        site.write("in/a")
+
+    options = {"state": site.state, "settle": 1.5, "timeout": 2, "poll": 1.9}
+    result, _ = await asyncio.gather(filecue.wait(site / "in/*", **options), land())
+    assert not result.changes
