@@ -2,10 +2,15 @@
 
 import asyncio
 import mmap
+import time
 
 import pytest
 
 import filecue
+from filecue.detect.monitor import Monitor
+from filecue.detect.spec import Spec
+from filecue.model.options import MonitorOptions, Settings
+from filecue.runtime.engine import Engine
 from filecue_backends.system import procfs
 
 SIZE = 30
@@ -41,11 +46,10 @@ async def test_one_look_does_not_wait_for_content_that_keeps_changing(site):
     assert not result.changes and "settling" in result.pending[0].reason
 
 
-async def test_a_file_that_only_the_last_look_finds_is_not_waited_for(site):
-    async def land():
-        await asyncio.sleep(1.6)
-        site.write("in/a")
-
-    options = {"state": site.state, "settle": 1.5, "timeout": 2, "poll": 1.9}
-    result, _ = await asyncio.gather(filecue.wait(site / "in/*", **options), land())
-    assert not result.changes
+async def test_a_timeout_does_not_wait_for_a_file_that_has_only_had_its_first_read(site):
+    site.write("in/a")
+    spec = Spec(options=MonitorOptions(path=(f"{site.root}/in/a",), settle=3600), base="/")
+    async with Engine.open(Settings(state=str(site.state))) as engine, Monitor.running(engine, spec) as monitor:
+        await monitor.scanned()
+        monitor.pending.owe_settle(due_by=time.monotonic())
+        assert monitor.pending.entries and not monitor.pending.owes_settle
