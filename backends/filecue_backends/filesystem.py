@@ -132,6 +132,7 @@ class Observation(NamedTuple):
     open_for_writing: bool = False
     writer_check: WriterCheck = "quiet time"
     writes_show: WritesShow = "at once"
+    ends_in_zeros: bool = False  # As one does whose size was set first. Asked by a probe, unless writes show at once.
     reason: str = ""
 
 
@@ -381,8 +382,8 @@ class FileSystem(Protocol):
     async def resolve(self, path: str, blamed: str) -> Resolved:
         """A path that is not there resolves as far as it exists. A hang is blamed on its share, or else on `blamed`."""
 
-    async def mount_of(self, folder: str, known: list[Mount]) -> tuple[Mount, Mount | None]:
-        """The mount that a folder is on, and one of `known` that has gone from under it, if any."""
+    async def mount_of(self, folder: str, known: list[Mount]) -> tuple[Mount, str | None]:
+        """The mount that a folder is on, and the reason if one of `known`, or an automount, is absent from under it."""
 
     async def being_written(self) -> dict[str, set[str]]:
         """By real folder, the names that were seen open for writing within the last second."""

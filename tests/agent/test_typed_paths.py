@@ -1,11 +1,13 @@
+import os
 import tomllib
 
 import pytest
 
 from filecue.config.load import from_tables
+from filecue.model import patterns
 from filecue.model.errors import ConfigError
 
-VARIABLES = {"BASE": "/data", "ODD": "{today}", "EMPTY": ""}
+VARIABLES = {"BASE": "/data", "ODD": "{today} [1]", "EMPTY": ""}
 
 
 def read(keys):
@@ -25,6 +27,15 @@ def read(keys):
         ("archive = 'done/%m'", "no placeholders"),
         ("marker = '${name}.done'", "only {name}"),
         ("marker = '{name}.[oO][kK]'", "no wildcards"),
+        ("archive = 'done/{yyyy-MM-dd}'", "no placeholders"),
+        ("archive = 'done/<date>'", "no placeholders"),
+        ("path = 'in/*.csv;*.xml'", "as a list"),
+        ("path = ['in/*', '!in/*.bak']", "under ignore"),
+        ("path = 'in/*.(csv|xml)'", "no regular expression"),
+        ("path = 'in/*.csv '", "leave it out"),
+        ("path = '//server/share/*'", "mount the share"),
+        ("path = '~nobody-at-all/in'", "no user"),
+        ("path = '%D%/in'", r"as \$\{NAME\}"),
         ("path = '%BASE%/in/*.csv'", r"as \$\{NAME\}"),
         ("path = '${BASE:-/tmp}/*.csv'", "no shell"),
         ("path = 'in/$(date +%F)/*.csv'", "no shell"),
@@ -52,16 +63,25 @@ def test_what_would_be_taken_literally_is_refused(keys, cause):
     ("typed", "path"),
     [
         ("${BASE}/in/*.csv", "/data/in/*.csv"),
-        ("in/${ODD}/*", "in/{today}/*"),
+        ("in/${ODD}/*", "in/{today} [1]/*"),
         ("in/$${BASE}/*", "in/${BASE}/*"),
         *(
             (same, same)
-            for same in ("in/{a,b}{1..3}/*", "/c$/$RECYCLE.BIN/~$*", "100%/My%20Caf%C3%A9_a%20b/~$a*", "{A1B2-C3}/*")
+            for same in (
+                "in/{a,b}{1..3}/*",
+                "/c$/$RECYCLE.BIN/~$*",
+                "100%/My%20Caf%C3%A9_a%20b/~$a*",
+                "{A1B2C3D4-E5F6}/*.{a,b}",
+                "{*.a,*.b}",
+                "{a..c}",
+            )
         ),
     ],
 )
 def test_variables_are_filled_and_odd_names_are_kept(typed, path):
-    assert read(f"path = '{typed}'").options.path == (path,)
+    (filled,) = read(f"path = '{typed}'").options.path
+    assert str(pattern := patterns.parse(filled, "/")) == os.path.join("/", path)
+    assert "ODD" not in typed or pattern.segments == ("*",)
 
 
 def test_an_operator_without_the_variable_gets_the_agents_last_value(site):

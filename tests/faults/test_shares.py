@@ -160,3 +160,15 @@ def test_a_retry_brings_no_file_back_under_the_mount_point_of_an_absent_share(si
     site.monitor("m", lambda m: "is gone" in (m["waiting"] or ""))
     share.mount()
     assert site.ended(1)[0]["status"] == "succeeded" and site.files("server/in") == ["a"]
+
+
+def test_an_archive_whose_share_goes_before_the_first_move_is_waited_for(site):
+    share = Share(site)
+    agent = site.agent("[monitors.m]\npath = 'in/*'\nsettle = 0\nrun = ['true']\narchive = 'share/done'")
+    until(lambda: site.query("SELECT count(*) FROM shares"))
+    share.unmount()
+    site.write("in/a")
+    until(lambda: site.query("SELECT count(*) FROM runs WHERE waiting LIKE '%is gone%'"))
+    share.mount()
+    agent.logged("status=succeeded")
+    assert site.files("server/done") == ["a"]

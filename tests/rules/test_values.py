@@ -49,6 +49,8 @@ def test_a_shown_name_is_one_line_and_printf_restores_it(name):
         f"{DIGEST} *a.csv.part\r\n",
         f"SHA256 (a.csv) = {DIGEST}\n",
         f"{'0' * 64}  b.csv\n{DIGEST}  ./out/a.csv\n",
+        f"{'0' * 64}  b.csv\n{DIGEST}  A.CSV\n",
+        f"{'0' * 64}  A.CSV\n{DIGEST}  out/a.csv\n",
         f"{'0' * 64}  ./old/a.csv\n{DIGEST}  ./a.csv\n",
         f"SHA256 hash of file a.csv:\r\n{bytes.fromhex(DIGEST).hex(' ')}\r\nCertUtil: -hashfile command completed\r\n",
         f"SHA256 hash of b.csv:\r\n{'0' * 64}\r\nSHA256 hash of a.csv:\r\n{DIGEST}\r\n",

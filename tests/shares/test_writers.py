@@ -50,12 +50,16 @@ async def test_a_slow_writer_on_another_client(site, share):
 
 @pytest.mark.parametrize("share", ["nfs3"], indirect=True)
 async def test_an_nfs_client_that_sends_nothing_for_longer_than_the_usual_settle(site, share):
-    with (share.theirs / "a").open("wb", buffering=0) as file:
-        waiting = asyncio.ensure_future(first_delivery(site, share.ours / "a"))
-        for _ in range(2):
-            await asyncio.sleep(14)
-            file.write(BLOCK), os.fsync(file.fileno())
-    assert await waiting == BLOCK * 2
+    async def delivered(name, size):
+        with (share.theirs / name).open("wb", buffering=0) as file:
+            file.truncate(size)
+            waiting = asyncio.ensure_future(first_delivery(site, share.ours / name))
+            for _ in range(2):
+                await asyncio.sleep(14)
+                file.write(BLOCK), os.fsync(file.fileno())
+        return await waiting
+
+    assert await asyncio.gather(delivered("empty", 0), delivered("sized", 2 * len(BLOCK))) == [BLOCK * 2] * 2
 
 
 @only_smb
@@ -126,3 +130,11 @@ async def test_a_required_sibling_that_is_still_being_filled(site, share):
     await first_delivery(site, share.ours / "a.dat", settle=3, requires="{stem}.hdr")
     assert (share.server / "a.hdr").read_bytes() == BLOCK * 10
     await writing
+
+
+def test_a_job_that_appends_to_its_file_does_not_trigger_itself(site, share):
+    (share.server / "a").write_bytes(BLOCK)
+    job = """shell = 'echo >> "$FILECUE_PATH"'\nedits_file = true"""
+    site.configure(f"[monitors.m]\npath = '{share.ours}/*'\nsettle = 0.5\n{job}\narchive = 'done'")
+    site.cli("run", "--once")
+    assert (site / "done/a").read_bytes() == BLOCK + b"\n" and site.query("SELECT count(*) FROM runs") == 1

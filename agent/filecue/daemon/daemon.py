@@ -21,6 +21,7 @@ from filecue.model import text
 from filecue.model.errors import ConfigError, FilecueError, StateError, WriteRefusedError
 from filecue.model.reports import Report
 from filecue.model.runs import Run, RunFile
+from filecue.runs import shares
 from filecue.runs.counters import Counters
 from filecue.runs.dispatcher import Dispatcher
 from filecue.runs.queue import RunQueue
@@ -256,6 +257,7 @@ class Daemon:
     async def _keep_house(self) -> None:
         while True:
             with self._surviving_refusals():
+                await shares.take_note(self.engine, self.config.current)
                 await housekeeping.clean(self.engine, self.config.current, self._sources.values())
             await self._reconfigured.wait(time.monotonic() + housekeeping.interval(self.config.current.settings))
 

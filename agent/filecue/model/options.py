@@ -18,7 +18,7 @@ SETTLE_WHERE_THEY_DO_NOT = 10.0
 # and clients make an empty placeholder first.
 SETTLE_BEFORE_ARCHIVING = 5.0
 SETTLE_BEFORE_ARCHIVING_EMPTY = 10.0
-# A Linux NFS client keeps what it writes for up to 35 s, and meanwhile the server has an empty file.
+# A Linux NFS client keeps what it writes for up to 35 s, and meanwhile the server has an empty or unfilled file.
 SETTLE_WHERE_WRITES_LAG = 40.0
 _SURELY_SENT_NS = 300 * 10**9  # With room for a server's clock that is not ours.
 
@@ -146,9 +146,9 @@ class MonitorOptions(Table, frozen=True, kw_only=True):
         return SETTLE_WHERE_WRITERS_SHOW
 
     def settle_of(self, seen: Observation) -> float:
-        if self.settle is None and seen.writes_show == "late" and seen.stat and not self.is_vouched_for:
-            is_recent = time.time_ns() - seen.stat.ctime < _SURELY_SENT_NS
-            if is_recent and not seen.stat.size:
+        if self.settle is None and seen.stat and not self.is_vouched_for:
+            seems_unfilled = seen.ends_in_zeros or (seen.writes_show == "late" and not seen.stat.size)
+            if seems_unfilled and time.time_ns() - seen.stat.ctime < _SURELY_SENT_NS:
                 return SETTLE_WHERE_WRITES_LAG
         return self.settle_for(seen.writers_visible, seen.stat.size if seen.stat else None)
 

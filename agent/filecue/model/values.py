@@ -103,6 +103,10 @@ def path(value: object) -> str:
         raise ValueError("a URL or another host's path; mount it, and write the path by which this host reaches it")
     if re.search(rf"^{UNSEEN}|{UNSEEN}($|--)", typed):  # Within a name it can be meant.
         raise ValueError("not a path as it seems")
+    try:
+        os.fsencode(re.sub(r"[\ud800-\udfff]", "", typed))  # Those stand for bytes, or for quoted wildcards.
+    except UnicodeEncodeError as error:
+        raise ValueError(f"not a path in this locale's encoding, {error.encoding}; set LC_ALL=C.UTF-8") from None
     if len(typed) > 4096:
         raise ValueError("longer than the limit of 4,096 characters")
     return typed

@@ -107,10 +107,13 @@ class Custody:
             return
 
         async def edited(file: RunFile, comparison: Comparison, inspector: Inspector) -> RunFile:
-            stat, hold = comparison.seen.stat, comparison.hold
+            seen, hold = comparison.seen, comparison.hold
+            if just_now and not hold:
+                seen = await inspector.once_really_closed(file.path, seen, until)
+            stat = seen.stat
             if comparison.relation == "gone":
                 return file.at(None)
-            version = hold if hold or stat is None else await inspector.version_of(file.path, comparison.seen)
+            version = hold if hold or stat is None else await inspector.version_of(file.path, seen)
             if isinstance(version, Hold) and version.kind is HoldKind.UNAVAILABLE:
                 raise Postponed(f"{show(file.path)}: {version.detail}")
             # What has a writer, leads out or came later is not the command's work. A share's clock may not be ours.

@@ -35,6 +35,8 @@ from filecue_backends.executor import Executor, MissedItsTurn
 
 log = logging.getLogger("filecue")
 
+_POSTPONEMENTS_WORTH_A_LINE = 5  # They come to about eight seconds.
+
 
 class Services(NamedTuple):
     """What every runner is given."""
@@ -221,6 +223,8 @@ class Runner:
         except Postponed as reason:
             delay = rules.postponement(cursor)
             cursor.postponed += 1
+            if cursor.postponed == _POSTPONEMENTS_WORTH_A_LINE:
+                log.warning("run %s waits: %s", self.run.id, reason)
             await journal.park(delay, str(reason))
             return Outcome.OUTAGE
         finally:

@@ -180,7 +180,7 @@ class LocalFileSystem:
         self._require_answers([blamed])
         return await self._disk.call(look.resolve, path, blamed)
 
-    async def mount_of(self, folder: str, known: list[Mount]) -> tuple[Mount, Mount | None]:
+    async def mount_of(self, folder: str, known: list[Mount]) -> tuple[Mount, str | None]:
         self._require_answers([folder])
         return await self._disk.call(mounts.under, folder, known)
 

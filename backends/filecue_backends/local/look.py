@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from filecue_backends.filesystem import Kind, Observation, Resolved, Target, describe, lost_mount
 from filecue_backends.local import mounts
 from filecue_backends.local.stats import ABSENT, TOO_LONG, is_too_long, open_folder, stat_of, status, why_unavailable
-from filecue_backends.local.writers import Probe, Writers, may_lease
+from filecue_backends.local.writers import Probe, Writers, ends_in_zeros, may_lease
 from filecue_backends.paths import Excluded, join, split, within
 from filecue_backends.system import linux, procfs
 
@@ -58,8 +58,7 @@ def open_paths() -> Iterator[frozenset[str]]:
 
 
 def resolve(path: str, folder: str) -> Iterator[Resolved | str]:
-    mount = mounts.holding(path)
-    yield mount.point + "/" if mount.remote else folder
+    yield mounts.blamed_for(path, folder)
     yield Resolved(os.path.realpath(path), os.path.isdir(path), os.path.lexists(path))
 
 
@@ -99,12 +98,15 @@ class _OpenFolder:
                 return Observation("unknown", reason=TOO_LONG)
             if self._writers:
                 probe = self._writers.probe(self._fd, raw, real, place, found.owner)
+                is_unfilled = shows != "at once" and not probe.is_writing and ends_in_zeros(self._fd, raw, found.size)
                 # After the probe, so that a writer who finished just before it shows in the stat.
                 found = status(self._fd, raw, follow=is_link, fresh=remote)
             else:
-                probe = Probe(False, "quiet time", sees_all=may_lease(place, found.owner))
+                probe, is_unfilled = Probe(False, "quiet time", sees_all=may_lease(place, found.owner)), False
         except OSError as error:
             failed = _failed(error)._replace(writers_visible=linux.AVAILABLE and not remote)
             return failed._replace(kind="other") if is_link and failed.kind == "absent" else failed
         visible, outside = probe.sees_all and shows == "at once", not any(within(real, base) for base in self._bases)
-        return Observation("file", stat_of(found), found.birth, visible, outside, probe.is_writing, probe.check, shows)
+        return Observation(
+            "file", stat_of(found), found.birth, visible, outside, probe.is_writing, probe.check, shows, is_unfilled
+        )

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import psutil
 
-from filecue_backends.filesystem import Mount, WritesShow
+from filecue_backends.filesystem import Mount, WritesShow, lost_mount
 from filecue_backends.paths import split, within
 from filecue_backends.system import procfs
 from filecue_backends.system.procfs import MountEntry
@@ -26,6 +26,7 @@ _OTHER_REMOTE = frozenset(
 _REMOTE = _NFS | _SMB | _OF_A_HOST | _OTHER_REMOTE
 # An automounter's own entry stays when the share that it stands for is not mounted.
 _AUTOMOUNTER = "autofs"
+NOT_MOUNTED = "the automounter cannot mount it"
 
 
 class Place(NamedTuple):
@@ -135,11 +136,17 @@ def woken(path: str) -> str:
     return os.path.realpath(path)
 
 
-def under(folder: str, known: list[Mount]) -> Iterator[tuple[Mount, Mount | None] | str]:
-    yield folder
+def blamed_for(path: str, otherwise: str) -> str:
+    """What a hang on the way to `path` is put down to: all of its share, if its name says that it is on one."""
+    mount = holding(path)
+    return mount.point + "/" if mount.remote else otherwise
+
+
+def under(folder: str, known: list[Mount]) -> Iterator[tuple[Mount, str | None] | str]:
+    yield blamed_for(folder, folder)
     place = place_of(real := woken(folder))
-    lost = next((mount for mount in known if is_lost(mount, real)), None)
-    yield place.mount, lost or (Mount(_table().holding(real).point, remote=True) if place.is_unmounted else None)
+    lost = next((lost_mount(mount) for mount in known if is_lost(mount, real)), None)
+    yield place.mount, NOT_MOUNTED if place.is_unmounted else lost
 
 
 def _is_remote(kind: str) -> bool:

@@ -53,4 +53,4 @@ def why_unavailable(folder: str, error: OSError) -> str | None:
     if error.errno not in ABSENT:
         return describe(error)
     # An automounter answers "no such file" when it cannot reach the server.
-    return "the automounter cannot mount it" if mounts.place_of(os.path.realpath(folder)).is_unmounted else None
+    return mounts.NOT_MOUNTED if mounts.place_of(os.path.realpath(folder)).is_unmounted else None

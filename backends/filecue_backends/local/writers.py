@@ -1,5 +1,6 @@
 """Whether anyone still writes a file, by the best check that its place allows."""
 
+import contextlib
 import errno
 import functools
 import os
@@ -9,6 +10,8 @@ from typing import NamedTuple
 from filecue_backends.filesystem import WriterCheck
 from filecue_backends.local.mounts import Place
 from filecue_backends.system import linux, procfs
+
+_TAIL = 256  # Bytes. Few finished files end in so many zeros, but for tar archives and disk images.
 
 
 class Probe(NamedTuple):
@@ -55,6 +58,16 @@ def _denies_sharing(folder_fd: int, name: bytes) -> bool:
         if error.errno == errno.EBUSY:
             return True
         raise
+    return False
+
+
+def ends_in_zeros(folder_fd: int, name: bytes, size: int) -> bool:
+    with contextlib.suppress(OSError):
+        fd = os.open(name, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY, dir_fd=folder_fd)
+        try:
+            return os.pread(fd, _TAIL, max(size - _TAIL, 0)) == bytes(_TAIL)
+        finally:
+            os.close(fd)
     return False
 
 

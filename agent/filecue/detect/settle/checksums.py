@@ -1,8 +1,10 @@
 """Reading checksum files."""
 
 import json
+import os
 import posixpath
 import re
+from collections.abc import Callable
 from typing import NamedTuple
 
 from filecue.model.text import spellings
@@ -75,7 +77,12 @@ def names(data: bytes) -> set[str]:
     """The names of the files in a list. A lone digest is no list, whatever name stands beside it."""
     listed = _lines(_text(data))
     found = {re.split(r"[/\\]", one.path)[-1] for one in listed} if len(listed) > 1 else set()
-    return {name for name in found if len(name) <= _LONGEST_NAME}
+    return {os.fsdecode(name.encode(errors="surrogateescape")) for name in found if len(name) <= _LONGEST_NAME}
+
+
+def _named(listed: list[_Listed], spelt: list[str], fold: Callable[[str], str]) -> list[_Listed]:
+    endings = tuple(fold(separator + name) for separator in "/\\" for name in spelt)
+    return [one for one in listed if fold("/" + one.path).endswith(endings)]
 
 
 def expected(data: bytes, name: str) -> tuple[str, bytes]:
@@ -87,10 +94,12 @@ def expected(data: bytes, name: str) -> tuple[str, bytes]:
         raise ValueError("it has no MD5, SHA-1 or SHA-2 digest in it, nor one that is tagged as SHA-3 or BLAKE2")
     # A lone digest counts whatever name stands beside it: senders hash a file before they rename it.
     if len(listed) > 1:
-        endings = tuple(separator + spelt for separator in "/\\" for spelt in spellings(name))
-        listed = [one for one in listed if ("/" + one.path).endswith(endings)]
+        spelt = spellings(os.fsencode(name).decode(errors="surrogateescape"))
+        # A Windows sender may list it in another letter case.
+        listed = _named(listed, spelt, str) or _named(listed, spelt, str.lower)
     if not listed:
-        raise ValueError("it does not list this file")
+        has_other_names = not name.isascii() and re.search(r"[\udc80-\udcff]", text)
+        raise ValueError("it does not list this file" + "; save it as UTF-8" * bool(has_other_names))
     # The list may also have a file of this name in a subfolder. Ours is the one that lies highest.
     nearest = min(listed, key=lambda one: posixpath.normpath(one.path.replace("\\", "/")).count("/"))
     return nearest.algorithm, nearest.digest

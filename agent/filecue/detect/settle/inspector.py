@@ -15,6 +15,7 @@ from filecue_backends.filesystem import FileSystem, Observation, Stat, Target, U
 from filecue_backends.paths import Excluded, split
 
 _CHANGING = Hold(HoldKind.SETTLING, "it is changing")
+_CLOSE_IS_DEFERRED_NS = 6 * 10**9  # For 1 s by Linux's default, and for 5 s in some kernels.
 
 
 class Comparison(NamedTuple):
@@ -124,6 +125,21 @@ class Inspector:
         if patient and rest > 0:
             return Comparison("unsure", seen, found, _CHANGING, rest)
         return Comparison("other", seen, found)
+
+    async def once_really_closed(self, path: str, seen: Observation, closed_at: int) -> Observation:
+        """For a file that a process on this host has written, and closed at that time (in ns).
+
+        The SMB client tells its server of a close only some seconds later, and the server then moves the mtime again.
+        """
+        if seen.writes_show != "on close" or (stat := seen.stat) is None:
+            return seen
+        while True:
+            later = (await self.look([path]))[path]
+            if later.stat and later.stat != stat:
+                return later if (later.stat.size, later.stat.inode) == (stat.size, stat.inode) else seen
+            if not 0 <= time.time_ns() - closed_at < _CLOSE_IS_DEFERRED_NS:
+                return seen
+            await asyncio.sleep(0.5)
 
     async def version_of(self, path: str, seen: Observation) -> Version | Hold:
         """The version of a file that has just been seen, with its hash where versions are compared by content."""

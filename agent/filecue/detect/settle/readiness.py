@@ -74,7 +74,7 @@ def why_held(file: Candidate, options: MonitorOptions) -> Hold | None:
     if not file.has_passed and file.quiet_for < file.settle:
         return Hold(HoldKind.SETTLING, "settling")
     for sibling in siblings:
-        may_fill_late = file.settle and sibling.role is Role.REQUIRED and sibling.seen.writes_show == "late"
+        may_fill_late = file.settle and sibling.role is Role.REQUIRED and sibling.seen.writes_show != "at once"
         if sibling.quiet_for < max(file.settle, options.settle_of(sibling.seen) if may_fill_late else 0):
             return Hold(HoldKind.SIBLING_BUSY, f"{sibling} is still settling")
     return _of_the_content(file.reading, next((one for one in siblings if one.role is Role.CHECKSUM), None))

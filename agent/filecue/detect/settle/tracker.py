@@ -138,7 +138,7 @@ class Tracker:
         return entry
 
     def _settle_for(self, entry: Entry, seen: Observation, now: float) -> float:
-        """A file that stayed empty for long and then grew has a writer who sends late, so it keeps its long settle."""
+        """A file that changes after it was unfilled for long has a writer who sends late, so its long settle stays."""
         settle = self._options.settle_of(seen)
         if seen.writes_show == "late" and entry.stat and (entry.stat.size or now - entry.quiet_since > settle):
             return max(settle, entry.settle)
