@@ -102,3 +102,7 @@ def test_what_is_a_secret():
     others = ["password_file", "token_path", "bypass", "compass", "passenger", "region"]
     assert [name for name in secrets + others if is_secret(name, "x")] == secrets
     assert is_secret("url", "postgres://me:hunter2@db/x") and not is_secret("url", "https://example.org:8443/a")
+    logins = ["scott/hunter2@db", "jdbc:oracle:thin:scott/hunter2@h:1521:x", "sqlplus scott/hunter2", "Bearer hunter2"]
+    assert all(is_secret("a", login) for login in logins) and not is_secret("a", "/data/in/a@b")
+    assert all(is_secret(*pair) for pair in [("password", "1234"), ("account_pw", "1234"), ("db_pwd", "/x9")])
+    assert not any(is_secret(*pair) for pair in [("PASS_COUNT", "10"), ("MAX_TOKENS", "4000"), ("pwd", "/data/work")])

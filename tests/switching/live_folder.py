@@ -50,3 +50,7 @@ def run_once(site, *submissions, code=0):
         site.cli("submit", *submission.split())
     site.cli("run", "--once", code=code)
     return "\n".join(notes)
+
+
+def fails(tables, chain):
+    return tables["chains"][chain]["steps"][0].get("shell", "").startswith("echo 'not imported")

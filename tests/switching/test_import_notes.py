@@ -3,17 +3,12 @@
 import os
 
 import pytest
-from live_folder import converted, job, job_chain, order, params
+from live_folder import converted, fails, job, job_chain, order, params
 
-from filecue.importers.jobscheduler import windows
 from filecue.model.errors import ConfigError
 
 SCRIPT = '<script language="shell">true</script>'
 NODE = '<job_chain_node state="s" job="task"'
-
-
-def fails(tables, chain):
-    return tables["chains"][chain]["steps"][0].get("shell", "").startswith("echo 'not imported")
 
 
 @pytest.mark.parametrize(
@@ -161,68 +156,3 @@ def test_a_broken_object_refuses_the_folder(site):
     job(site, "task"), job_chain(site, "s task"), site.write("live/c,a.order.xml", "<order>")
     with pytest.raises(ConfigError, match="not valid XML"):
         converted(site)
-
-
-@pytest.mark.parametrize(
-    "script",
-    [
-        r"\\files\tools\push.exe out",
-        r'"C:\Program Files\Load\load.exe" /q',
-        "d:/tools/load -x",
-        r"java -jar c:\apps\load.jar",
-        r"bin\load -x",
-        r"python jobs\load.py",
-        "nightly.cmd",
-        "echo start\nREM it's late\ncall load",
-        "set TARGET=north",
-        "echo %COMPUTERNAME%",
-        "ping -n 5 localhost",
-        "if not exist out mkdir out",
-        "echo a >NUL",
-        "exit /b 1",
-        'powershell -Command "$x = 1"',
-        "goto end\nexit\n:end",
-    ],
-)
-def test_windows_scripts(site, script):
-    job(site, "task", script)
-    tables, notes = converted(site)
-    assert "for Windows" in notes and fails(tables, "task")
-
-
-@pytest.mark.parametrize(
-    "script",
-    [
-        "date +%Y%m%d_%H%M; date +%d%b%Y",
-        r'printf "a:\n%s%s\n" a b',
-        "psql -c \"select 1 where a like '%FOO%'\"",
-        "sqlplus <<E\nrem note\nset a=1\n@load.sql\nE",
-        'mysql -e "\ncall load();\n"',
-        "# was c:\\load.exe\nset -e\ncd /d\nload",
-        r"smbclient '\\files\share' -c ls",
-        "mono load.exe",
-        "load \\\n  copy a",
-        "#!/usr/bin/perl\n@list = (1);",
-        "if false; then\n  old\nfi",
-        "if true; then\n  exit 1\nfi\n: nothing",
-    ],
-)
-def test_unix_scripts_stay_as_they_are(script):
-    assert windows.unix_part(script + "\n") == script + "\n" and windows.system_of(script + "\n") == "unix"
-
-
-@pytest.mark.parametrize(
-    ("script", "kept"),
-    [
-        (":;if false; then :\ngoto WIN\nfi\nload\nexit\n\n:WIN\nload.exe %SCHEDULER_TCP_PORT%", "load\nexit\n"),
-        (":;if false; then\n@echo off\n:;fi\nload", "load\n"),
-        (":; load; exit $?\n@ECHO OFF\nload.exe", ":; load; exit $?\n"),
-        (":<<BATCH\n@echo off\nload.exe\nexit /b\nBATCH\nload", "load\n"),
-        ('if [ "$OS" = Windows_NT ]; then\nc:/load.exe\nelse\nload\nfi', None),
-    ],
-)
-def test_the_unix_branch_of_a_script_for_both(site, script, kept):
-    job(site, "task", script)
-    tables, notes = converted(site)
-    assert tables["chains"]["task"]["steps"][0]["shell"] == (kept or script + "\n")
-    assert ("has Windows commands" in notes) == (kept is None)

@@ -7,6 +7,7 @@ from typing import Any
 from filecue.config.config import Config
 from filecue.config.load import from_tables
 from filecue.model.errors import ConfigError
+from filecue.model.secrets import masked
 from filecue.model.text import one_line
 
 Table = dict[str, Any]
@@ -19,7 +20,7 @@ class Draft:
         self.notes: dict[str, None] = {}
 
     def note(self, where: str, message: str) -> None:
-        self.notes[one_line(f"{where}: {message}")] = None
+        self.notes[_said(where, message)] = None
 
     def withhold(self, variable: str, secret: str, where: str) -> str:
         """The variable that is to supply a secret. Two that differ do not share one."""
@@ -40,7 +41,7 @@ class Draft:
     def failing(self, where: str, reason: str) -> Table:
         """The action that stands for what cannot carry over. It must never pass for a success."""
         self.note(where, f"{reason}; it has become a step that fails")
-        return {"shell": f"echo {shlex.quote(one_line(f'not imported: {where}: {reason}'))} >&2; exit 1"}
+        return {"shell": f"echo {shlex.quote('not imported: ' + _said(where, reason))} >&2; exit 1"}
 
     def add_failing_chain(self, wanted_name: str, reason: str) -> None:
         name = self.free_name("chains", wanted_name)
@@ -53,6 +54,11 @@ class Draft:
         locks = {name: size for name, size in self.tables["locks"].items() if size > 1 and name in named}
         tables: Table = _without_empties(self.tables | {"locks": locks})
         return tables
+
+
+def _said(where: str, message: str) -> str:
+    """A message may quote any attribute, and so a URL with a login in it."""
+    return one_line(masked(f"{where}: {message}"))
 
 
 def checked(tables: Table) -> Config:

@@ -3,9 +3,10 @@
 import graphlib
 import re
 import shlex
+from typing import Literal
 
 from filecue.importers.draft import Draft, variable_name
-from filecue.importers.jobscheduler import variables
+from filecue.importers.jobscheduler import shell, variables
 from filecue.importers.jobscheduler.params import Param, Params
 from filecue.importers.jobscheduler.tags import Unfit
 from filecue.importers.jobscheduler.variables import Pieces, Variable
@@ -24,6 +25,8 @@ _SET_BY_A_LINE = {
 }
 _NUMBERS = ("SCHEDULER_TASK_ID", "SCHEDULER_ORDER_HISTORY_ID")
 _OF_THE_INSTALLATION = ("SCHEDULER_HOME", "SCHEDULER_DATA", "SCHEDULER_ID")
+
+Need = Literal["needed", "has a default", "only named"]
 
 
 class Environment:
@@ -54,10 +57,10 @@ class Environment:
         """The step fails unless the agent's environment has `supplier`."""
         self._export(name, f'"${{{supplier}:?was not imported; set it for the agent}}"')
 
-    def provide(self, name: str, known: dict[str, str]) -> bool:
+    def provide(self, name: str, need: Need, known: dict[str, str]) -> None:
         """Set one of JobScheduler's own variables, if it has a meaning here. `known` has those with a fixed value."""
         if name in self._provided:
-            return True
+            return
         if name in known:
             self.set_text(name, known[name])
         elif name in _SET_BY_A_LINE:
@@ -65,16 +68,19 @@ class Environment:
         elif name in _NUMBERS:
             self._draft.note(self._where, f"${name} is the run's id, which has letters and is the same in all steps")
             self.set_placeholder(name, "run_id")
-        elif name in _OF_THE_INSTALLATION:
+        elif name in _OF_THE_INSTALLATION and need != "has a default":
             variables.ask_for(name, self._where, self._draft)
             self.require(name, name)
         elif name.startswith(PREFIX):  # An earlier step may return it.
             ours = "FILECUE_PARAM_" + name.removeprefix(PREFIX)
             self.lines.append(f'[ -z "${{{ours}+set}}" ] || export {name}="${ours}"')
+        elif need == "needed":
+            raise Unfit(f"its script uses ${name}")
         else:
-            return False
+            if need == "has a default":
+                self._draft.note(self._where, f"${name} has the script's default, unless it is set for the agent")
+            return
         self._provided.add(name)
-        return True
 
     def variable_of(self, param: Param) -> str:
         return self._prefix + variable_name(param.name)
@@ -142,8 +148,18 @@ class Environment:
         return f"${{FILECUE_PARAM_{variable_name(name)}-{required}}}" if variable.may_be_a_parameter else required
 
 
-def mentioned(script: str) -> dict[str, bool]:
-    """The `SCHEDULER_*` names in a script, each with whether the script reads it without ever setting it."""
-    code = re.sub(r"(?m)^[ \t]*#.*", "", script)
-    read, assigned = (set(re.findall(form, code, re.ASCII)) for form in (r"\$\{?(\w+)", r"\b(\w+)="))
-    return {name: name in read and name not in assigned for name in re.findall(r"\bSCHEDULER_\w+", code, re.ASCII)}
+def mentioned(script: str) -> dict[str, Need]:
+    """The `SCHEDULER_*` names in a script. One is needed if the script reads it, and never gives it a value."""
+    scanned = shell.Script(script)
+    code = scanned.only(*set(scanned.kinds) - {shell.COMMENT})
+
+    def names(form: str) -> set[str]:
+        return set(re.findall(form, code, re.ASCII))
+
+    read_as_it_is = names(r"\$(\w+)") | names(r"\$\{#?(\w++)(?!:?[-=+])")
+    given_a_default = names(r"\$\{(\w+):?=") | (names(r"\$\{(\w+):?[-+]") - read_as_it_is)
+    needed = read_as_it_is - names(r"\b(\w+)=")
+    return {
+        name: "has a default" if name in given_a_default else "needed" if name in needed else "only named"
+        for name in re.findall(r"\bSCHEDULER_\w+", code, re.ASCII)
+    }

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from filecue.config.routes import ERROR_STATE
 from filecue.config.schema import STEADY, check_size
 from filecue.importers.draft import Draft, Table, printable
-from filecue.importers.jobscheduler import environment, params, scripts, variables
-from filecue.importers.jobscheduler.environment import Environment
+from filecue.importers.jobscheduler import environment, params, passwords, scripts, variables
+from filecue.importers.jobscheduler.environment import Environment, Need
 from filecue.importers.jobscheduler.includes import Includes
 from filecue.importers.jobscheduler.live import CONTAINER, Item, Live
 from filecue.importers.jobscheduler.locks import Locks
@@ -77,10 +77,10 @@ class Jobs:
         merged = self._params(job, use, fills_references)
         if hooks and any(key.startswith(STEADY_MONITOR) and p.fixed_value is None for key, p in merged.items()):
             raise Unfit(f"a parameter of {STEADY_MONITOR} uses a variable")
-        script, suppliers = scripts.without_secrets(script, job.path, self._draft)
+        script, suppliers = passwords.withhold(script, job.path, self._draft)
         # The steady hook's error state is for the agent alone, which takes it only where it names a step.
         env = self._environment(job, use, {key: p for key, p in merged.items() if key != ERROR_STATE}, script)
-        for supplier in dict.fromkeys(suppliers):
+        for supplier in suppliers:
             env.require(supplier, supplier)
         step: Table = {"shell": "".join(f"{line}\n" for line in env.lines) + scripts.for_sh(script)}
         scripts.check_size(step["shell"])
@@ -131,31 +131,43 @@ class Jobs:
 
     def _environment(self, job: Item, use: Use, merged: Params, script: str) -> Environment:
         env = Environment(job.path, self._draft, self._prefix)
-        own = [
-            Param(tag.get("name"), tag.raw("value") or "", variables.split(tag.raw("value") or ""), job.path)
-            for section in job.tag.children("environment")
-            for tag in section.children("variable")
-        ]
-        # A program that the script starts may read these, so they are set whether or not the script names them.
-        env.set_text("SCHEDULER_JOB_NAME", printable(job.name))
-        if use.chain:
-            env.set_text("SCHEDULER_JOB_CHAIN", printable(use.chain.name))
-            if use.order_id:
-                env.set_text("SCHEDULER_ORDER_ID", printable(use.order_id))
-            else:  # The id of a file's order is the file's path.
-                env.set_placeholder("SCHEDULER_ORDER_ID", "path" if use.has_file else "run_id")
-        if use.chain and use.has_file:
-            env.set_placeholder(f"{self._prefix}SCHEDULER_FILE_PATH", "path")
-        wanted = {environment.TRIGGER_FILES: True} if use.has_file and not use.chain else {}
-        wanted |= {v.name: False for one in (*merged.values(), *own) for v in variables.in_pieces(one.pieces)}
+        own = _environment_variables(job)
+        _set_the_names(env, job, use, self._prefix)
         defined = {*map(env.variable_of, merged.values()), *(variable.name for variable in own)}
-        for name, is_needed in (wanted | environment.mentioned(script)).items():
-            is_ours = name.startswith("SCHEDULER_") and variables.is_name(name) and name not in defined
-            if is_ours and not env.provide(name, _places(job, use.chain)) and is_needed:
-                raise Unfit(f"its script uses ${name}")
+        for name, need in _asked_for(use, [*merged.values(), *own], script).items():
+            if name.startswith("SCHEDULER_") and variables.is_name(name) and name not in defined:
+                env.provide(name, need, _places(job, use.chain))
         env.add_params(merged, {key: param for key, param in use.of_order.items() if param.fixed_value is not None})
         env.add_variables(own)
         return env
+
+
+def _environment_variables(job: Item) -> list[Param]:
+    tags = [tag for section in job.tag.children("environment") for tag in section.children("variable")]
+    written = [(tag.get("name"), tag.raw("value") or "") for tag in tags]
+    return [Param(name, value, variables.split(value), job.path) for name, value in written]
+
+
+def _set_the_names(env: Environment, job: Item, use: Use, prefix: str) -> None:
+    """A program that the script starts may read these, so they are set whether or not the script names them."""
+    env.set_text("SCHEDULER_JOB_NAME", printable(job.name))
+    if not use.chain:
+        return
+    env.set_text("SCHEDULER_JOB_CHAIN", printable(use.chain.name))
+    if use.order_id:
+        env.set_text("SCHEDULER_ORDER_ID", printable(use.order_id))
+    else:  # The id of a file's order is the file's path.
+        env.set_placeholder("SCHEDULER_ORDER_ID", "path" if use.has_file else "run_id")
+    if use.has_file:
+        env.set_placeholder(f"{prefix}SCHEDULER_FILE_PATH", "path")
+
+
+def _asked_for(use: Use, given: list[Param], script: str) -> dict[str, Need]:
+    """The variables that the script or a value names. A job that watches a folder always gets its trigger file."""
+    names = [environment.TRIGGER_FILES] if use.has_file and not use.chain else []
+    names += [variable.name for param in given for variable in variables.in_pieces(param.pieces)]
+    named: dict[str, Need] = dict.fromkeys(names, "only named")
+    return named | environment.mentioned(script)
 
 
 def is_configuration_monitor(monitor: Tag) -> bool:

@@ -3,16 +3,14 @@
 import re
 import textwrap
 
-from filecue.importers.draft import Draft, variable_name
-from filecue.importers.jobscheduler import windows
+from filecue.importers.draft import Draft
+from filecue.importers.jobscheduler import shell, windows
 from filecue.importers.jobscheduler.includes import Includes
 from filecue.importers.jobscheduler.live import Item
 from filecue.importers.jobscheduler.params import INCLUDE_LIMIT
 from filecue.importers.jobscheduler.tags import Tag, Unfit
-from filecue.model.secrets import is_secret
 
 SIZE_LIMIT = 127 << 10  # Linux starts no program with an argument of 128 KiB.
-_ASSIGNMENT = re.compile(r"""(?<![^\s;-])([A-Za-z_]\w*)=("[^"$`\n]+"|'[^'\n]+'|[^\s$`"';]+(?![^\s;]))""")
 
 
 def read(job: Item, includes: Includes, draft: Draft) -> str:
@@ -28,14 +26,26 @@ def read(job: Item, includes: Includes, draft: Draft) -> str:
     text = _with_includes(script, job, includes).lstrip("\n")
     if "\0" in text:
         raise Unfit("its script has a NUL character in it; save what it includes in the UTF-8 encoding")
-    # A here-document's lines must stay as they are.
-    text = windows.unix_part((text if "<<" in text else textwrap.dedent(text)).strip() + "\n")
     if not text.strip():
-        raise Unfit("its script has no command for Unix")
-    if (system := windows.system_of(text)) == "windows":
-        raise Unfit("its script is for Windows")
-    if system == "mixed":
-        draft.note(job.path, "its script is for sh, but has Windows commands, paths or variables in it; check those")
+        raise Unfit("its script is empty")
+    return _for_unix(_dedented(text).strip() + "\n", job.path, draft)
+
+
+def _dedented(text: str) -> str:
+    """The lines of a here-document, of a quoted text and of a continued command must stay as they are."""
+    quoted = shell.Script(text.strip()).only(shell.IN_SINGLE_QUOTES, shell.IN_DOUBLE_QUOTES)
+    return text if "<<" in text or "\\\n" in text or "\n" in quoted else textwrap.dedent(text)
+
+
+def _for_unix(whole: str, where: str, draft: Draft) -> str:
+    text = windows.unix_part(whole)
+    if (sign := windows.sign_in(text, was_cut=text != whole)) and sign.decides:
+        raise Unfit(f"its script is for Windows, as it has {sign.shown}")
+    if sign:
+        draft.note(where, f"its script is for sh, but has {sign.shown}, which looks meant for Windows; check that")
+    if text != whole:
+        last = text.count("\n")
+        draft.note(where, f"what follows the exit on line {last} of its script is for Windows, and was left out")
     return text
 
 
@@ -56,23 +66,6 @@ def _with_includes(script: Tag, job: Item, includes: Includes) -> str:
 def check_size(script: str) -> None:
     if len(script.encode()) > SIZE_LIMIT:
         raise Unfit(f"its script is larger than the limit of {SIZE_LIMIT >> 10} KiB")
-
-
-def without_secrets(script: str, where: str, draft: Draft) -> tuple[str, list[str]]:
-    """The script, and the variables that now have to supply what it had as `PASSWORD=value`."""
-    suppliers = []
-
-    def replace(found: re.Match[str]) -> str:
-        if not is_secret(found[1], found[2]) or re.fullmatch(r"\d|true|false|yes|no", found[2]):
-            return found[0]
-        before = script[: found.start()]
-        may_be_quoted = "<<" in before or before.count("'") % 2 or before.count('"') % 2
-        if may_be_quoted or (script.startswith("#!") and not re.match(r"#!.*sh\b", script)):
-            raise Unfit("its script has a password in it")
-        suppliers.append(draft.withhold(f"IMPORTED_{variable_name(found[1])}", found[2], where))
-        return f'{found[1]}="${suppliers[-1]}"'
-
-    return _ASSIGNMENT.sub(replace, script), suppliers
 
 
 def for_sh(script: str) -> str:

@@ -1,81 +1,105 @@
 """Telling a Windows batch script from a Unix one, and taking the Unix part from a script that is both."""
 
+import os
 import re
-from typing import Literal
+from typing import NamedTuple
 
-# A script for both systems hides its batch lines from sh in a block that never runs, or behind an `exit`.
-_HIDDEN_FROM_SH = re.compile(
-    r"""
-      ^[ \t]*(?::;[ \t]*)?if[ ]false[ \t]*;[ \t]*then[ \t:]*\n
-      (?:(?![ \t]*(?::;[ \t]*)?(?:fi|else|elif|if[ ]false)\b).*\n){1,50}[ \t]*(?::;[ \t]*)?fi[ \t]*\n
-    | ^[ \t]*:;?[ \t]*<<[ \t]*(["']?)(?P<end>[\w:]+)\1[ \t]*\n(?:(?!(?P=end)\n).*\n){1,500}(?P=end)\n
-    """,
-    re.MULTILINE | re.VERBOSE,
-)
-_EXIT = re.compile(r"(?:^|;)\s*exit(?:\s+[\w$?\"{}]+)?\s*(?:#.*)?$")
-_BEGINS_BATCH = re.compile(r"(?i):[A-Za-z_]\w*$|@echo\b")
+from filecue.importers.jobscheduler import shell
+from filecue.importers.jobscheduler.shell import Command, Script, Word
+from filecue.model.secrets import is_secret
 
-_NOT_COMMANDS = re.compile(
-    r"""
-      <<-?[ \t]*["'\\]?(?P<end>\w+).*\n(?s:.*?)(?:^[ \t]*(?P=end)$|\Z)  # A here-document.
-    | (?<!\S)\#.*
-    | '[^']*'
-    | (?P<short>"(?:[^"\n])*")
-    | "[^"]*"
-    """,
-    re.MULTILINE | re.VERBOSE,
-)
-# A drive or a share, but not the "a:\n" of a printf.
-_WINDOWS_PATH = r"[a-z]:(?!\\[nt]\W)(?:\\\\?|/)(?:[\w$%]{2}|\w[\\/.]|\s|$)|\\\\[\w.$-]+\\[\w$]"
-_BATCH_COMMAND = re.compile(
+# A drive or a share, but not the "a:\n" of an echo.
+_PATH = r"""(?:[A-Za-z]:(?!\\[nt][\WA-Z])[\\/](?!/)|\\\\[\w.$-]+\\(?=[\w$]))"""
+# These are matched at the start of a command whose words have one blank between them.
+_COMMAND = re.compile(
     rf"""
-    (?:^|&&|\|\|)[ \t]*(?:
-        @\w | :[a-z_]\w*[ \t]*$ | ::[ ] | [a-z]:[ \t]*$
-      | (?:rem|goto|setlocal|endlocal|pause|cls|xcopy|robocopy|powershell|cscript|taskkill|echo[ ]off|echo\.)(?!\S)
-      | (?:call|copy|move|del|erase|ren|md|rd)[ \t]+[^\s(=]
-      | set[ \t]+(?:/[ap]\b|"?\w+=) | (?:exit|cmd|for|start|timeout)[ \t]+/(?:[a-z]|wait|min)(?!\S)
-      | if[ \t]+(?:not[ \t]+)?(?:exist|errorlevel|defined)\b | ping[ \t]+-n[ \t]+\d+[ \t]
-      | "?(?:{_WINDOWS_PATH}|%\w+%|%~|[\w.-]+\\[\w.])
-      | (?:"[^"\n]{{1,260}}|[^\s"/=]{{1,260}})\.(?:exe|bat|cmd|ps1|vbs)"?(?!\S)
-    ) | >[ \t]*nul\b
+      @\w+ | :[a-z_]\w*$ | ::(?=[ ]) | [a-z]:$
+    | (?:rem|goto|setlocal|endlocal|pause|cls|xcopy|robocopy|powershell|cscript|taskkill|echo[ ]off|echo\.)(?!\S)
+    | (?:call|copy|move|del|erase|ren|md|rd|start)(?=[ ][^=]) | net[ ](?:use|start|stop)\b
+    | set[ ](?:/[ap]\b|"?\w+=) | (?:exit|cmd|for|timeout|dir|rmdir)[ ]/[a-z](?!\S) | cd[ ]/d(?=[ ][^<>\d])
+    | if[ ](?:/i[ ])?(?:not[ ])?(?:exist|errorlevel|defined)\b | ping[ ]-n[ ]\d+(?=[ ])
+    | type[ ]\S+\.(?:txt|log|csv)\b
+    | "?{_PATH}
+    | (?:"[^"/$]{{1,260}}|[^\s"/=$]{{1,260}})\.exe"?(?!\S)  # With a slash, it may well be a program for Unix.
+    | (?:"[^"/$][^"$]{{0,260}}|[^\s"/=$][^\s"=$]{{0,260}})\.(?:bat|cmd|ps1|vbs)"?(?!\S)
     """,
-    re.IGNORECASE | re.MULTILINE | re.VERBOSE,
+    re.IGNORECASE | re.VERBOSE,
 )
-_BATCH_ARGUMENT = re.compile(
+_JUMP = re.compile(r"(?i)@?goto\b|@?echo off")  # How a script for both systems leads cmd.exe past the Unix part.
+# Outside quotes sh would drop such a backslash, so nobody writes one for sh.
+_UNQUOTED = re.compile(r"(?<![\w.:%])[\w.:%]++\\[A-Za-z\d%][\w.]*|^%(?:\w\w+|[A-Z])%$|%~\w+")
+_ARGUMENT = re.compile(
     rf"""
-      (?<![^\s"=>])(?i:{_WINDOWS_PATH})
-    | (?<!\S)[\w.]+(?:\\\w+)+\.\w{{2,4}}(?!\S)  # As in jobs\load.py.
-    | (?<!')%(?:[A-Z_][A-Z\d_]{{2,}}|(?i:errorlevel|date|time|temp|scheduler_\w+))%  # In SQL, '%A%' is a pattern.
+      (?:^|(?<=[=@]))"?{_PATH}[\w.]*
+    | %(?![\dA-Fa-f]{{2}}\w*%[\dA-Fa-f]{{2}})[A-Za-z_]\w{{2,}}%  # Not the escapes of a URL.
+    | ^"?%(?:[1-9*]|\w\w%)(?:"|$)
     """,
-    re.MULTILINE | re.VERBOSE,
+    re.VERBOSE,
 )
-_SH_BLOCK = re.compile(r"(?m)(?:^|;)[ \t]*(?:fi|esac|done)(?![^\s;])|\(\)\s*\{")
-_SH_VALUE = re.compile(r"\$[A-Za-z_{(?]")
+_HAS_ITS_OWN_PERCENT = re.compile(r"""(?i)^"?\+|\blike\b""")  # A format for `date`, or a pattern in SQL.
+# Their arguments are patterns, formats or another machine's paths, which can look like those of Windows.
+_TAKES_ANY_TEXT = re.compile(
+    r"printf|sed|[gmn]?awk|[ef]?grep|perl|tr|date|find|stat|git|expr|kill|wait|fg|bg"
+    r"|ssh|scp|sftp|lftp|rsync|rclone|smbclient|winexe|wine|mount|docker|podman|kubectl"
+)
+_ONLY_IN_SH = re.compile(r"(?:fi|esac|done|\}|:|\.|source|export)(?!\S)|.*> /dev/null")
+_LIKELY_IN_SH = re.compile(r"(?m)\$[A-Za-z_{(?]|^[ \t]*\w+=")
+_PROSE = re.compile(r"(?im)^[ \t]*@?(?:echo|rem)\b.*")
 
 
-def unix_part(script: str) -> str:
-    lines = _HIDDEN_FROM_SH.sub(_unless_for_sh, script).splitlines(keepends=True)
-    has_exited = False
-    for number, line in enumerate(map(str.strip, lines)):
-        if has_exited and _BEGINS_BATCH.match(line):
-            return "".join(lines[:number]).strip() + "\n"
-        if line and not line.startswith("#"):
-            has_exited = _EXIT.search(line) is not None
-    return "".join(lines).strip() + "\n"
+class Sign(NamedTuple):
+    """Something that belongs to Windows, for a message."""
+
+    shown: str
+    decides: bool  # If not, the script is for sh, and may have this in a branch of its own.
 
 
-def _unless_for_sh(block: re.Match[str]) -> str:
-    """A block that sh's own author has switched off stays, since what surrounds it may need a command there."""
-    return "" if _BATCH_COMMAND.search(block[0]) else block[0]
+def unix_part(text: str) -> str:
+    """Batch lines are cut only behind an `exit` that always runs, where sh never reads them."""
+    script = Script(text)
+    for command in script.commands:
+        if command.is_unconditional and command.words[0].text == "exit":
+            rest_of_line = re.compile(r"[ \t;]*(?:#.*)?\n").match(text, command.words[-1].end)
+            if rest_of_line and not script.kinds.startswith(shell.OTHER, end := rest_of_line.end()):
+                return text[:end] if sign_in(text[end:]) else text
+    return text
 
 
-def system_of(script: str) -> Literal["unix", "windows", "mixed"]:
-    """`mixed` is a script for sh that mentions Windows things, perhaps in a branch of their own."""
-    if script.startswith("#!") and not re.match(r"#!.*[/ ](?:ba|da|k|z|a)?sh\b", script):
-        return "unix"
-    code = _NOT_COMMANDS.sub(lambda found: found["short"] or '""', script).replace("\\\n", " ")
-    has_command = _BATCH_COMMAND.search(code)
-    if not has_command and not _BATCH_ARGUMENT.search(code):
-        return "unix"
-    is_for_sh = script.startswith("#!") or _SH_BLOCK.search(code) or (not has_command and _SH_VALUE.search(code))
-    return "mixed" if is_for_sh else "windows"
+def sign_in(text: str, *, was_cut: bool = False) -> Sign | None:
+    script = Script(_PROSE.sub(_without_apostrophes, text))
+    lines = [" ".join(word.text for word in command.words) for command in script.commands]
+    is_for_sh = text.startswith("#!") or any(map(_ONLY_IN_SH.match, lines))
+    is_likely_for_sh = is_for_sh or _LIKELY_IN_SH.search(script.only(shell.CODE, shell.GAP, shell.EXPANSION))
+    signs = []
+    for command, line in zip(script.commands, lines, strict=True):
+        if is_for_sh and _JUMP.match(line) and (was_cut or not command.is_unconditional):
+            continue
+        by_name = _COMMAND.match(line) or _COMMAND.match(" ".join(word.text for word in command.proper))
+        if found := by_name[0] if by_name else _in_arguments(command, script):
+            shown = "a command with a password" if not by_name and is_secret(line, line) else found[:60]
+            signs.append(Sign(shown, not (is_for_sh if by_name else is_likely_for_sh)))
+    return max(signs, key=lambda sign: sign.decides, default=None)
+
+
+def _without_apostrophes(line: re.Match[str]) -> str:
+    """cmd.exe has no single quotes. Taken for one, the apostrophe of `echo it's late` would hide the next lines."""
+    return re.sub(r"(?<=\w)'(?=\w)", "", line[0]) if line[0].count("'") % 2 else line[0]
+
+
+def _in_arguments(command: Command, script: Script) -> str | None:
+    takes_any_text = any(_TAKES_ANY_TEXT.fullmatch(os.path.basename(word.text)) for word in command.words)
+    for before, word in zip([None, *command.words], command.words, strict=False):
+        if before and before.text.startswith(">") and word.text.lower() == "nul":
+            return ">nul"
+        if found := _UNQUOTED.search(_only(word, script, shell.CODE)):
+            return found[0]
+        is_telling = not takes_any_text and not _HAS_ITS_OWN_PERCENT.search(word.text)
+        if is_telling and (found := _ARGUMENT.search(_only(word, script, shell.CODE, shell.IN_DOUBLE_QUOTES))):
+            return found[0].strip('"')
+    return None
+
+
+def _only(word: Word, script: Script, *kinds: str) -> str:
+    """The commands that are substituted in a word are judged by themselves."""
+    length = len(re.split(r"\$\(|`", word.text, maxsplit=1)[0])
+    return script.only(*kinds, start=word.start, end=word.start + length)
