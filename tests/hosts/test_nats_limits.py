@@ -128,6 +128,13 @@ async def test_max_payload_fails_a_message_that_is_too_large_and_cuts_a_failed_o
         assert (await broker.jetstream().get_last_msg("filecue-failed", FAILED)).data == bytes(1024)
 
 
+async def test_a_failed_message_is_cut_to_leave_room_in_a_small_stream(site):
+    async with connected(limited(site, "max_bytes_required: true, disk_max_stream_bytes: 64KB")) as broker:
+        for number in range(5):
+            await broker.send_failed(FAILED, str(number), bytes(20_000), "why " * 500)
+        assert (await broker.jetstream().get_last_msg("filecue-failed", FAILED)).data == bytes(1024)
+
+
 async def test_a_server_that_hangs_up_over_a_limit_is_quoted(site):
     async with connected(limited(site, server="max_subscriptions: 1")) as broker:
         await broker.stream_for("files.in")

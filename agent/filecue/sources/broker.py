@@ -188,8 +188,14 @@ class Broker:
             await jetstream.publish(subject, data, headers=headers)
 
     async def send_failed(self, subject: str, message_id: str, data: bytes, reason: str) -> None:
-        """It is cut to fit, since the server hangs up on a client whose data and headers exceed its `max_payload`."""
-        most = self._client.max_payload
+        """It is cut to fit, since one that can never be stored would hold up the worker for ever.
+
+        The server hangs up on a client whose data and headers exceed its `max_payload`. A stream has limits of its
+        own, and one message must leave room in it for others.
+        """
+        stream = await self.stream_for(subject)
+        limits = (self._client.max_payload, stream.max_msg_size or 0, (stream.max_bytes or 0) // 8)
+        most = min(limit for limit in limits if limit > 0)
         headers = {"Filecue-Reason": reason[: min(1000, most // 16)]}
         await self.send(subject, message_id, data[: min(1 << 16, most // 2)], headers)
 
