@@ -171,16 +171,25 @@ def test_every_ordinary_spelling_reads_the_same(site, name, text):
             "indentation",
         ),
         ("eventdriven: {}", "eventdriven: {username: , password: hunter2}", "go with periodic"),
+        ("eventdriven: {}", "{eventdriven: , password: hunter2}", "password: belongs inside periodic"),
         ("eventdriven: {}", "periodic: {password: hunter2}", "needs a username"),
         ("eventdriven: {}", "periodic: {username: u, password:hunter2}", "unknown attribute"),
         ("eventdriven: {}", "periodic: {username: u, password: a,hunter2}", "unknown attribute"),
+        ("eventdriven: {}", "periodic: {username: u, password: a,hunter2,hunter3}", "unknown attribute"),
         ("eventdriven: {}", "periodic: {password: 'hunter2}", "not valid YAML"),
     ],
 )
 def test_refused_values(site, old, new, cause):
     with pytest.raises(ConfigError, match=cause) as error:
         read(site, DEFINITION.replace(old, new))
-    assert "hunter2" not in str(error.value)
+    assert "hunter2" not in str(error.value) and len(set(error.value.problems)) == len(error.value.problems)
+
+
+@pytest.mark.parametrize(
+    "polling", ['eventdriven: {username: " ", polling: ""}', "{eventdriven: , username: , polling: , password: ' '}"]
+)
+def test_blanks_say_nothing_inside_or_beside_event_driven(site, polling):
+    assert read(site, DEFINITION.replace("eventdriven: {}", polling)) == KEYS
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from filecue.model.records import EVENTS
 
 
 def _switch(value: object) -> bool:
-    return value in ("", {}) or values.switch(value)
+    return value == {} or not str(value).strip() or values.switch(value)
 
 
 def _event(value: object) -> str:
@@ -81,7 +81,7 @@ class Definition(msgspec.Struct):
             raise ConfigError(place.say("there are no file monitor attributes (filePath, event) in it"), FORMS)
         keys = _read(place, self.query, _ATTRIBUTES, ("pollingType",)) | self._polling(self.query.get("pollingtype"))
         for required in ("event", "filePath"):
-            if self.query.get(required.lower()) in (None, ""):
+            if not _has_content(self.query.get(required.lower())):
                 place.complain("is required", required)
         self._check_times(keys, keys.get("timeout"))
         if "password" in keys and "user" not in keys:
@@ -115,7 +115,10 @@ class Definition(msgspec.Struct):
         if not isinstance(kinds, Mapping):
             self.place.complain("must be eventDriven or periodic", "pollingType")
             return {}
-        _read(self.place, kinds, {}, ("eventDriven", "periodic"))
+        _read(self.place, kinds, {}, ("eventDriven", "periodic", *_PERIODIC))
+        for name in _PERIODIC:  # Blank ones, as the template has them, say nothing wherever they stand.
+            if _has_content(kinds.get(name)):
+                self.place.complain("belongs inside periodic; check its indentation", name)
         chosen = [kind for kind in ("eventdriven", "periodic") if kind in kinds]
         chosen = [kind for kind in chosen if kinds[kind] is not None] or chosen
         chosen = [kind for kind in chosen if _has_content(kinds[kind])] or chosen
@@ -132,17 +135,20 @@ class Definition(msgspec.Struct):
 
 
 def _has_content(value: Any) -> bool:
-    return any(map(_has_content, value.values())) if isinstance(value, Mapping) else value not in (None, "")
+    if isinstance(value, Mapping):
+        return any(map(_has_content, value.values()))
+    return value is not None and bool(str(value).strip())
 
 
 def _read(place: Place, given: Mapping, attributes: _Attributes, others: tuple[str, ...] = ()) -> dict[str, Any]:
     known = {name.lower(): attribute for name, attribute in attributes.items()}
     keys = {}
+    unknown: dict[tuple[str, str | None], None] = {}
     for key, value in given.items():
         if key in known:
             ours, read = known[key]
             try:
-                if value is not None and (value != "" or read is _switch):
+                if value is not None and (str(value).strip() or read is _switch):
                     keys[ours] = read(value)
             except ValueError as error:
                 place.complain(str(error), given.spelling[key], None if isinstance(value, dict) else value)
@@ -150,7 +156,9 @@ def _read(place: Place, given: Mapping, attributes: _Attributes, others: tuple[s
             # A slip in the syntax can make a key of a password, or of a part of it.
             is_safe = attributes is _ATTRIBUTES and key.isidentifier()
             named = given.spelling[key][:60] if is_safe else "pollingType" if attributes is not _ATTRIBUTES else None
-            place.complain("unknown attribute" + text.suggestion(key, [*attributes, *others]), named)
+            unknown["unknown attribute" + text.suggestion(key, [*attributes, *others]), named] = None
+    for complaint in unknown:  # Those that cannot be named read the same, and are said once.
+        place.complain(*complaint)
     return keys
 
 
