@@ -44,7 +44,8 @@ async def run_command(context: StepContext, command: Command, *, edits: bool) ->
         check_size(context.params | params)
     except ValueError as error:
         return failure(describe_exit(ended.code) if ended.code else str(error), ended.code)
-    context.run.params |= params
+    # They go to the end, so that the order of a run's parameters is that in which they were last set.
+    context.run.params = {name: value for name, value in context.run.params.items() if name not in params} | params
     if ended.code:
         return failure(describe_exit(ended.code), ended.code)
     return Result("skipped") if asks_skip and not is_own else SUCCESS
@@ -88,7 +89,9 @@ def environment(context: StepContext, command: Command) -> dict[bytes, bytes]:
     monitor = context.config.monitors.get(context.run.source)
     if len(files) == 1 and not (monitor and monitor.batch):
         ours |= {"PATH": files[0].path, "EVENT": files[0].event}
-    ours |= {"PARAM_" + re.sub(r"\W", "_", name).upper(): value for name, value in job.params.items()}
+    # Names such as `dir` and `DIR` share a variable. It gets the value of the highest layer, and there of the latest.
+    for layer in (job.params, context.step.params, context.run.params):
+        ours |= {"PARAM_" + re.sub(r"\W", "_", name).upper(): job.params[name] for name in layer}
     added = {f"FILECUE_{name}": str(value) for name, value in ours.items() if value is not None}
     added |= {name: placeholders.fill(value, context.value_of) for name, value in command.env.items()}
     return _inherited(context.config) | {name.encode(): os.fsencode(value) for name, value in added.items()}
