@@ -1,5 +1,6 @@
 """Writing a JobScheduler live folder, and importing it."""
 
+import subprocess
 import tomllib
 from xml.sax.saxutils import quoteattr
 
@@ -29,8 +30,15 @@ def order(site, **given):
     site.write("live/c,daily.order.xml", f"<order>{params(**given)}<run_time/></order>")
 
 
-def imported(site, *files):
-    done = site.cli("import", *files or ["live"])
+def imported(site, source="live"):
+    """Import into agent.toml, without starting a process. Returns its text and the notes."""
+    text, notes = convert([str(site / source)])
+    site.write("agent.toml", text)
+    return text, "\n".join(notes)
+
+
+def imported_by_the_command(site):
+    done = site.cli("import", "live")
     site.configure(done.stdout)
     assert site.json("check")["errors"] == []
     return done
@@ -44,12 +52,15 @@ def converted(site, folder="live"):
 
 def run_once(site, *submissions, code=0):
     """Import, queue a run for each submission, and let an agent work until nothing is left. Returns the notes."""
-    text, notes = convert([str(site / "live")])
-    site.write("agent.toml", text)
+    _, notes = imported(site)
     for submission in submissions:
         site.cli("submit", *submission.split())
     site.cli("run", "--once", code=code)
-    return "\n".join(notes)
+    return notes
+
+
+def run_in_sh(site, script, **env):
+    return subprocess.run(["sh", "-c", script], cwd=site.root, env=site.env | env, capture_output=True, text=True)
 
 
 def fails(tables, chain):

@@ -4,7 +4,7 @@ import json
 import tomllib
 
 import pytest
-from live_folder import imported, job, job_chain, order, params
+from live_folder import converted, imported, imported_by_the_command, job, job_chain, order, params, run_in_sh
 
 from chain_tables import submit
 from harness import steps, until
@@ -32,7 +32,7 @@ def marked_chain(site, *first):
 
 def test_planned_critical_path(site):
     marked_chain(site)
-    done = imported(site)
+    done = imported_by_the_command(site)
     assert done.stderr == "" and tomllib.loads(done.stdout)["chains"]["c"]["max_runs"] == 3
     site.agent()
     for command in ("skip", "skip --only-critical", "unskip"):
@@ -70,7 +70,7 @@ def test_the_file_size_monitor(site):
 
 def test_a_file_order_source_with_its_sinks(site):
     job(site, "load", 'grep good "$SCHEDULER_PARAM_SCHEDULER_FILE_PATH"')
-    source = f'<file_order_source directory="{site / "in"}" regex="\\.csv$"/>'
+    source = f'<file_order_source directory="{site / "in"}" regex="\\.csv$" check_steady_state_interval="0"/>'
     job_chain(site, "load load ok bad", inside=source)
     sinks = '<file_order_sink state="ok" move_to="done"/><file_order_sink state="bad" move_to="failed"/></job_chain>'
     path = site / "live/c.job_chain.xml"
@@ -86,8 +86,8 @@ def test_an_orders_parameters_beat_a_jobs_and_passwords_are_not_copied(site):
     job(site, "task", "echo $SCHEDULER_PARAM_A $SCHEDULER_PARAM_B $SCHEDULER_PARAM_DB_PASSWORD >> ran", own)
     job_chain(site, "one task ok", "ok")
     order(site, b="order", db_password="hunter2")
-    done = imported(site)
-    assert "hunter2" not in done.stdout + done.stderr and "set SCHEDULER_PARAM_DB_PASSWORD" in done.stderr
+    text, notes = imported(site)
+    assert "hunter2" not in text + notes and "set SCHEDULER_PARAM_DB_PASSWORD" in notes
     site.env["SCHEDULER_PARAM_DB_PASSWORD"] = "supplied"
     site.agent()
     submit(site)
@@ -108,17 +108,16 @@ def test_what_cannot_carry_over_is_named_and_fails(site, xml, cause):
     if xml:
         site.write("live/task.job.xml", xml)
     job_chain(site, "one task ok", "ok")
-    assert cause in imported(site).stderr
-    run_id = site.cli("submit", "c").stdout.strip()
-    site.cli("run", "--once", code=1)
-    assert cause in site.cli("logs", run_id).stdout
+    tables, notes = converted(site)
+    done = run_in_sh(site, tables["chains"]["c"]["steps"][0]["shell"])
+    assert cause in notes and cause in done.stderr and done.returncode == 1
 
 
 def test_xml_is_read_in_the_encoding_that_it_declares(site):
     xml = '<?xml version="1.0" encoding="{}"?>\n<job><script language="shell">echo größe\necho b</script></job>\n'
     saved = {"utf-8": "utf-8", "ISO-8859-1": "latin-1", "UTF-8": "utf-8-sig", "UTF-16": "utf-16"}
     results = {
-        site.cli("import", site.write("a.job.xml", xml.format(name).replace("\n", ending).encode(codec))).stdout
+        imported(site, site.write("a.job.xml", xml.format(name).replace("\n", ending).encode(codec)))[0]
         for (name, codec), ending in zip(saved.items(), ("\n", "\r\n", "\r\n", "\n"), strict=True)
     }
     assert len(results) == 1 and "größe" in results.pop()
@@ -127,8 +126,8 @@ def test_xml_is_read_in_the_encoding_that_it_declares(site):
 def test_a_uno_task_becomes_a_chain_that_waits(site):
     task = {"name": "PAY", "event": "create", "filePath": str(site / "in/*"), "modificationCompletedTime": "0.1"}
     as_user = task | {"name": "TAX", "pollingType": {"periodic": {"username": "bank", "password": "hunter2"}}}
-    done = imported(site, site.write("tasks.json", json.dumps([task, as_user | {"timeOut": 60}])))
-    assert "hunter2" not in done.stdout + done.stderr and 'password_env = "TAX_PASSWORD"' in done.stdout
+    text, notes = imported(site, site.write("tasks.json", json.dumps([task, as_user | {"timeOut": 60}])))
+    assert "hunter2" not in text + notes and 'password_env = "TAX_PASSWORD"' in text
     site.agent()
     site.cli("submit", "PAY")
     until(lambda: site.query("SELECT count(*) FROM snapshots"))
@@ -141,8 +140,7 @@ def test_secrets_in_scripts_and_under_other_names_stay_out_and_apart(site):
     job(site, "b", "echo $SCHEDULER_PARAM_DB_PW >> ran", params(db_pw="hunter2"))
     job(site, "unused", inside=params(dbpass="hunter3", dsn="UID=a;PWD=hunter4", login="scott/hunter5@orcl"))
     job_chain(site, "one a two", "two b ok", "ok")
-    done = imported(site)
-    assert "hunter" not in done.stdout + done.stderr
+    assert "hunter" not in "".join(imported(site))
     site.env |= {"IMPORTED_PGPASSWORD": "0", "SCHEDULER_PARAM_DB_PW": "1", "SCHEDULER_PARAM_DB_PW_2": "2"}
     site.agent()
     submit(site)
@@ -162,4 +160,4 @@ def test_secrets_in_scripts_and_under_other_names_stay_out_and_apart(site):
 def test_no_doubt_about_a_chain_goes_unsaid(site, xml, note):
     job(site, "task")
     site.write("live/c.job_chain.xml", xml.format(node='<job_chain_node state="s" job="task"'))
-    assert note in imported(site).stderr
+    assert note in imported(site)[1]

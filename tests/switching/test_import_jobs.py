@@ -2,7 +2,11 @@
 
 import socket
 
-from live_folder import converted, job, job_chain, params, run_once
+from live_folder import converted, imported, job, job_chain, order, params, run_in_sh, run_once
+
+import filecue
+
+from harness import eventually
 
 CONFIGURATION_MONITOR = (
     '<monitor name="configuration_monitor" ordering="0"><script language="java" java_class_path=""'
@@ -32,7 +36,7 @@ def test_variables_are_filled_and_no_value_becomes_code(site):
 
 def test_a_variable_that_is_not_set_fails_the_step(site):
     job(site, "task", inside=params(folder="$NOT_SET_ANYWHERE/in"))
-    run_once(site, "task", code=1)
+    assert run_in_sh(site, converted(site)[0]["chains"]["task"]["steps"][0]["shell"]).returncode
     assert site.lines("ran") == []
 
 
@@ -63,6 +67,21 @@ def test_each_layer_of_parameters_beats_the_one_before(site):
         "global job order chain node state node+global",
         "global job order chain chain chain chain+global",
     ]
+
+
+async def test_the_latest_value_of_a_parameter_wins_in_any_letter_case(site, monkeypatch):
+    shown = "echo $SCHEDULER_PARAM_DIR $SCHEDULER_PARAM_TO $SCHEDULER_PARAM_AT >> ran"
+    for name, returned in (("a", "dir=first"), ("b", "DIR=second to=b At=b"), ("c", "dir=third"), ("d", "")):
+        script = f"{shown}; printf '%s\\n' {returned} >> $SCHEDULER_RETURN_VALUES"
+        job(site, name, script, params(dir="job") + CONFIGURATION_MONITOR)
+    job_chain(site, "a a", "b b", "c c", "d d", "ok")
+    order(site, to="order", at="order", **{"b/TO": "node", "c/TO": "node", "a/at": "${to}!", "c/at": "${to}!"})
+    imported(site)
+    monkeypatch.setenv("FILECUE_STATE", str(site.state))
+    async with filecue.Agent.from_file(site / "agent.toml") as agent:
+        await agent.submit("c", {"Dir": "given"})
+        await eventually(lambda: len(site.lines("ran")) == 4)
+    assert site.lines("ran") == ["given order order!", "first node order", "second b b", "third b b"]
 
 
 def test_scripts_and_parameters_are_included(site):
@@ -120,7 +139,8 @@ def test_tasks_and_a_local_process_class_limit_a_job(site):
     job(site, "pooled", attributes='tasks="9" process_class="pool"')
     site.write("live/pool.process_class.xml", '<process_class max_processes="2"/>')
     tables, notes = converted(site)
-    assert notes == "" and at_once(tables, *["three"] * 3, *["many"] * 1000, "twin", "twin-2", "pooled", "pooled")
+    assert notes == "b/twin: it has become the chain twin-2, as the chain twin is a/twin"
+    assert at_once(tables, *["three"] * 3, *["many"] * 1000, "twin", "twin-2", "pooled", "pooled")
     assert not any(at_once(tables, *jobs) for jobs in (["three"] * 4, ["twin"] * 2, ["pooled"] * 3))
 
 

@@ -5,6 +5,7 @@ import os
 import pytest
 from live_folder import converted, fails, job, job_chain, order, params
 
+from filecue.model import patterns
 from filecue.model.errors import ConfigError
 
 SCRIPT = '<script language="shell">true</script>'
@@ -29,6 +30,11 @@ NODE = '<job_chain_node state="s" job="task"'
         ("c.job_chain", f'<job_chain>{NODE} delay="5"/></job_chain>', 'delay of <job_chain_node state="s">'),
         ("c.job_chain", f'<job_chain><file_order_source directory="in" max="1"/>{NODE}/></job_chain>', "max of"),
         ("c.job_chain", f'<job_chain>{NODE}/><file_order_sink state="e" move_to="a"/></job_chain>', "move_to"),
+        (
+            "scheduler",
+            '<config><process_class max_processes="9"/></config>',
+            "default process class: it runs at most 9",
+        ),
         ("c,a.order", '<order suspended="yes" at="now+60"/>', "not imported: suspended, at"),
         ("c,a.order", f"<order>{params(to='${HOME}/out')}</order>", "the $ in its parameter to stays text"),
         ("c,a.order", f"<order>{params(**{'typo/to': 'x'})}</order>", "the state typo, which is not in the chain"),
@@ -75,6 +81,25 @@ def test_a_job_that_must_not_run_fails(site, attributes, inside, cause):
     site.write("live/far.process_class.xml", '<process_class remote_scheduler="far:4444"/>')
     tables, notes = converted(site)
     assert cause in notes and fails(tables, "task") and "hunter2" not in f"{tables}{notes}"
+
+
+@pytest.mark.parametrize("chain", [None, f"<job_chain>{NODE}><on_return_codes/></job_chain_node></job_chain>"])
+def test_a_job_that_fails_anyway_has_one_note(site, chain):
+    job(site, "task", "@echo off", '<lock.use lock="db"/>', 'tasks="2" timeout="5" process_class="pool"')
+    site.write("live/pool.process_class.xml", '<process_class max_processes="2"/>')
+    if chain:
+        site.write("live/c.job_chain.xml", chain)
+    (note,) = converted(site)[1].splitlines()
+    assert note.endswith("a step that fails")
+
+
+def test_an_absolute_reference_that_is_met_in_a_subfolder_is_named(site):
+    job(site, "sub/load", inside='<lock.use lock="/db"/><params><include live_file="/p.xml"/></params>')
+    job_chain(site, "s /load", name="sub/c"), site.write("live/sub/db.lock.xml", "<lock/>")
+    site.write("live/sub/p.xml", params(a="b"))
+    notes = converted(site)[1]
+    assert all(taken in notes for taken in ("job sub/load, in a", "lock sub/db, in a", "sub/p.xml was taken"))
+    assert converted(site, "live/sub")[1] == ""
 
 
 @pytest.mark.parametrize(
@@ -139,6 +164,56 @@ def test_variables_in_folders(site, directory, move_to, outcome):
     monitor = tables.get("monitors", {}).get("c")
     assert (monitor and [monitor["path"], monitor["archive"]]) == outcome
     assert ("its source for" in notes) == (outcome is None) and "hunter2" not in f"{tables}{notes}"
+
+
+def monitor_of(site, source='directory="in"', nodes=f"{NODE}/>"):
+    job(site, "task")
+    site.write("live/c.job_chain.xml", f"<job_chain><file_order_source {source}/>{nodes}</job_chain>")
+    tables, notes = converted(site)
+    return tables.get("monitors", {}).get("c"), notes
+
+
+@pytest.mark.parametrize("folder", ["in[1]", "[in]", "in[!a]", "in*", "in?", "{today}", "in{1..2}", "in[[:alpha:]]"])
+def test_a_folders_name_is_no_pattern(site, folder):
+    monitor, notes = monitor_of(site, f'directory="{folder}"')
+    segment = monitor["path"].removesuffix("/*")
+    assert [name for name in (folder, "in1", "i", "inb", "in") if patterns.name_matches(segment, name)] == [folder]
+    assert "its folder is spelt" in notes
+
+
+def test_a_folder_that_no_pattern_can_spell_is_not_watched(site):
+    monitor, notes = monitor_of(site, 'directory="{a,b}"')
+    assert monitor is None and "comma between braces" in notes
+
+
+@pytest.mark.parametrize(
+    ("regex", "asks"),
+    [(r"\.(tmp|part|filepart)$", True), (r"^A_\d+\.TMP", True), (r"^part_\d\.csv$", False), (r"^(?!.*\.tmp$)", False)],
+)
+def test_a_regex_that_asks_for_in_flight_names_gets_them(site, regex, asks):
+    monitor, notes = monitor_of(site, f'directory="in" regex="{regex}"')
+    assert monitor.get("default_ignores", True) != asks and ("in flight" in notes) == asks
+
+
+@pytest.mark.parametrize(
+    ("error_states", "quarantine", "note"),
+    [
+        (("bad", "bad"), "failed", ""),
+        (("stay", "bad"), "failed", "whichever job fails, the file goes to failed"),
+        (("", "bad"), "failed", "whichever job fails, the file goes to failed"),
+        (("ok", "ok"), None, "whichever job fails, the file stays"),
+        (("stay", "stay"), None, "its sink at the state bad is not imported"),
+    ],
+)
+def test_only_a_sink_that_a_failure_leads_to_is_the_quarantine(site, error_states, quarantine, note):
+    nodes = "".join(
+        f'<job_chain_node state="s{number}" job="task" error_state="{state}"/>'
+        for number, state in enumerate(error_states)
+    )
+    sinks = '<file_order_sink state="ok" move_to="done"/><file_order_sink state="bad" move_to="failed"/>'
+    monitor, notes = monitor_of(site, nodes=f'{nodes}{sinks}<job_chain_node state="stay"/>')
+    assert (monitor["archive"], monitor.get("quarantine")) == ("done", quarantine)
+    assert note in notes and bool(notes) == bool(note)
 
 
 def test_an_orders_own_file_of_node_parameters_replaces_the_chains(site):

@@ -1,11 +1,10 @@
 """An imported script does what it did, or the import says why not."""
 
 import contextlib
-import subprocess
 import time
 
 import pytest
-from live_folder import converted, fails, job, params
+from live_folder import converted, fails, job, params, run_in_sh
 
 from filecue.importers.draft import Draft
 from filecue.importers.jobscheduler import passwords, windows
@@ -19,7 +18,7 @@ def imported_script(site, script):
 
 
 def output_of(site, script, **env):
-    done = subprocess.run(["sh", "-c", script], cwd=site.root, env=site.env | env, capture_output=True, text=True)
+    done = run_in_sh(site, script, **env)
     assert done.returncode == 0, done.stderr
     return done.stdout
 

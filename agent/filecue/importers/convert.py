@@ -25,7 +25,7 @@ def convert(paths: Iterable[str]) -> tuple[str, list[str]]:
             live.read(path, given_folder=None)
         else:
             for definition in uno.read_definitions(path):
-                _import_task(definition, os.path.splitext(os.path.basename(path))[0], draft)
+                _import_task(definition, path, draft)
     Conversion(live, draft).run()
     if not (tables := draft.finished()):
         raise ConfigError("there is no job chain, job or task in these files", *draft.notes, FORMS)
@@ -50,8 +50,9 @@ def _xml_files(top: str, draft: Draft) -> Iterator[str]:
                 draft.note(path, "it is left out, as it is no regular file")
 
 
-def _import_task(definition: uno.Definition, file_stem: str, draft: Draft) -> None:
-    name = draft.free_name("chains", definition.name or file_stem)
+def _import_task(definition: uno.Definition, path: str, draft: Draft) -> None:
+    file_stem = os.path.splitext(os.path.basename(path))[0]
+    name = draft.chain_name(definition.name or file_stem, f"{definition.full_name or 'the task'} in {path}")
     if definition.type != "filemonitor":
         step = {"name": "not-imported", **draft.failing(name, f"its type is {definition.type}, not filemonitor")}
     else:

@@ -17,6 +17,7 @@ class Draft:
     def __init__(self) -> None:
         self.tables: dict[str, Table] = {"locks": {}, "monitors": {}, "chains": {}}
         self._secrets: dict[str, list[str]] = {}
+        self._origins: dict[str, str] = {}  # Of each chain, by its name.
         self.notes: dict[str, None] = {}
 
     def note(self, where: str, message: str) -> None:
@@ -36,6 +37,14 @@ class Draft:
         while name in self.tables[kind]:
             number += 1
             name = f"{stem}-{number}"
+        return name
+
+    def chain_name(self, wanted: str, origin: str) -> str:
+        """A free name. If another has the wanted one, a note says which chain is which."""
+        name = self.free_name("chains", wanted)
+        if name != wanted and wanted in self._origins:
+            self.note(origin, f"it has become the chain {name}, as the chain {wanted} is {self._origins[wanted]}")
+        self._origins[name] = origin
         return name
 
     def failing(self, where: str, reason: str) -> Table:

@@ -23,7 +23,7 @@ _LOGIN = re.compile(
       ://[^/\s:]*:([^/\s]+)@
     # Oracle's scott/tiger@db. A path can look like that, so a host with dots counts only where a login is likely.
     | (?:^|=["']?|jdbc:oracle:\w{{1,9}}:|\bconn(?:ect)?[ ]+)\w+/([^/\s]+)@(?!sha\d)
-    | (?<![^\s"'])\w+/([^/\s]+)@(?://|\$|(?!sha\d)[a-z]\w*+(?!\.))
+    | (?<![^\s"'])\w+/([^/\s]+)(?<!\[)@(?://|\$|(?!sha\d)[a-z]\w*+(?!\.))
     | \b(?:sqlplus|sqlldr|impdp|expdp|rman)(?:[ ]+(?:-\w+|target)){{0,4}}[ ]+["']?(?:userid=)?[\w${{}}]+
       /("[^"\s]+"|[^/\s@;&|<>)"'`]++)(?!/)
     | \b(?:mysql|mariadb){_MORE_OPTIONS}(?-i:-p){_WORD}

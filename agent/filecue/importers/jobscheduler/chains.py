@@ -6,7 +6,7 @@ from collections.abc import Callable
 from filecue.config.routes import ERROR_STATE, Routes
 from filecue.config.schema import END, STEADY, Chain, Step
 from filecue.importers.draft import Draft, Table, problem_in
-from filecue.importers.jobscheduler.jobs import Jobs, Use
+from filecue.importers.jobscheduler.jobs import Jobs, Use, cover
 from filecue.importers.jobscheduler.live import Item
 from filecue.importers.jobscheduler.nodes import Nodes, step_name
 from filecue.importers.jobscheduler.params import OrderParams
@@ -79,11 +79,12 @@ class ChainImport:
         if node.get("job_chain"):
             raise Unfit("it is a nested job chain")
         job = self._find_job(node.get("job"))
-        for routes in node.children("on_return_codes"):
-            routes.settle()
-            raise Unfit("its node has <on_return_codes>")
-        if node.peek("params"):
-            raise Unfit("its node has <params>")
+        if obstacles := node.children("on_return_codes", "params"):
+            for tag in obstacles:
+                tag.settle()
+            if job:
+                cover(job)
+            raise Unfit(f"its node has <{obstacles[0].name}>")
         if name in _SWITCHES:
             if job is not None:
                 if any(params.children() for params in job.tag.children("params")):

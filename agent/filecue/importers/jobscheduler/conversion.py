@@ -8,7 +8,7 @@ from filecue.importers.draft import Draft, Table
 from filecue.importers.jobscheduler import params, sources
 from filecue.importers.jobscheduler.chains import ChainImport
 from filecue.importers.jobscheduler.includes import Includes
-from filecue.importers.jobscheduler.jobs import STEADY_MONITOR, Jobs, Use, is_configuration_monitor
+from filecue.importers.jobscheduler.jobs import Jobs, Use, cover, is_configuration_monitor
 from filecue.importers.jobscheduler.live import CONTAINER, NODE_PARAMS, Item, Live
 from filecue.importers.jobscheduler.nodes import DO_NOTHING, Nodes, step_name
 from filecue.importers.jobscheduler.tags import Unfit
@@ -62,13 +62,14 @@ class Conversion:
             self._draft.note(name, "each of its orders has become a chain, and max_orders now applies to each apart")
 
     def _add_chain(self, wanted_name: str, chain: Item, nodes: Nodes, order: Item | None) -> str:
-        name = self._draft.free_name("chains", wanted_name)
+        name = self._draft.chain_name(wanted_name, chain.path)
         try:
             table = self._chain_table(name, chain, nodes, order)
         except Unfit as reason:
             self._draft.add_failing_chain(name, str(reason))
             for state in nodes.at:  # These jobs are part of a chain, and must not become chains of their own.
-                self._find_job(nodes.at[state].get("job"), chain)
+                if job := self._find_job(nodes.at[state].get("job"), chain):
+                    cover(job)
         else:
             self._draft.tables["chains"][name] = table
         return name
@@ -95,37 +96,49 @@ class Conversion:
         return job
 
     def _job_alone(self, job: Item) -> None:
-        name, watched = self._draft.free_name("chains", job.name), job.tag.children("start_when_directory_changed")
-        try:
-            action = self._jobs.action(job, Use(None, None, bool(watched), {}, {}))
-            action["params"].pop(ERROR_STATE, None)  # Outside a chain there is no state to go to.
-        except Unfit as reason:
-            action = self._draft.failing(job.path, str(reason))
-        self._draft.tables["chains"][name] = {"steps": [{"name": step_name(job.name.lstrip("+-")), **action}]}
+        """A job that is in no chain becomes a chain of one step, with a monitor for each folder that it watches."""
+        name = self._draft.chain_name(job.name, job.path)
+        watched = job.tag.children("start_when_directory_changed")
+        step = {"name": step_name(job.name.lstrip("+-"))} | self._action_alone(job, has_file=bool(watched))
+        self._draft.tables["chains"][name] = {"steps": [step]}
         for source in watched:
             sources.add_monitor(source, name, None, self._draft)
+
+    def _action_alone(self, job: Item, *, has_file: bool) -> Table:
+        try:
+            action = self._jobs.action(job, Use(chain=None, order_id=None, has_file=has_file, of_order={}, of_node={}))
+        except Unfit as reason:
+            return self._draft.failing(job.path, str(reason))
+        action["params"].pop(ERROR_STATE, None)  # Outside a chain there is no state to go to.
+        return action
 
     def _note_the_rest(self, item: Item) -> None:
         """Whatever the conversion has not read is named here, so nothing that it does not know goes unsaid."""
         if item.kind == "monitor":
-            if item.name != STEADY_MONITOR and not is_configuration_monitor(item.tag):
+            if item.name != params.STEADY_MONITOR and not is_configuration_monitor(item.tag):
                 self._draft.note(item.path, "this monitor is not imported; write it as a hook")
             return
         if item.kind == NODE_PARAMS and item not in self._used:
             self._draft.note(item.file, "these node parameters are not imported: their chain or order is not there")
             return
-        if item.kind == "lock":
-            item.tag.get("max_non_exclusive")  # It matters only if a job shares the lock, and was then read.
+        if item.kind == "process_class" and not item.name and (limit := item.tag.get("max_processes")):
+            self._draft.note(
+                _described(item), f"it runs at most {limit} jobs at once; for that set [agent] concurrency"
+            )
+        if item.kind in ("lock", "process_class"):  # Their limits matter only through a job that has become a step.
+            item.tag.ignore("max_non_exclusive", "max_processes")
         for schedule in item.tag.children("run_time"):
             if set(schedule.unread()) - {"let_run", "time_zone"}:  # These two start nothing.
                 self._draft.note(item.path, "its <run_time> is not imported; use cron and `filecue submit`")
             schedule.settle()
-        item.tag.children("settings")  # So that each setting in it is judged by itself.
         if unread := list(dict.fromkeys(item.tag.unread())):
-            self._draft.note(
-                item.file if item.kind in (CONTAINER, NODE_PARAMS) else f"{item.kind} {item.path}",
-                f"not imported: {', '.join(unread)}",
-            )
+            self._draft.note(_described(item), f"not imported: {', '.join(unread)}")
+
+
+def _described(item: Item) -> str:
+    if item.kind in (CONTAINER, NODE_PARAMS):
+        return item.file
+    return "the default process class" if item.kind == "process_class" and not item.name else f"{item.kind} {item.path}"
 
 
 def _order_id(order: Item) -> str:

@@ -47,7 +47,8 @@ class Environment:
         self._provided.add(name)
 
     def set_text(self, name: str, text: str) -> None:
-        if "{" in text:  # In `env` that could pass for a placeholder.
+        # In `env`, a brace could pass for a placeholder, and a value would lose to one that a line has set.
+        if "{" in text or name in self._provided:
             self._export(name, shlex.quote(text))
         else:
             self.table[name] = text
@@ -100,14 +101,17 @@ class Environment:
             param, name = params[key], self.variable_of(params[key])
             if not variables.is_name(name):
                 raise Unfit(f"a script cannot have the variable {name}")
+            # Through the variable, and not {params.NAME}, so that a value counts in whichever letter case it is given.
+            ours = f"FILECUE_PARAM_{variable_name(param.name)}"
             if param.is_secret:
                 self.require(name, self._draft.withhold(name, param.written, param.owner))
             elif param.fixed_value is not None:
-                self.set_placeholder(name, f"params.{param.name}")
-            elif key in of_chain:
-                self._export(name, self._word(param.pieces))
-            else:  # As with any parameter, the run's own value comes first.
-                self._export(name, f"${{FILECUE_PARAM_{variable_name(param.name)}-{self._word(param.pieces)}}}")
+                self._export(name, f"${ours}")
+            else:  # As with any parameter, the run's own value comes first. The chain's does not.
+                if key in of_chain:
+                    beaten = shlex.quote(of_chain[key].fixed_value or "")
+                    self.lines.append(f'[ "${ours}" != {beaten} ] || unset {ours}')
+                self._export(name, f"${{{ours}-{self._word(param.pieces)}}}")
 
     def add_variables(self, given: list[Param]) -> None:
         """Those of `<environment>`. One may build on those before it, or on what it was, as `$PATH:/opt/bin` does."""

@@ -49,11 +49,13 @@ class Includes:
     def _locate(self, include: Tag, owner: Item) -> str:
         live_file, file = include.get("live_file"), include.get("file")
         root = os.path.realpath(owner.root)
-        for candidate in map(os.path.realpath, _candidates(live_file, file, owner)):
-            if within(candidate, root) and os.path.isfile(candidate):
-                if not live_file and not file.startswith("/"):
-                    taken = os.path.relpath(candidate, root)
-                    self._draft.note(owner.path, f"{taken} was taken for the file {file} that it includes; check that")
+        for path in _candidates(live_file, file, owner):
+            if within(candidate := os.path.realpath(path), root) and os.path.isfile(candidate):
+                taken = os.path.relpath(path, owner.root)
+                is_in_a_subfolder = live_file.startswith("/") and taken.endswith(os.path.normpath(live_file))
+                if is_in_a_subfolder or not (live_file or file.startswith("/")):
+                    said = f"{taken} was taken for the file {live_file or file} that it includes; check that"
+                    self._draft.note(owner.path, said)
                 self.used.add(candidate)
                 return candidate
         raise Unfit(f"it includes {live_file or file}, which is no file inside the folder that was given")

@@ -12,11 +12,10 @@ from filecue.importers.jobscheduler.environment import Environment, Need
 from filecue.importers.jobscheduler.includes import Includes
 from filecue.importers.jobscheduler.live import CONTAINER, Item, Live
 from filecue.importers.jobscheduler.locks import Locks
-from filecue.importers.jobscheduler.params import Param, Params
+from filecue.importers.jobscheduler.params import STEADY_MONITOR, Param, Params
 from filecue.importers.jobscheduler.tags import Tag, Unfit
 from filecue.model import values
 
-STEADY_MONITOR = "monitor_file_change"
 _CONFIGURATION_MONITORS = (".ConfigurationOrderMonitor", ".JobchainNodeSubstituteMonitor")
 _PREFIX_SETTINGS = ("scheduler.variable_name_prefix", "scheduler_variable_name_prefix")
 
@@ -63,8 +62,7 @@ class Jobs:
         try:
             return self._action(job, use)
         except Unfit:
-            for covered in job.tag.children("script", "params", "environment", "monitor", "monitor.use"):
-                covered.settle()
+            cover(job)
             raise
 
     def _action(self, job: Item, use: Use) -> Table:
@@ -168,6 +166,13 @@ def _asked_for(use: Use, given: list[Param], script: str) -> dict[str, Need]:
     names += [variable.name for param in given for variable in variables.in_pieces(param.pieces)]
     named: dict[str, Need] = dict.fromkeys(names, "only named")
     return named | environment.mentioned(script)
+
+
+def cover(job: Item) -> None:
+    """The note on a step that fails covers all that says how its job would have run."""
+    job.tag.ignore("enabled", "tasks", "timeout", "process_class", "credentials_key")
+    for tag in job.tag.children("script", "params", "environment", "monitor", "monitor.use", "lock.use", "login"):
+        tag.settle()
 
 
 def is_configuration_monitor(monitor: Tag) -> bool:

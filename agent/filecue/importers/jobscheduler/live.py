@@ -95,7 +95,10 @@ class Live:
         """By the last part of its path, and among several by the folder."""
         named = self._by_name.get((kind, os.path.basename(reference)), [])
         if meant := [item for item in named if item.is_meant_by(reference, asking.folder)]:
-            return min(meant, key=lambda item: len(item.folder))
+            found = min(meant, key=lambda item: len(item.folder))
+            if reference.startswith("/") and found.path.endswith(os.path.normpath(reference)):
+                self._draft.note(reference, f"the {kind} {found.path}, in a subfolder, was taken for it; check that")
+            return found
         if len(named) == 1:
             self._draft.note(reference, f"the only {kind} of that name is {named[0].file}, and was taken; check that")
             return named[0]

@@ -52,22 +52,31 @@ class Locks:
 
     def _of_use(self, use: Tag, job: Item) -> list[_Wanted]:
         lock, is_exclusive = self._lock_of(use, job), use.switch("exclusive", True)
-        name, sharers = lock if isinstance(lock, str) else lock.path, self._sharers[lock]
-        if not sharers:
-            return [(lock, name, 1)]
         if isinstance(lock, str):
-            self._draft.note(f"lock {name}", "it is not among the files, so its non-exclusive users run one at a time")
-            return [(lock, name, 1)]
+            if self._sharers[lock]:
+                said = "it is not among the files, so its non-exclusive users run one at a time"
+                self._draft.note(f"lock {lock}", said)
+            return [(lock, lock, 1)]
+        if not self._sharers[lock]:
+            return [(lock, lock.path, 1)]
+        return [self._shared(lock, is_exclusive), *self._against_exclusive_users(lock, job, is_exclusive)]
+
+    def _shared(self, lock: Item, is_exclusive: bool) -> _Wanted:
+        """The lock that counts all users of one that has non-exclusive users."""
         if (limit := lock.tag.number("max_non_exclusive")) == 0 and not is_exclusive:
-            raise Unfit(f"the lock {name} has max_non_exclusive 0, so it never starts")
-        wanted: list[_Wanted] = [(lock, name, _UNLIMITED if limit is None else limit or 1)]
-        if lock in self._exclusive:
-            differs = "a non-exclusive user does not overlap with itself, and an exclusive one has no precedence"
-            wanted += [((lock, one), f"{name} for {one.path}", 1) for one in (sharers if is_exclusive else [job])]
-        else:
-            differs = "all its users here are non-exclusive, so a step that is added later cannot have it alone"
-        self._draft.note(f"lock {name}", differs)
-        return wanted
+            raise Unfit(f"the lock {lock.path} has max_non_exclusive 0, so it never starts")
+        return lock, lock.path, _UNLIMITED if limit is None else max(limit, 1)
+
+    def _against_exclusive_users(self, lock: Item, job: Item, is_exclusive: bool) -> list[_Wanted]:
+        """The further locks: a non-exclusive user's own, or all of them for an exclusive user."""
+        if lock not in self._exclusive:
+            said = "all its users here are non-exclusive, so a step that is added later cannot have it alone"
+            self._draft.note(f"lock {lock.path}", said)
+            return []
+        said = "a non-exclusive user does not overlap with itself, and an exclusive one has no precedence"
+        self._draft.note(f"lock {lock.path}", said)
+        sharers = self._sharers[lock] if is_exclusive else [job]
+        return [((lock, sharer), f"{lock.path} for {sharer.path}", 1) for sharer in sharers]
 
     def _of_process_class(self, job: Item) -> list[_Wanted]:
         """One that only limits the number of processes is a lock. Any other runs the job on another host."""

@@ -12,6 +12,7 @@ from filecue.importers.jobscheduler.variables import Pieces
 from filecue.model.secrets import is_secret
 
 INCLUDE_LIMIT = 100
+STEADY_MONITOR = "monitor_file_change"
 
 
 class Param(NamedTuple):
@@ -50,6 +51,8 @@ def read(parent: Tag, owner: Item, includes: Includes, *, takes_variables: bool)
     for entry in entries:
         for tag in includes.params(entry, owner) if entry.name == "include" else [entry]:
             name, written = tag.get("name"), tag.text.strip() if (value := tag.raw("value")) is None else value
+            # The steady hook knows its parameters in lower case only.
+            name = re.sub(rf"(?i){STEADY_MONITOR}\w*", lambda found: found[0].lower(), name)
             pieces = variables.split(written) if takes_variables else (written,)
             found[name.lower()] = Param(name, written, pieces, owner.path, tag.switch("hidden"))
     return found

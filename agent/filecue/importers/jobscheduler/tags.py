@@ -53,6 +53,10 @@ class Tag:
         except ValueError:
             raise Unfit(f"{attribute} is {self.get(attribute)}, which is no whole number") from None
 
+    def ignore(self, *attributes: str) -> None:
+        """They need no naming: they make no difference, or a note covers them."""
+        self._asked.update(attributes)
+
     def peek(self, name: str) -> list["Tag"]:
         """Children, which do not count as read by this."""
         return [child for child in self._children if child.name == name]
@@ -82,7 +86,7 @@ class Tag:
             if attribute not in self._asked and _matters(attribute, value.strip()):
                 yield attribute if is_top else f"{attribute} of <{self.name}{state}>"
         for child in self._children:
-            if child._is_handed_out:
+            if child._is_handed_out or child.name == "settings":  # Each setting is judged by itself.
                 yield from child.unread(is_top=False)
             elif child.name not in _COSMETIC_ELEMENTS:
                 yield f"<{child.name}>"

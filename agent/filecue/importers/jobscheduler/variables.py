@@ -67,9 +67,8 @@ def ask_for(name: str, where: str, draft: Draft) -> None:
     draft.note(where, f"it uses ${name}; set that in the agent's environment")
 
 
-def as_path(text: str, where: str, draft: Draft) -> str:
+def as_path(pieces: Pieces, where: str, draft: Draft) -> str:
     """As agent.toml writes it."""
-    pieces = split(text)
     for variable in in_pieces(pieces):
         ask_for(variable.name, where, draft)
     if any(isinstance(piece, str) and "\\" in piece for piece in pieces):
