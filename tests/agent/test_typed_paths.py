@@ -72,7 +72,10 @@ def test_what_would_be_taken_literally_is_refused(keys, cause):
                 "/c$/$RECYCLE.BIN/~$*",
                 "100%/My%20Caf%C3%A9_a%20b/~$a*",
                 "{A1B2C3D4-E5F6}/*.{a,b}",
-                "{*.a,*.b}",
+                "{*.a,*.b.{c,d}}",
+                "*$py.class",
+                "*_$folder$",
+                "*.c,v",
                 "{a..c}",
             )
         ),

@@ -2,11 +2,13 @@
 
 import asyncio
 import mmap
+import os
 import time
 
 import pytest
 
 import filecue
+from filecue.detect.context import inspector_for
 from filecue.detect.monitor import Monitor
 from filecue.detect.spec import Spec
 from filecue.model.options import MonitorOptions, Settings
@@ -53,3 +55,15 @@ async def test_a_timeout_does_not_wait_for_a_file_that_has_only_had_its_first_re
         await monitor.scanned()
         monitor.pending.owe_settle(due_by=time.monotonic())
         assert monitor.pending.entries and not monitor.pending.owes_settle
+
+
+@pytest.mark.parametrize(("afterwards", "is_its_own"), [("edited", True), ("resent", False)])
+async def test_a_late_close_is_the_jobs_own_edit_and_a_resend_is_not(site, afterwards, is_its_own):
+    path = str(site.write("in/a", "edited"))
+    async with Engine.open(Settings(state=str(site.state))) as engine:
+        inspector = await inspector_for(engine, MonitorOptions(path=()), "/", [str(site / "in")])
+        edit = (await inspector.compare({path: None}))[path]
+        await inspector.hash_of(path, edit.seen.stat)
+        os.utime(site.write("in/a", afterwards), (1, 1))
+        taken = await inspector.once_really_closed(path, edit, time.time_ns())
+    assert (taken.stat.mtime == 10**9) == is_its_own

@@ -105,4 +105,6 @@ def test_what_is_a_secret():
     logins = ["scott/hunter2@db", "jdbc:oracle:thin:scott/hunter2@h:1521:x", "sqlplus scott/hunter2", "Bearer hunter2"]
     assert all(is_secret("a", login) for login in logins) and not is_secret("a", "/data/in/a@b")
     assert all(is_secret(*pair) for pair in [("password", "1234"), ("account_pw", "1234"), ("db_pwd", "/x9")])
+    numeric = ["settlement_password", "n8n_password", "discount_api_token", "secret_number", "password_for_zip_file"]
+    assert all(is_secret(name, "4829") for name in numeric)
     assert not any(is_secret(*pair) for pair in [("PASS_COUNT", "10"), ("MAX_TOKENS", "4000"), ("pwd", "/data/work")])

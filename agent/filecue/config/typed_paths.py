@@ -12,9 +12,9 @@ ValueOf = Callable[[str], str | None]
 _VARIABLE = re.compile(r"\$(\$?)\{([A-Za-z_]\w*)\}", re.ASCII)
 _ADVICE = {
     "shell": "there is no shell here; write a variable as ${NAME}",
-    "variable": "write a variable as ${NAME}",
+    "variable": "write a variable as ${NAME}; a name that really has this can come in one",
     "placeholder": "a path has no placeholders or dates",
-    "backslash": "a backslash is no separator or escape; write /, or [*] for a *",
+    "backslash": "a backslash is no separator or escape; write /, or give such a name in a ${VARIABLE}",
     "wildcard": "this names one path, so it takes no wildcards",
     "list": 'write several as a list, as in ["in/*.csv", "in/*.xml"], and what to leave out under ignore',
     "regex": "a pattern is no regular expression; write {a,b} for a choice, or see regex",

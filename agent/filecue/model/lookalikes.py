@@ -16,14 +16,14 @@ UNFILLED = (
     Form(r"\$\{[A-Za-z_]\w*[^\w.}][^}]*\}?", "shell"),  # ${BASE:-/tmp}
     Form(r"\$\([^)]*\)|`[^`/]+`", "shell"),  # $(date)
     Form(r"\$(?!RECYCLE\.BIN)[A-Z_][A-Z\d_]+(?![a-z])", "variable"),  # report_$DATE
-    Form(r"(?<![^\W_])(?<!~)\$[a-z]\w*", "variable"),  # done/$today, but not Word's ~$report
+    Form(r"(?<![^\W_])(?<![~*])\$(?!recycle\.bin)[a-z]\w*+(?!\$)", "variable"),  # $today, but not ~$a or a_$folder$
     Form(r"%(?![\dA-F]{2}%)[A-Za-z_]\w*%(?![\dA-F]{2}|[a-zA-Z](?![a-z]))", "variable"),  # %DATE%, but not %C3%A9_a%20
     Form(r"%[Yy][-_./]?%[mjV]|%[YymdFjH](?![A-Za-z\d])", "placeholder"),  # %Y%m%d
     Form(r"\{\{[^{},]*\}\}|<\w+>", "placeholder"),  # {{ ds }} and <date>
     Form(r"\\(?=[*?])|(?<=\w)\\(?=\w)(?!x[\da-f]{2})", "backslash"),  # in\*.csv, but not systemd's a\x2db
 )
 OF_PATHS = (
-    Form(r"\*\.\w+ *[,;|](?![^{]*\})|^!", "list"),  # *.csv,*.xml and !*.bak
+    Form(r"\*\.\w+ *[,;|](?!.*\})(?=.*[*/])|^!(?=.*\*\.)", "list"),  # *.csv,*.xml and !*.bak
     Form(r"\(\w+(?:\|\w+)+\)|\\\.", "regex"),  # *.(csv|xml) and .*\.csv
     Form(r"""^ | $|^["'\u2018\u201c](?=.*["'\u2019\u201d]$)""", "pasted"),  # A space or quotes around it.
     Form(r"^//[\w.-]+/", "share"),  # //server/share

@@ -8,10 +8,7 @@ _NAME = re.compile(
     re.IGNORECASE,
 )
 _NAME_OF_A_PLACE = re.compile(r"((?<!pro)file|path|dir)$", re.IGNORECASE)
-_NAME_OF_A_NUMBER = re.compile(
-    r"(?<![a-z])(max|min|num|n)(?![a-z])|(?<!ac)count|tokens|number|limit|length|size|ttl|timeout|days|tries",
-    re.IGNORECASE,
-)
+_NAME_OF_A_NUMBER = re.compile(r"(?i)max_?tokens|.*[_.-](count|limit|length|size|ttl|timeout|days|(re)?tries)")
 _PATH = re.compile(r"/(etc|home|opt|root|run|srv|tmp|usr|var)(/|$)")
 _IN_A_LIST = re.compile(r"(?:password|pwd)=(\S*)", re.IGNORECASE)
 
@@ -26,7 +23,7 @@ _LOGIN = re.compile(
     | (?<![^\s"'])\w+/([^/\s]+)(?<!\[)@(?://|\$|(?!sha\d)[a-z]\w*+(?!\.))
     | \b(?:sqlplus|sqlldr|impdp|expdp|rman)(?:[ ]+(?:-\w+|target)){{0,4}}[ ]+["']?(?:userid=)?[\w${{}}]+
       /("[^"\s]+"|[^/\s@;&|<>)"'`]++)(?!/)
-    | \b(?:mysql|mariadb){_MORE_OPTIONS}(?-i:-p){_WORD}
+    | (?:(?<![\w./@-])|(?<=bin/))(?:mysql|mariadb)[a-z_-]*(?=[ ]){_MORE_OPTIONS}(?-i:-p(?!rint|rune|ath\b|erm\b)){_WORD}
     | \bsshpass[ ]+-p[ ]*{_WORD}
     | \bcurl(?=[ ]){_MORE_OPTIONS}(?:-u|--user)[ =]*["']?[\w.@${{}}-]+:{_WORD}
     | --password[ ]+(?![-\[]|password\b){_WORD}
@@ -44,10 +41,13 @@ def is_secret(name: str, value: str) -> bool:
 
 def is_secret_by_name(name: str, value: str) -> bool:
     """`password_file` only says where a secret is, `MAX_TOKENS=4000` counts, and `pwd=/data` is a working folder."""
-    if not _NAME.search(name) or _NAME_OF_A_PLACE.search(name) or _PATH.match(value):
+    if not (named := _NAME.search(name)) or _PATH.match(value):
+        return False
+    # In `password_for_zip_file`, the file is what the password is for.
+    if _NAME_OF_A_PLACE.search(name) and not re.search(r"(?i)[_.-](for|of|to)[_.-]", name[named.end() :]):
         return False
     is_a_folder = name.lower() in ("pwd", "oldpwd") and value.startswith(("/", "./", "../"))
-    return not is_a_folder and not (value.isdigit() and _NAME_OF_A_NUMBER.search(name))
+    return not is_a_folder and not (value.isdigit() and _NAME_OF_A_NUMBER.fullmatch(name))
 
 
 def passwords_in(text: str) -> list[tuple[int, int]]:

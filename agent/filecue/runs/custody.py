@@ -109,7 +109,7 @@ class Custody:
         async def edited(file: RunFile, comparison: Comparison, inspector: Inspector) -> RunFile:
             seen, hold = comparison.seen, comparison.hold
             if just_now and not hold:
-                seen = await inspector.once_really_closed(file.path, seen, until)
+                seen = await inspector.once_really_closed(file.path, comparison, until)
             stat = seen.stat
             if comparison.relation == "gone":
                 return file.at(None)

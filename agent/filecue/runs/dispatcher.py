@@ -9,7 +9,7 @@ from collections import Counter, OrderedDict, deque
 
 from anyio.abc import TaskGroup
 
-from filecue.model.runs import Lane, Run, RunFile, lock_names
+from filecue.model.runs import Lane, Run, RunFile
 from filecue.runs.locks import Locks
 from filecue.runs.queue import queue_time
 from filecue.runs.runner import Outcome, Runner, Services, Slot
@@ -54,7 +54,6 @@ class Dispatcher:
         self._slot_of: dict[int, set[int]] = {}  # For each run that has a slot, all the runs that still share it.
         self._turns = itertools.count(1)
         self._last_turn: dict[str, int] = {}
-        self._last_lock: dict[str, int] = {}
         self._next_due = 0.0
         self._rereads_all = False
 
@@ -181,17 +180,15 @@ class Dispatcher:
         if not self._has_free_slot() or not (lanes := self._startable()):
             return None
         lane = min(lanes, key=self._rank)
-        if lane.locks:  # Locks go round the monitors in turn, however many slots each has for its other jobs.
-            rivals = (other for other in lanes if set(lock_names(other.locks)) & set(lock_names(lane.locks)))
-            lane = min(rivals, key=lambda at: (self._last_lock.get(at.source, 0), self._heads[at][0][0].seq))
+        if lane.locks:
+            lane = self._locks.next_in_turn(lane, sorted(lanes, key=lambda at: self._heads[at][0][0].seq))
         head = self._heads[lane].popleft()
         if not self._heads[lane]:
             del self._heads[lane]
         self._slots[lane.source] += 1
         self._last_turn[lane.source] = next(self._turns)
         if lane.locks:
-            self._last_lock[lane.source] = next(self._turns)
-            self._locks.take(head[0].seq, lane.locks)
+            self._locks.take(head[0].seq, lane)
         return lane, head
 
     def _rank(self, lane: Lane) -> tuple[int, int, int]:

@@ -126,20 +126,25 @@ class Inspector:
             return Comparison("unsure", seen, found, _CHANGING, rest)
         return Comparison("other", seen, found)
 
-    async def once_really_closed(self, path: str, seen: Observation, closed_at: int) -> Observation:
-        """For a file that a process on this host has written, and closed at that time (in ns).
+    async def once_really_closed(self, path: str, edit: Comparison, closed_at: int) -> Observation:
+        """For a file that a process on this host may have written, and closed at that time (in ns).
 
         The SMB client tells its server of a close only some seconds later, and the server then moves the mtime again.
+        A resend in those seconds moves it too, and is told by its content.
         """
+        seen = edit.seen
         if seen.writes_show != "on close" or (stat := seen.stat) is None:
             return seen
-        while True:
-            later = (await self.look([path]))[path]
-            if later.stat and later.stat != stat:
-                return later if (later.stat.size, later.stat.inode) == (stat.size, stat.inode) else seen
+        written = await self.hash_of(path, stat)
+        while (later := (await self.look([path]))[path]).stat == stat:
             if not 0 <= time.time_ns() - closed_at < _CLOSE_IS_DEFERRED_NS:
                 return seen
             await asyncio.sleep(0.5)
+        if not later.stat or later.open_for_writing or (later.stat.size, later.stat.inode) != (stat.size, stat.inode):
+            return seen
+        if isinstance(written, Hold):  # It has moved during the first read, so only an edit that showed explains it.
+            return later if written is _CHANGING and edit.relation != "same" else seen
+        return later if await self.hash_of(path, later.stat) == written else seen
 
     async def version_of(self, path: str, seen: Observation) -> Version | Hold:
         """The version of a file that has just been seen, with its hash where versions are compared by content."""

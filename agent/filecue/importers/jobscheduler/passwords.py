@@ -1,5 +1,6 @@
 """Taking the passwords out of a script, without changing what it does."""
 
+import itertools
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from filecue.importers.jobscheduler.shell import Script
 from filecue.importers.jobscheduler.tags import Unfit
 from filecue.model import secrets
 
+_MOST = 100
 _ASSIGNMENT = re.compile(r"(?<![\w.-])(?:-D|-+)?+([\w.-]++)=(?!=)")
 _DEFAULT = re.compile(r"\$\{(\w+):?[-=]([^\s$`{}]+)\}")
 _QUOTED = re.compile(r""""[^"$`\\]+"|'[^']+'""")
@@ -18,6 +20,9 @@ _IN_A_COMMENT = re.compile(r""""[^"\n]*"|'[^'\n]*'|\S*""")
 # A switch, a format, a pattern, or what only says where the password comes from.
 _STANDS_IN = re.compile(
     r"""(?:\d|true|false|yes|no|on|off|\W*|%s|(?:\$\w++[^\w$]*+)+)\Z|\$[({]|`|\.[*+]|\\?[(\[{<]|file:|env:"""
+)
+_RUNS_ITS_ARGUMENTS = re.compile(
+    r"(?:^|[ /])(?:(?:eval|trap|ssh)(?: |$)|(?:\w{0,2}sh|su|runuser) (?:\S+ ){0,4}-\w*c\b)"
 )
 _SUPPLIED = {shell.CODE: '"${}"', shell.IN_DOUBLE_QUOTES: "${{{}}}", shell.IN_SINGLE_QUOTES: "'\"${}\"'"}
 
@@ -31,7 +36,10 @@ class _Password(NamedTuple):
 def withhold(text: str, where: str, draft: Draft) -> tuple[str, list[str]]:
     """The script, and the variables that now have to supply its passwords. Raises Unfit where that is not safe."""
     script, pieces, suppliers, done = Script(text), [], [], 0
-    for start, end, name in sorted((*_assigned(script), *_in_logins(script)), key=lambda one: (one.start, -one.end)):
+    found = [*itertools.islice(itertools.chain(_assigned(script), _in_logins(script)), _MOST + 1)]
+    if len(found) > _MOST:
+        raise Unfit(f"its script has more than the limit of {_MOST} passwords in it")
+    for start, end, name in sorted(found, key=lambda one: (one.start, -one.end)):
         if end <= done:
             continue
         if start < done:
@@ -39,6 +47,8 @@ def withhold(text: str, where: str, draft: Draft) -> tuple[str, list[str]]:
         if script.kinds[start] == shell.COMMENT:
             draft.note(where, "a password in a comment was not copied")
             replacement = "..."
+        elif _is_run_again(script, start):
+            raise _refusal(script, start)
         else:
             form = _SUPPLIED[_kind_of_whole(script, start, end)]
             suppliers.append(draft.withhold(f"IMPORTED_{variable_name(name)}", text[start:end].strip("\"'"), where))
@@ -69,9 +79,24 @@ def _stands_in(script: Script, start: int, end: int) -> bool:
     return not opens_single_quotes and bool(_STANDS_IN.match(value))
 
 
+def _is_written_out(script: Script, start: int, end: int) -> bool:
+    """For a login's password. A $ that sh does not expand, or a bracket that stays open, is part of it."""
+    value, kinds = script.text[start:end].strip("\"'"), set(script.kinds[start:end])
+    is_plain_text = not kinds & {shell.EXPANSION, shell.OTHER, shell.COMMENT}
+    is_odd = re.fullmatch(r"\\?\$[a-z]\w*|[({\[][^)}\]]+", value) is not None
+    return (is_plain_text and is_odd and not _is_run_again(script, start)) or not _stands_in(script, start, end)
+
+
+def _is_run_again(script: Script, position: int) -> bool:
+    """Whether it is in a command that hands its arguments to another shell, which would take a value for code."""
+    words = next((one.words for one in script.commands if one.words[0].start <= position < one.words[-1].end), [])
+    before = " ".join(word.text for word in words if word.end <= position)
+    return _RUNS_ITS_ARGUMENTS.search(before) is not None
+
+
 def _in_logins(script: Script) -> Iterator[_Password]:
     for start, end in secrets.passwords_in(script.text):
-        if not _stands_in(script, start, end):
+        if _is_written_out(script, start, end):
             yield _Password(start, end, "password")
     for found in _DEFAULT.finditer(script.text):
         if secrets.is_secret_by_name(found[1], found[2]) and not _stands_in(script, *found.span(2)):

@@ -16,7 +16,7 @@ _DEPTH_LIMIT = 30
 _EXPANSION = r"""
       (?P<arithmetic>\$\(\((?:[^()\n]|\([^()\n]*\))*+\)\))
     | (?P<substitution>\$\(|`)
-    | (?P<variable>\$(?:\{[^{}"'`$\n]*\}?|[A-Za-z_]\w*|[\d#?*@!$-]))
+    | (?P<variable>\$(?:\{(?:[^{}"'`$\n]|\$\w|\$\{\w+\})*\}?|[A-Za-z_]\w*|[\d#?*@!$-]))
 """
 _IN_QUOTES = re.compile(_EXPANSION + r"""| (?P<text>\\?.)""", re.VERBOSE | re.DOTALL)
 _IN_A_WORD = re.compile(

@@ -27,7 +27,7 @@ _COMMAND = re.compile(
 )
 _JUMP = re.compile(r"(?i)@?goto\b|@?echo off")  # How a script for both systems leads cmd.exe past the Unix part.
 # Outside quotes sh would drop such a backslash, so nobody writes one for sh.
-_UNQUOTED = re.compile(r"(?<![\w.:%])[\w.:%]++\\[A-Za-z\d%][\w.]*|^%(?:\w\w+|[A-Z])%$|%~\w+")
+_UNQUOTED = re.compile(r"(?<![\w.:%])[\w.:%]++\\[A-Za-z\d%][\w.]*|^%(?:\w\w+|[A-Z])%$|%~\w+|%SCHEDULER_\w+%")
 _ARGUMENT = re.compile(
     rf"""
       (?:^|(?<=[=@]))"?{_PATH}[\w.]*
