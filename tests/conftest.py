@@ -52,8 +52,8 @@ def pytest_pyfunc_call(pyfuncitem):
         f"--basetemp={inner}",
         pyfuncitem.nodeid,
     ]
-    argv += (f"-pno:{plugin}" for plugin in ("cacheprovider", "xdist"))
-    env = os.environ | {INSIDE: "1"}
+    argv += ("-pno:cacheprovider", "-ppytest_asyncio.plugin", "-ppytest_timeout")
+    env = os.environ | {INSIDE: "1", "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1"}  # The others only take time to load.
     done = subprocess.run(argv, cwd=pyfuncitem.config.rootpath, env=env, capture_output=True, text=True)
     if done.returncode:
         pytest.fail(done.stdout + done.stderr, pytrace=False)

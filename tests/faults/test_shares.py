@@ -1,11 +1,12 @@
 """A share changes with no events, hangs, dies, is unmounted, and comes back."""
 
+import signal
 import time
 
 import pytest
 
 from faulty import Watched
-from harness import names, until
+from harness import is_alive, names, until
 from namespaces import Share, tmpfs
 
 pytestmark = [pytest.mark.private, pytest.mark.needs("bindfs")]
@@ -56,8 +57,10 @@ def test_while_it_hangs_sigterm_stops_the_agent_and_wait_keeps_its_timeout(site)
     waiting = site.waiting(*WAIT[1:], "--poll", "0.2", "--timeout", "3")
     share.hang()
     assert site.json(*WAIT, "--timeout", "1", "--name", "fresh", code=4)["unavailable"]
-    assert waiting.end() == 4 and "does not answer" in waiting.log
-    watched.agent.stop()
+    watched.agent.signal(signal.SIGTERM)
+    until(lambda: not (is_alive(waiting.pid) or is_alive(watched.agent.pid)))
+    share.recover()  # A thread whose request FUSE has already taken keeps its dead process from being reaped.
+    assert (waiting.end(), watched.agent.end()) == (4, 0) and "does not answer" in waiting.log
 
 
 def test_an_empty_mount_point_is_not_a_quiet_night(site):

@@ -147,10 +147,13 @@ class InboxSource(SupervisedSource):
             return Finding("go", file)
         if file.rounds >= MOST_ROUNDS:
             return Finding("refused", file, hold=Hold(HoldKind.LOOP, f"{show(file.path)}: {_LOOP}"))
-        seen = (await inspector.look([file.path]))[file.path]
-        # After the look: a share that went meanwhile has left an empty folder behind.
-        if outage := await shares.why_unavailable(self._around.engine, root, split(file.path)[0]):
-            return _unavailable(file, outage)
+        # An absent share leaves an empty folder behind. It may go just before a look, or come back just after one.
+        for _ in range(2):
+            seen = (await inspector.look([file.path]))[file.path]
+            if outage := await shares.why_unavailable(self._around.engine, root, split(file.path)[0]):
+                return _unavailable(file, outage)
+            if seen.kind != "absent":
+                break
         known = file.version
         if _is_only_named(file) and file.stat and seen.stat and seen.stat.has_size_and_mtime_of(file.stat):
             known = Version(seen.stat)

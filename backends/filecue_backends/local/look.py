@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 
 from filecue_backends.filesystem import Kind, Observation, Resolved, Target, describe, lost_mount
 from filecue_backends.local import mounts
@@ -17,24 +17,35 @@ def look(targets: list[Target], excluded: Excluded, probe: bool) -> Iterator[dic
     writers = Writers() if probe else None
     for target in targets:
         yield target.folder
-        real = None
-        observations: dict[str, Observation] = {}
-        try:
-            fd, real = open_folder(target.folder)
-            try:
-                folder = _OpenFolder(fd, real, target, excluded, writers)
-                for name in target.names:
-                    observations[join(target.folder, name)] = folder.observe(name)
-                    yield target.folder
-            finally:
-                os.close(fd)
-        except OSError as error:
-            reason = why_unavailable(target.folder, error) or ""
-            failed = Observation("unknown" if reason else "absent", writers_visible=linux.AVAILABLE, reason=reason)
-            observations = _all(target, failed)
-        if target.last_mount and mounts.is_lost(target.last_mount, real):
-            observations = _all(target, Observation("unknown", reason=lost_mount(target.last_mount)))
+        last = target.last_mount
+        was_lost = last is not None and mounts.is_lost(last, None)
+        real, observations = yield from _look_into(target, excluded, writers)
+        if was_lost and last and not mounts.is_lost(last, real):  # That may have been the bare mount point.
+            real, observations = yield from _look_into(target, excluded, writers)
+        if last and mounts.is_lost(last, real):
+            observations = _all(target, Observation("unknown", reason=lost_mount(last)))
         yield observations
+
+
+def _look_into(
+    target: Target, excluded: Excluded, writers: Writers | None
+) -> Generator[str, None, tuple[str | None, dict[str, Observation]]]:
+    """The folder's real path if it could be opened, and the observations."""
+    real, observations = None, {}
+    try:
+        fd, real = open_folder(target.folder)
+        try:
+            folder = _OpenFolder(fd, real, target, excluded, writers)
+            for name in target.names:
+                observations[join(target.folder, name)] = folder.observe(name)
+                yield target.folder
+        finally:
+            os.close(fd)
+    except OSError as error:
+        reason = why_unavailable(target.folder, error) or ""
+        failed = Observation("unknown" if reason else "absent", writers_visible=linux.AVAILABLE, reason=reason)
+        return real, _all(target, failed)
+    return real, observations
 
 
 def look_up(paths: list[str]) -> Iterator[list[Observation] | str]:
