@@ -174,8 +174,11 @@ class Site:
 
     def ended(self, count):
         """The whole history, once that many runs have ended."""
-        until(lambda: self.query("SELECT count(finished) FROM runs") >= count)
+        self.wait_for_ends(count)
         return self.json("history")
+
+    def wait_for_ends(self, count):
+        until(lambda: self.query("SELECT count(finished) FROM runs") >= count)
 
     def monitor(self, name, condition=bool):
         """A monitor's part of `status`, once it meets the condition."""

@@ -27,7 +27,7 @@ quarantine = "failed"
 def test_it_keeps_subfolders_never_overwrites_and_is_no_delete(site):
     site.write("in/eu/a.csv", "monday")
     site.agent(MONITOR + "run = ['true']")
-    site.ended(1)
+    site.wait_for_ends(1)
     site.write("in/eu/a.csv", "tuesday")
     second = site.ended(2)[1]["id"]
     site.write("in/last")
@@ -38,7 +38,7 @@ def test_it_keeps_subfolders_never_overwrites_and_is_no_delete(site):
 def test_only_the_version_that_the_run_was_given_is_moved(site):
     site.agent(MONITOR + """shell = 'cat in/a >> seen; grep -q new in/a || { echo new > b; mv b in/a; }'""")
     site.write("in/a", "old\n")
-    site.ended(2)
+    site.wait_for_ends(2)
     assert site.lines("seen") == ["old", "new"]
     assert (site.files("in"), site.lines("in/done/a")) == (["done/a"], ["new"])
 
@@ -59,7 +59,7 @@ def test_retry_brings_a_quarantined_file_and_its_marker_back(site):
 def test_replay_runs_an_archived_file_again(site):
     site.agent(MONITOR + "shell = 'cat in/a >> seen'")
     site.write("in/a", "data\n")
-    site.ended(1)
+    site.wait_for_ends(1)
     site.cli("replay", "in/done/a")
     assert [run["cause"] for run in site.ended(2)] == ["change", "replay"]
     assert (site.lines("seen"), site.files("in")) == (["data", "data"], ["done/a"])
@@ -105,7 +105,7 @@ def test_a_move_cut_short_at_any_call_is_finished_by_a_repeat(site, monkeypatch,
 def test_a_waiting_replay_does_not_swallow_a_new_file_of_that_name(site):
     site.agent(MONITOR + "shell = 'cat in/a >> seen'")
     site.write("in/a", "monday\n")
-    site.ended(1)
+    site.wait_for_ends(1)
     site.cli("pause", "m"), site.cli("replay", "in/done/a")
     site.write("in/a", "tuesday\n")
     site.monitor("m", lambda m: m["queued"] == 2)
@@ -118,7 +118,7 @@ def test_two_quarantined_versions_of_one_name_each_get_their_retry(site):
     site.agent(MONITOR + "shell = '[ -e mended ] && cat in/a >> seen'")
     for count, day in enumerate(("monday\n", "tuesday\n"), 1):
         site.write("in/a", day)
-        site.ended(count)
+        site.wait_for_ends(count)
     site.write("mended")
     site.cli("pause", "m"), site.cli("retry", "--failed"), site.cli("resume", "m")
     assert [run["status"] for run in site.ended(2)] == ["succeeded"] * 2

@@ -91,7 +91,7 @@ def test_reload_takes_up_edits_and_a_bad_file_changes_nothing(site):
     agent.signal(signal.SIGHUP)
     site.monitor("added", lambda m: m["last_good_scan"])
     site.write("in/b"), site.write("more/c")
-    site.ended(3)
+    site.wait_for_ends(3)
     assert sorted(site.lines("ran")) == ["added", "new", "old"]
 
 
@@ -121,7 +121,7 @@ def test_systemd_is_told_of_each_phase_and_jobs_cannot_speak_for_the_agent(site,
 def test_json_logs(site):
     agent = site.agent(MONITOR + "run = ['false']", "--log-format", "json")
     path = site.write("in/a\nb")
-    site.ended(1)
+    site.wait_for_ends(1)
     agent.stop()
     (audit,) = [line for line in map(json.loads, agent.log.splitlines()) if line["logger"] == "filecue.audit"]
     assert (audit["level"], audit["status"], audit["file"]) == ("error", "failed", str(path))
@@ -131,7 +131,7 @@ def test_old_runs_and_their_logs_really_go(site):
     agent = site.agent(MONITOR + "shell = 'yes | head -c 200000'")
     for number in range(20):
         site.write(f"in/{number}")
-    site.ended(20)
+    site.wait_for_ends(20)
     agent.stop()
     assert site.state.stat().st_size > 4_000_000
     site.agent("[agent]\nhistory = 0.1\n" + MONITOR)
@@ -150,7 +150,7 @@ def test_with_its_disk_full_it_says_so_loses_nothing_and_goes_on(site):
     agent.logged("its disk is full")
     filler.unlink()
     agent.logged("can be written again")
-    site.ended(30)
+    site.wait_for_ends(30)
     assert names(site.lines("ran")) == site.files("done") == [f"{number:02}" for number in range(30)]
 
 

@@ -126,7 +126,7 @@ def test_a_big_batch_that_comes_back_slowly_fires_nothing_twice(site, far):
         site.write(f"in/{number}.csv")
     job = "run = ['sh', '-c', '[ -e mended ] && echo $# >> ran', 'sh', '{paths}']"
     agent = site.agent(MONITOR.replace("0.05", "0") + f"batch = {{ max_files = 300 }}\nquarantine = '{far}'\n{job}")
-    site.ended(1), site.write("mended"), site.cli("retry", "--failed")
+    site.wait_for_ends(1), site.write("mended"), site.cli("retry", "--failed")
     agent.logged("status=succeeded").stop()
     assert go_on(site) == ["succeeded"] and site.lines("ran") == ["300"]
 

@@ -90,7 +90,7 @@ def test_the_first_matching_route_wins_and_a_file_with_none_is_logged(site):
     route = "[[monitors.m.routes]]\nmatch = '{}'\nshell = 'echo {} >> ran'\n"
     agent = site.agent(MONITOR + route.format("pay_*", "pay") + route.format("*.csv", "other"))
     site.write("in/pay_1.csv"), site.write("in/b.csv"), site.write("in/c.txt")
-    site.ended(2)
+    site.wait_for_ends(2)
     agent.logged(f"no route matches {site / 'in/c.txt'}")
     assert sorted(site.lines("ran")) == ["other", "pay"]
     assert site.explain("in/c.txt")["state"] == "no route"
@@ -147,7 +147,7 @@ def test_limits_hold_and_a_backlog_starves_nobody(site):
         site.monitor(name, lambda m, count=count: m["queued"] + m["running"] == count)
     assert sorted(site.has_lines("began", 3)) == ["busy ", "busy ", "capped "]
     site.write("go")
-    site.ended(34)
+    site.wait_for_ends(34)
     assert site.lines("began").index("quiet ") < 9
 
 

@@ -162,7 +162,7 @@ def test_a_run_that_the_monitor_has_queued_for_an_edit_is_taken_back(site):
     site.write("in/a.csv", "1")
     agent = site.agent(MONITOR + f"edits_file = true\nshell = '{EDIT}; until [ -e go ]; do sleep 0.02; done'")
     until(lambda: site.query("SELECT count(*) FROM runs") == 2)
-    site.write("go"), site.ended(1), agent.stop()
+    site.write("go"), site.wait_for_ends(1), agent.stop()
     assert fates(run_once(site)) == ["succeeded"]
 
 
@@ -262,7 +262,7 @@ def test_retry_of_a_wait_finds_a_delete_again(site):
     wait = "wait = { path = 'in/lock', settle = 0, events = ['delete'] }\nhooks = ['h']"
     site.agent("[hooks.h]\nafter = { shell = '[ -e mended ]' }\n" + step("w", wait, None)), site.cli("submit", "c")
     until(lambda: site.query("SELECT count(*) FROM files")), (site / "in/lock").unlink()
-    site.ended(1), site.write("mended"), site.cli("retry", "--failed")
+    site.wait_for_ends(1), site.write("mended"), site.cli("retry", "--failed")
     assert site.ended(1)[0]["status"] == "succeeded"
 
 

@@ -108,7 +108,7 @@ def test_on_problem_starts_once_for_a_final_failure_and_never_for_itself(site):
     page = step("page", shell="echo $FILECUE_PARAM_PROBLEM $FILECUE_PARAM_RUN >> paged; false", of="page")
     agent = site.agent("[agent]\non_problem = 'page'\n" + step("one", "retries = 2\nretry_delay = 0", "false") + page)
     run = submit(site, code=1)
-    site.ended(2)
+    site.wait_for_ends(2)
     agent.stop()
     site.cli("run", "--once")
     assert site.lines("paged") == [f"failed {run['id']}"] and len(site.json("history")) == 2
@@ -123,7 +123,7 @@ def test_a_long_hold_is_one_problem_also_across_a_restart(site):
     for number, name in enumerate("ab", 1):
         site.write(f"in/{name}")
         agent = site.spawn("python", "-c", impatient, "run").logged("ready: ")
-        site.ended(number)
+        site.wait_for_ends(number)
         agent.stop()
     assert site.lines("paged") == [f"held waiting for the marker {name}.ok" for name in "ab"]
 

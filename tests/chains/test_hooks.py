@@ -40,7 +40,7 @@ def test_an_after_hook_in_python_sees_the_duration_and_can_fail_the_step(site):
 def test_an_enforced_hook_reaches_a_monitors_bare_action(site):
     site.agent("[monitors.m]\npath = 'in/*'\nsettle = 0.05\nrun = ['true']\n" + hook("h", "enforce = ['m/*']"))
     site.write("in/a")
-    site.ended(1)
+    site.wait_for_ends(1)
     assert site.lines("ran") == ["before h", "after h"]
 
 

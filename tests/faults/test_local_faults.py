@@ -52,7 +52,7 @@ def test_a_write_that_the_state_refuses_shows_in_status_and_loses_nothing(site, 
     the_other_goes_on(site, agent)
     site.execute("DROP TRIGGER no")
     # If that comes just after a refused start, the run's failure is the first write to go through.
-    site.ended(2), site.cli("retry", "--failed")
+    site.wait_for_ends(2), site.cli("retry", "--failed")
     agent.logged("status=succeeded monitor=m")
     site.monitor("m", lambda m: not m["failure"])
 

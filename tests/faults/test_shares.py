@@ -107,12 +107,12 @@ def test_triggers_wait_for_their_share(site):
     share = Share(site)
     site.agent("[monitors.m]\npath = 'in/*'\nsettle = 0.05\ntrigger = 'share/in/triggers'")
     site.write("in/a")
-    site.ended(1)
+    site.wait_for_ends(1)
     share.unmount()
     site.write("in/b")
     site.monitor("m", lambda m: "is gone" in (m["waiting"] or ""))
     share.mount()
-    site.ended(2)
+    site.wait_for_ends(2)
     assert len(site.files("server/in/triggers")) == 2
 
 
@@ -122,7 +122,7 @@ def test_an_inbox_waits_for_the_share_that_its_files_are_on_until_it_is_reset(si
     inbox = f"[inboxes.i]\ntriggers = 'triggers'\nroots = ['link']\npath_map = {{ '{site / 'server'}' = 'share' }}\n"
     site.agent(f"[monitors.m]\npath = 'server/in/**'\nsettle = 0.05\ntrigger = 'triggers'\n{inbox}run = ['true']")
     site.write("server/in/a")
-    site.ended(2)
+    site.wait_for_ends(2)
     share.unmount()
     site.write("server/in/deep/b")
     site.monitor("i", lambda m: "is gone" in (m["waiting"] or ""))
@@ -140,7 +140,7 @@ def test_archiving_waits_for_a_share_at_either_end(site, folder, archive):
     job = "shell = 'echo >> began; until [ -e go ]; do sleep 0.02; done; rm go'"
     site.agent(f"[monitors.m]\npath = '{folder}/*'\nsettle = 0.05\npoll = 0.1\narchive = '{archive}'\n{job}")
     site.write("go"), site.write(f"{folder}/a")
-    site.ended(1)
+    site.wait_for_ends(1)
     site.write(f"{folder}/b")
     site.has_lines("began", 2)
     share.unmount()
@@ -157,7 +157,7 @@ def test_a_retry_brings_no_file_back_under_the_mount_point_of_an_absent_share(si
         "[monitors.m]\npath = 'share/in/*'\nsettle = 0.05\npoll = 0.1\nquarantine = 'failed'\nshell = '[ -e ok ]'"
     )
     site.write("server/in/a")
-    site.ended(1)
+    site.wait_for_ends(1)
     share.unmount()
     site.write("ok"), site.cli("retry", "--failed")
     site.monitor("m", lambda m: "is gone" in (m["waiting"] or ""))

@@ -40,7 +40,7 @@ def samples(text):
 def test_metrics_count_what_happened_pass_promtool_and_name_no_file(site):
     get = serve(site, MONITOR)
     site.write("in/payroll-1", "good"), site.write("in/payroll-2", "bad")
-    site.ended(2)
+    site.wait_for_ends(2)
     site.cli("pause", "m")
     site.write("in/payroll-3")
     with site.write("in/payroll-4").open("a"):

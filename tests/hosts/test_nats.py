@@ -188,7 +188,7 @@ def test_on_interrupt_fail_holds_for_a_copy_that_the_server_takes_for_new(site, 
     message = json.dumps(origin | {"event": "create", "path": str(site.write("in/a"))}).encode()
     first = site.agent(worker)
     server.ask(lambda js: js.publish("files.in", message))
-    site.ended(1)
+    site.wait_for_ends(1)
     first.stop()
     other_site.agent(worker)
     server.ask(lambda js: js.publish("files.in", message))

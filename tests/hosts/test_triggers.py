@@ -72,7 +72,7 @@ def test_a_repeated_message_runs_once_and_names_no_command(site):
     site.write("in/a", "data\n")
     agent = site.agent(INBOX)
     trigger(site, "first", run=["touch", "x"], shell="touch x")
-    site.ended(1)
+    site.wait_for_ends(1)
     trigger(site, "again")
     agent.logged("dropped a repeat")
     until(lambda: site.files("triggers") == [])
@@ -129,7 +129,7 @@ def two_steps(first):
 def test_a_superseded_message_is_acknowledged_and_the_newer_version_runs_once(site):
     site.write("in/a", "old"), trigger(site, "first")
     site.agent(two_steps(once("printf newer > in/a")).replace("archive = 'done'\n", ""))
-    site.ended(2), trigger(site, "second", run_id="r2")
+    site.wait_for_ends(2), trigger(site, "second", run_id="r2")
     assert fates(site.ended(3)) == ["superseded", "succeeded", "superseded"]
     trigger(site, "replayed", run_id="r3")
     assert fates(site.ended(4))[-1] == "succeeded"

@@ -14,9 +14,8 @@ _IN_A_LIST = re.compile(r"(?:password|pwd)=(\S*)", re.IGNORECASE)
 
 _WORD = r"""('[^'\n]+'|"[^"\n]+"|[^\s;&|<>)"'`]+)"""
 _MORE_OPTIONS = r"[^\n;&|]{0,200}?[ ]"
-# Each form has one group, which is the password.
-_LOGIN = re.compile(
-    rf"""
+# Each form has one group, which is the password. It is compiled on first use, since most commands never need it.
+_LOGIN = rf"""(?ix)
       ://[^/\s:]*:([^/\s]+)@
     # Oracle's scott/tiger@db. A path can look like that, so a host with dots counts only where a login is likely.
     | (?:^|=["']?|jdbc:oracle:\w{{1,9}}:|\bconn(?:ect)?[ ]+)\w+/([^/\s]+)@(?!sha\d)
@@ -29,14 +28,12 @@ _LOGIN = re.compile(
     | --password[ ]+(?![-\[]|password\b){_WORD}
     | (?:^|authorization:[ ]*)bearer[ ]{_WORD}
     | authorization:[ ]*basic[ ]{_WORD}
-    """,
-    re.IGNORECASE | re.VERBOSE,
-)
+"""
 
 
 def is_secret(name: str, value: str) -> bool:
     """By its name, or by a value with a login in it, as a URL or a connection string can have."""
-    return is_secret_by_name(name, value) or bool(_IN_A_LIST.search(value) or _LOGIN.search(value))
+    return is_secret_by_name(name, value) or bool(_IN_A_LIST.search(value) or re.search(_LOGIN, value))
 
 
 def is_secret_by_name(name: str, value: str) -> bool:
@@ -52,7 +49,7 @@ def is_secret_by_name(name: str, value: str) -> bool:
 
 def passwords_in(text: str) -> list[tuple[int, int]]:
     """Where the password of each login in a URL or a command line starts and ends."""
-    return [found.span(found.lastindex or 0) for found in _LOGIN.finditer(text)]
+    return [found.span(found.lastindex or 0) for found in re.finditer(_LOGIN, text)]
 
 
 def masked(text: str) -> str:

@@ -7,8 +7,6 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import psutil
-
 from filecue_backends.filesystem import Mount, WritesShow, lost_mount
 from filecue_backends.paths import split, within
 from filecue_backends.system import procfs
@@ -76,12 +74,16 @@ _latest = _Table(())
 
 def _table() -> _Table:
     global _latest
-    entries = procfs.mount_entries() or tuple(
-        MountEntry(one.mountpoint, one.fstype) for one in psutil.disk_partitions(all=True)
-    )
+    entries = procfs.mount_entries() or _portable_entries()
     if (table := _latest).entries is not entries:
         table = _latest = _Table(entries)
     return table
+
+
+def _portable_entries() -> tuple[MountEntry, ...]:
+    import psutil
+
+    return tuple(MountEntry(one.mountpoint, one.fstype) for one in psutil.disk_partitions(all=True))
 
 
 def place_of(real: str) -> Place:

@@ -13,7 +13,6 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TypeVar
 
 import anyio
-import psutil
 
 from filecue_backends.blocking.threads import Threads
 from filecue_backends.executor import Output
@@ -159,6 +158,8 @@ def end_groups(groups: Collection[int], pause: Callable[[], object] = lambda: ti
 
 def living_groups(groups: Collection[int]) -> set[int]:
     """Those with a member that is no zombie: in a container, nobody may ever reap an orphan."""
+    import psutil
+
     living = set()
     for pid in psutil.pids():
         with contextlib.suppress(OSError, psutil.Error):
@@ -172,6 +173,8 @@ def groups_left_by(variable: str, values: Collection[str], leaders: Mapping[int,
 
     `leaders` gives the time by which each had started, since a pid alone may by now be someone else's.
     """
+    import psutil
+
     groups = set()
     for process in psutil.process_iter():
         with contextlib.suppress(OSError, psutil.Error):

@@ -14,17 +14,14 @@ _LONGEST_NAME = 255
 _BY_LENGTH = {32: "md5", 40: "sha1", 56: "sha224", 64: "sha256", 96: "sha384", 128: "sha512"}
 _TAG = r"(?P<tag>MD5|SHA[\d_/-]*|BLAKE2[bs][\d-]*)"
 _HEX = r"(?P<hex>[0-9A-F]+)"
-_FORMS = [
-    re.compile(form, re.IGNORECASE)
-    for form in (
-        r"(?P<hex>(?:[0-9A-F]{2} ){15,}[0-9A-F]{2})",  # certutil before Windows 10
-        rf"\\?{_HEX}(?:[ \t][ \t*]?(?P<name>.+))?",  # sha256sum
-        rf"\\?{_TAG} ?\((?P<name>.+)\) ?= ?{_HEX}",  # sha256sum --tag, BSD and OpenSSL
-        rf"{_TAG} +{_HEX}(?: +(?P<name>.+))?",  # Get-FileHash as a table,
-        rf'"{_TAG}"[,;]"{_HEX}"[,;]"(?P<name>.*)"',  # as CSV,
-        rf"Hash +: {_HEX}",  # and as a list
-    )
-]
+_FORMS = (
+    r"(?P<hex>(?:[0-9A-F]{2} ){15,}[0-9A-F]{2})",  # certutil before Windows 10
+    rf"\\?{_HEX}(?:[ \t][ \t*]?(?P<name>.+))?",  # sha256sum
+    rf"\\?{_TAG} ?\((?P<name>.+)\) ?= ?{_HEX}",  # sha256sum --tag, BSD and OpenSSL
+    rf"{_TAG} +{_HEX}(?: +(?P<name>.+))?",  # Get-FileHash as a table,
+    rf'"{_TAG}"[,;]"{_HEX}"[,;]"(?P<name>.*)"',  # as CSV,
+    rf"Hash +: {_HEX}",  # and as a list
+)
 # Lines that name the file of a digest which stands alone: certutil's comes before it, and Get-FileHash's after it.
 _HEADING = re.compile(r"(?:SHA\d+|MD5) hash of (?:file )?(?P<name>.+):")
 _PATH_LINE = re.compile(r"Path +: (?P<name>.+)")
@@ -46,9 +43,9 @@ def _text(data: bytes) -> str:
 
 def _lines(text: str) -> list[_Listed]:
     listed: list[_Listed] = []
-    heading = ""
+    forms, heading = [re.compile(form, re.IGNORECASE) for form in _FORMS], ""
     for line in map(str.strip, text.replace("\r", "\n").split("\n")):
-        if match := next(filter(None, (form.fullmatch(line) for form in _FORMS)), None):
+        if match := next(filter(None, (form.fullmatch(line) for form in forms)), None):
             fields, digits = match.groupdict(), match["hex"].replace(" ", "")
             path = fields.get("name") or heading
             if line.startswith("\\"):
