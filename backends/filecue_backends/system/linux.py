@@ -27,7 +27,7 @@ _F_SETSIG = 10
 _F_SETLEASE = 1024
 _F_SETPIPE_SZ = 1031
 _CAP_LEASE = 28
-_PR_CAP_AMBIENT, _PR_CAP_AMBIENT_LOWER = 47, 3
+_PR_CAP_AMBIENT, _PR_CAP_AMBIENT_IS_SET, _PR_CAP_AMBIENT_LOWER = 47, 1, 3
 _M_ARENA_MAX = -8
 
 
@@ -82,9 +82,15 @@ def _has_cap_lease() -> bool:
     return False
 
 
+@functools.cache
+def _has_ambient_cap_lease() -> bool:
+    """As the first thread to start a program finds it."""
+    return bool(_libc.prctl(_PR_CAP_AMBIENT, *map(ctypes.c_ulong, (_PR_CAP_AMBIENT_IS_SET, _CAP_LEASE, 0, 0))) == 1)
+
+
 def keep_cap_lease_to_ourselves() -> None:
     """Programs that this thread starts from now on do not inherit it. The thread itself still has it."""
-    if AVAILABLE:
+    if AVAILABLE and _has_ambient_cap_lease():
         _libc.prctl(_PR_CAP_AMBIENT, *map(ctypes.c_ulong, (_PR_CAP_AMBIENT_LOWER, _CAP_LEASE, 0, 0)))
 
 

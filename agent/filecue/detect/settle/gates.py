@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from filecue.detect.settle import checksums
 from filecue.detect.settle.readiness import Candidate, Reading, Role, Sibling
-from filecue.detect.settle.samples import Samples, Sampling
+from filecue.detect.settle.samples import Samples
 from filecue.model import siblings
 from filecue.model.options import MonitorOptions
 from filecue.model.records import UNDELIVERED, Mark, Release, Row
@@ -63,7 +63,6 @@ class Gates:
         named = [(Role.MARKER, options.marker), (Role.CHECKSUM, options.checksum)]
         self.templates = [(role, template) for role, template in named if template]
         self.templates += [(Role.REQUIRED, template) for template in options.requires]
-        self.sampling = Sampling(options)
         self.needs_evidence = bool(self.templates) or options.compare == "content"
 
     def siblings_of(self, path: str) -> list[tuple[Role, str, str]]:
@@ -91,7 +90,7 @@ class Gates:
         known = evidence.siblings
         for role, _, sibling in self.siblings_of(path):
             if role is Role.REQUIRED:  # A job reads it too.
-                self.sampling.follow(evidence.samples, sibling, looked[sibling], settle)
+                evidence.samples.follow(sibling, looked[sibling], self._options, settle)
             stat = looked[sibling].stat
             if stat is None:
                 known.pop(sibling, None)
@@ -126,7 +125,7 @@ class Gates:
         mark = row.mark if row and not is_outdated else None
         if evidence is None or seen.stat is None:
             return Candidate(seen, False, settle, quiet_for, mark=mark)
-        self.sampling.follow(evidence.samples, path, seen, settle)
+        evidence.samples.follow(path, seen, self._options, settle)
         self.note_siblings(path, evidence, looked, now, settle)
         earlier, found = evidence.past.release, []
         if earlier and earlier.file and self._is_still(earlier.file, seen):

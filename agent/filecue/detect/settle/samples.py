@@ -60,6 +60,13 @@ class Samples(dict[str, Sample]):
     def are_due(self, now: float) -> bool:
         return any(sample.is_due(now) for sample in self.values())
 
+    def follow(self, path: str, seen: Observation, options: MonitorOptions, settle: float) -> None:
+        """Catch up with what stands at `path`."""
+        if seen.stat and needs_a_sample(seen, options, settle):
+            self[path] = _in_use.setdefault((path, seen.stat, settle), Sample(seen.stat, settle))
+        else:
+            self.pop(path, None)
+
     async def take(self, hashed: Callable[[str, Stat], Awaitable[bytes | None]]) -> bool:
         """Read those that are due, until one cannot be. Returns whether any had other content than before."""
         has_changed = False
@@ -72,20 +79,10 @@ class Samples(dict[str, Sample]):
         return has_changed
 
 
-class Sampling:
-    """Decides which files need a sample. Files that require one sibling share its sample, so that it is read once."""
+# Files that require one sibling share its sample, so that it is read once.
+_in_use: weakref.WeakValueDictionary[tuple[str, Stat, float], Sample] = weakref.WeakValueDictionary()
 
-    def __init__(self, options: MonitorOptions) -> None:
-        self._options = options
-        self._in_use: weakref.WeakValueDictionary[tuple[str, Stat], Sample] = weakref.WeakValueDictionary()
 
-    def is_needed(self, seen: Observation, settle: float) -> bool:
-        may_hide_writes = seen.writes_show == "on close" and seen.stat is not None and seen.stat.size > 0
-        return may_hide_writes and settle > 0 and not self._options.takes_changing_files
-
-    def follow(self, samples: Samples, path: str, seen: Observation, settle: float) -> None:
-        """Bring `samples` up to date with what stands at `path`."""
-        if seen.stat and self.is_needed(seen, settle):
-            samples[path] = self._in_use.setdefault((path, seen.stat), Sample(seen.stat, settle))
-        else:
-            samples.pop(path, None)
+def needs_a_sample(seen: Observation, options: MonitorOptions, settle: float) -> bool:
+    may_hide_writes = seen.writes_show == "on close" and seen.stat is not None and seen.stat.size > 0
+    return may_hide_writes and settle > 0 and not options.takes_changing_files

@@ -13,6 +13,7 @@ from filecue.detect.settle.entries import Entry, Stage, must_go_at, next_try, se
 from filecue.detect.settle.gates import Evidence, Gates
 from filecue.detect.settle.pending import PendingChanges
 from filecue.detect.settle.readiness import Candidate, Reading, why_held
+from filecue.detect.settle.samples import needs_a_sample
 from filecue.detect.tree import Folder, look_at
 from filecue.model.holds import Hold, HoldKind
 from filecue.model.records import Mark, Row
@@ -130,9 +131,9 @@ class Tracker:
             entry.quiet_since = now
             entry.evidence = Evidence(entry.evidence) if self._gates.needs_evidence and seen.stat else None
         entry.row, entry.stat, entry.verdict = row, seen.stat, verdict
-        if verdict.event and self._gates.sampling.is_needed(seen, entry.settle):
+        if verdict.event and needs_a_sample(seen, self._options, entry.settle):
             entry.evidence = entry.evidence or Evidence()
-            self._gates.sampling.follow(entry.evidence.samples, path, seen, entry.settle)
+            entry.evidence.samples.follow(path, seen, self._options, entry.settle)
         pending.move(entry, Stage.SETTLING, self._why_it_settles(entry, seen) if is_new else _STILL_CHANGING)
         pending.schedule(entry, now if entry.needs_first_sample else settled_at(entry, self._options))
         return entry
