@@ -15,6 +15,8 @@ from pathlib import Path
 
 import psutil
 
+import warm
+
 PROJECT = Path(__file__).parent.parent
 FILECUE = os.environ.get("FILECUE_BIN") or str(Path(sys.executable).with_name("filecue"))
 PATIENCE = 45
@@ -128,8 +130,18 @@ class Site:
         self.write("agent.toml", textwrap.dedent(toml))
 
     def cli(self, *args, code=0, **options):
-        options = {"cwd": self.root, "env": self.env, "capture_output": True, "errors": "surrogateescape"} | options
-        done = subprocess.run([*self.wrapper, FILECUE, *map(str, args)], **{"timeout": 2 * PATIENCE} | options)
+        argv, usual = [*self.wrapper, FILECUE, *map(str, args)], {"cwd": self.root, "env": self.env}
+        # Whatever decides how an interpreter starts needs a new one. In a namespace or guest, forks save little.
+        is_special = options or self.wrapper or self.env.get("PYTHONPATH") != os.environ.get("PYTHONPATH")
+        if (
+            is_special
+            or {"FILECUE_BIN", "FILECUE_TEST_NAMESPACE", "FILECUE_TEST_GUEST"} & os.environ.keys()
+            or not warm.COMMANDS & set(argv[1:2])
+        ):
+            usual |= {"capture_output": True, "errors": "surrogateescape", "timeout": 2 * PATIENCE}
+            done = subprocess.run(argv, **usual | options)
+        else:
+            done = warm.run(argv, timeout=2 * PATIENCE, **usual)
         assert code in (None, done.returncode), f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
         assert "Traceback" not in (done.stderr or ""), done.stderr
         return done

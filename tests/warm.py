@@ -1,0 +1,49 @@
+"""Running an operating command in a fork of an interpreter that has already imported it.
+
+The tests ask for `status` or `history` many hundred times, and the imports would take a third of the suite's time. It
+is still a process of its own. The manual's examples start each of these commands in the usual way.
+"""
+
+import functools
+import multiprocessing
+import os
+import subprocess
+import sys
+import tempfile
+
+COMMANDS = {"cancel", "explain", "history", "logs", "pause", "replay", "resume", "retry", "skip", "status", "submit"}
+_MODULES = ["warm", *(f"filecue.cli.{name}" for name in ("main", "chains", "history", "inspect", "repair"))]
+
+
+@functools.cache
+def _forks():
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(_MODULES)
+    return context
+
+
+def _command(argv, cwd, env, outputs):
+    from filecue.cli.main import main
+
+    os.chdir(cwd)
+    os.environ.clear()
+    os.environ.update(env)
+    for fd, path in enumerate(outputs, 1):
+        os.dup2(os.open(path, os.O_WRONLY), fd)
+    sys.argv = argv
+    main()
+
+
+def run(argv, cwd, env, timeout):
+    with (
+        tempfile.NamedTemporaryFile("r", errors="surrogateescape") as out,
+        tempfile.NamedTemporaryFile("r", errors="surrogateescape") as err,
+    ):
+        process = _forks().Process(target=_command, args=(argv, str(cwd), env, (out.name, err.name)))
+        process.start()
+        process.join(timeout)
+        if (code := process.exitcode) is None:
+            process.kill()
+            raise subprocess.TimeoutExpired(argv, timeout)
+        process.close()
+        return subprocess.CompletedProcess(argv, code, out.read(), err.read())
