@@ -17,9 +17,9 @@ from typing import Any, Literal, NamedTuple, Protocol
 from filecue_backends.paths import Excluded
 
 NO_ANSWER = "it does not answer"
-# Errors that pass by themselves: this host is short of something, or a server is away.
 SHORTAGES = frozenset({errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM})
-OUTAGES = frozenset(
+# Errors that pass by themselves: this host is short of something, or a server is away.
+PASSING_ERRORS = SHORTAGES.union(
     {errno.ENOTCONN, errno.ESTALE, errno.EHOSTDOWN, errno.EHOSTUNREACH, errno.ENETUNREACH, errno.ETIMEDOUT}
     | {errno.ECONNABORTED, errno.ECONNREFUSED, errno.ECONNRESET}
 )

@@ -11,13 +11,13 @@ from filecue.runs.context import StepContext, StepError
 from filecue.runs.rules.cursor import SUCCESS, Postponed, Result
 from filecue.runtime.engine import Engine
 from filecue.store import triggers
-from filecue_backends.filesystem import OUTAGES, SHORTAGES, Confined, Unreachable, describe
+from filecue_backends.filesystem import PASSING_ERRORS, Confined, Unreachable, describe
 from filecue_backends.paths import Excluded, fit_name, join, split
 
 # It gets the subject, the message's id and its data. It raises `Postponed` or `StepError`.
 Publish = Callable[[str, str, bytes], Awaitable[None]]
 
-_MAY_PASS = OUTAGES | SHORTAGES | {errno.EIO, errno.ENOENT, errno.ENOSPC}
+_MAY_PASS = PASSING_ERRORS | {errno.EIO, errno.ENOENT, errno.ENOSPC}
 
 
 async def _messages(context: StepContext) -> list[Message]:

@@ -110,12 +110,8 @@ async def inspector_for(engine: Engine, options: MonitorOptions, base: str, fold
 def _named_a_folder_before(db: Db, spec: Spec, criteria: Criteria) -> bool:
     """A folder that is away for now must not pass for a file that is expected."""
     stored = snapshots.find(db, spec.owner, spec.snapshot_name())
-    return bool(
-        stored
-        and any(
-            snapshots.folder_id(db, stored.id, pattern.fixed) for pattern in criteria.patterns if not pattern.segments
-        )
-    )
+    plain = (pattern.fixed for pattern in criteria.patterns if not pattern.segments)
+    return bool(stored and any(snapshots.folder_id(db, stored.id, path) for path in plain))
 
 
 async def open_context(engine: Engine, fs: FileSystem, spec: Spec) -> Context:

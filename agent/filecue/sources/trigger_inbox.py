@@ -19,7 +19,7 @@ from filecue.sources.base import Surroundings, log
 from filecue.sources.inbox import Accepted, InboxSource, is_dealt_with
 from filecue.store import triggers
 from filecue.store.database import Db
-from filecue_backends.filesystem import OUTAGES, SHORTAGES, Confined, Move, Moved, Stat, Unreachable, Version, describe
+from filecue_backends.filesystem import PASSING_ERRORS, Confined, Move, Moved, Stat, Unreachable, Version, describe
 from filecue_backends.paths import Excluded, fit_name, join, split
 
 ASIDE = "failed"
@@ -122,7 +122,7 @@ class TriggerInbox(InboxSource):
         except Unreachable as error:
             return Moved(None, problem=str(error))
         except OSError as error:
-            if error.errno in OUTAGES | SHORTAGES:
+            if error.errno in PASSING_ERRORS:
                 return Moved(None, problem=describe(error))
             log.warning("%s: cannot delete %s: %s", self.name, show(path), describe(error))
         return Moved(None)

@@ -106,8 +106,10 @@ def writes_show(real: str, place: Place) -> WritesShow:
 
 def _is_exported(real: str) -> bool:
     table = _table()
-    exports = _exports(table, int(time.monotonic()))
-    return any(within(table.on_its_device(real), export) for export in exports)
+    if not (exports := _exports(table, int(time.monotonic()))):
+        return False
+    place = table.on_its_device(real)
+    return any(within(place, export) for export in exports)
 
 
 @functools.lru_cache(maxsize=1)

@@ -17,7 +17,7 @@ import os
 import stat
 from collections.abc import Generator, Iterator
 
-from filecue_backends.filesystem import OUTAGES, SHORTAGES, Move, Moved, Observation, Stat, Unavailable, describe
+from filecue_backends.filesystem import PASSING_ERRORS, Move, Moved, Observation, Stat, Unavailable, describe
 from filecue_backends.local import content, mounts
 from filecue_backends.local.folders import Folders, OpenFolder, give_to_group, tolerating_refusals
 from filecue_backends.local.stats import stat_of, status
@@ -76,7 +76,7 @@ class _Mover:
             yield self._blamed
             return (yield from self._advance())
         except OSError as error:
-            if error.errno in SHORTAGES | OUTAGES or self._is_in_use(error):
+            if error.errno in PASSING_ERRORS or self._is_in_use(error):
                 raise
             problem = "another file has its name" if isinstance(error, FileExistsError) else describe(error)
             return Moved(None, problem=problem, kept_at=self._give_up())
