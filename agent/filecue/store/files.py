@@ -1,4 +1,4 @@
-"""The files in a snapshot, and the digests that let a sweep pass over unchanged ones."""
+"""The files in a snapshot."""
 
 import json
 import time
@@ -7,9 +7,10 @@ from os import fsdecode, fsencode
 from typing import NamedTuple
 
 from filecue.model.records import Mark, Release, Row
+from filecue.store import pages
 from filecue.store.database import Db
 from filecue.store.snapshots import FolderRow, folder_id, save_folders
-from filecue_backends.filesystem import Page, Stat
+from filecue_backends.filesystem import Stat
 from filecue_backends.paths import split
 
 _COLUMNS = "size, mtime, ctime, inode, mark, digest"
@@ -71,12 +72,8 @@ def advance(db: Db, snapshot: int, updates: list[Update], *, only_if_unchanged: 
         else:
             stat, mark, digest = update.after
             db.execute("REPLACE INTO files VALUES (?, ?, ?, ?, ?, ?, ?, ?)", (folder, name, *stat, int(mark), digest))
-        db.execute(
-            """DELETE FROM pages WHERE folder = :folder
-               AND after = (SELECT max(after) FROM pages WHERE folder = :folder AND after < :name)
-               AND (upto IS NULL OR upto >= :name)""",
-            {"folder": folder, "name": name},
-        )
+        assert folder is not None
+        pages.forget_between(db, folder, name, name)
         if update.release_after != update.release_before:
             set_release(db, snapshot, path, update.release_after)
     return skipped
@@ -117,46 +114,3 @@ def count_by_mark(db: Db, snapshot: int) -> dict[Mark, int]:
         (snapshot,),
     )
     return {Mark(mark): number for mark, number in found}
-
-
-def page_is_recorded(db: Db, snapshot: int, page: Page, salt: bytes) -> bool:
-    found = db.execute(
-        """SELECT 1 FROM folders JOIN pages ON pages.folder = folders.id
-           WHERE snapshot = ? AND path = ? AND after = ? AND digest = ?""",
-        (snapshot, fsencode(page.folder), page.after, page.digest + salt),
-    )
-    return found.fetchone() is not None
-
-
-def record_page(db: Db, folder: int, page: Page, salt: bytes) -> None:
-    forget_page(db, folder, page)
-    db.execute("INSERT INTO pages VALUES (?, ?, ?, ?)", (folder, page.after, page.upto, page.digest + salt))
-
-
-def forget_page(db: Db, folder: int, page: Page) -> None:
-    """Drop every digest whose range of names overlaps this page's."""
-    db.execute(
-        """DELETE FROM pages
-           WHERE folder = :folder AND (:upto IS NULL OR after < :upto) AND (upto IS NULL OR upto > :after)""",
-        {"folder": folder, "after": page.after, "upto": page.upto},
-    )
-
-
-RawRow = tuple[int, int, int, int, int, bytes | None]
-
-
-def rows_on(db: Db, folder: int, page: Page) -> Iterator[tuple[bytes, RawRow]]:
-    query = f"SELECT name, {_COLUMNS} FROM files WHERE folder = ? AND name > ?"
-    if page.upto is None:
-        found = db.execute(query, (folder, page.after))
-    else:
-        found = db.execute(query + " AND name <= ?", (folder, page.after, page.upto))
-    return ((row[0], row[1:]) for row in found)
-
-
-def insert(db: Db, folder: int, mark: Mark, files: Iterable[tuple[bytes, int, int, int, int]]) -> None:
-    db.executemany(f"INSERT INTO files VALUES ({folder:d}, ?, ?, ?, ?, ?, {mark:d}, NULL)", files)
-
-
-def delete(db: Db, folder: int, names: Iterable[bytes]) -> None:
-    db.executemany(f"DELETE FROM files WHERE folder = {folder:d} AND name = ?", ((name,) for name in names))

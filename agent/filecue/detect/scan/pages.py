@@ -11,7 +11,8 @@ from filecue.detect.tree import Folder, look_at
 from filecue.model.options import SETTLE_WHERE_THEY_DO_NOT
 from filecue.model.records import UNDELIVERED, Mark
 from filecue.model.selection import Criteria, Selection
-from filecue.store import files, snapshots
+from filecue.store import pages as stored
+from filecue.store import snapshots
 from filecue.store.database import Db
 from filecue.store.snapshots import Baseline
 from filecue_backends.filesystem import Page
@@ -45,7 +46,7 @@ class Comparer:
         self._leases_left = _LEASES
 
     def recorded(self, db: Db, pages: list[Page]) -> list[bool]:
-        return [files.page_is_recorded(db, self._context.snapshot, page, self._salt) for page in pages]
+        return [stored.page_is_recorded(db, self._context.snapshot, page, self._salt) for page in pages]
 
     async def task(self, folder: Folder, page: Page) -> Task:
         # To a monitor that does not hear of creates, "new" would only mean missing the file's next change.
@@ -82,7 +83,7 @@ class Comparer:
         page = task.page
         folder = snapshots.folder_id(db, self._context.snapshot, page.folder)
         assert folder is not None
-        rows = dict(files.rows_on(db, folder, page))
+        rows = dict(stored.rows_on(db, folder, page))
         names, sizes, mtimes, ctimes, inodes = page.columns()
         listed = zip(names, sizes, mtimes, ctimes, inodes, strict=True)
         suspects: list[bytes] = []
@@ -101,14 +102,14 @@ class Comparer:
         unselected = {name for name in rows if not task.folder.scope.wants(os.fsdecode(name))}
         suspects += (name for name in rows if name not in unselected)
         if unselected or old or small:
-            files.delete(db, folder, unselected)
-            files.insert(db, folder, Mark.BASELINE, old)
-            files.insert(db, folder, Mark.SMALL, small)
-            files.forget_page(db, folder, page)
+            stored.delete(db, folder, unselected)
+            stored.insert(db, folder, Mark.BASELINE, old)
+            stored.insert(db, folder, Mark.SMALL, small)
+            stored.forget_page(db, folder, page)
         if self._owes_baseline or self._by_content:
             suspects = sorted(itertools.chain(suspects, (file[0] for file in old)))
         if not suspects:
-            files.record_page(db, folder, page, self._salt)
+            stored.record_page(db, folder, page, self._salt)
         return Outcome(suspects, len(old))
 
     def _needs_look(self, size: int, mark: int, digest: bytes | None) -> bool:
