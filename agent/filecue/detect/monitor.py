@@ -23,7 +23,7 @@ from filecue.model.records import Held
 from filecue.model.reports import Report
 from filecue.model.text import count
 from filecue.runtime.engine import Engine
-from filecue.runtime.tasks import task_group
+from filecue.runtime.tasks import Crew
 from filecue.store import files
 from filecue.store.database import Db
 from filecue_backends.filesystem import FileSystem, Unreachable
@@ -41,13 +41,36 @@ class Monitor:
     given back, and only an acknowledgement advances the snapshot past it. So after any kind of end it comes again.
     """
 
-    def __init__(self, context: Context, polling_because: str | None, ready_limit: float) -> None:
+    def __init__(self, context: Context, crew: Crew, polling_because: str | None, ready_limit: float) -> None:
         self.context = context
         self.pending = PendingChanges(ready_limit)
         self.progress = self.pending.progress  # Fires whenever a consumer's condition may have come true.
-        self.sweeper = Sweeper(context, self.pending, polling_because)
+        self.sweeper = Sweeper(context, self.pending, crew, polling_because)
         self.has_scanned = self.is_armed = self._has_ended = False
         self._tracker = Tracker(context, self.pending, self.sweeper.saw_folder)
+        crew.start_soon(lambda: self._tracker.run(crew))  # type: ignore[arg-type]
+        self._on_armed: Callable[[Monitor], None] = lambda _: None
+        crew.start_soon(self._begin)
+
+    @classmethod
+    async def start(
+        cls,
+        engine: Engine,
+        spec: Spec,
+        crew: Crew,
+        fs: FileSystem | None = None,
+        *,
+        polling_because: str | None = None,
+        bounded: bool = True,
+    ) -> "Monitor":
+        """It works in `crew`, and has no task while nothing happens. Call `end` once the crew has stopped.
+
+        Unless it is `bounded`, it keeps every ready change in memory, for a consumer that wants them all.
+        """
+        as_user = "it looks as another user" if spec.options.user else None
+        polling_because = polling_because or ("poll is set" if spec.options.poll else as_user)
+        context = await open_context(engine, fs or engine.files(), spec)
+        return cls(context, crew, polling_because, BACKLOG if bounded else math.inf)
 
     @classmethod
     @contextlib.asynccontextmanager
@@ -61,24 +84,20 @@ class Monitor:
         bounded: bool = True,
         on_armed: Callable[["Monitor"], None] = lambda _: None,
     ) -> AsyncIterator["Monitor"]:
-        """Unless it is `bounded`, it keeps every ready change in memory, for a consumer that wants them all."""
-        as_user = "it looks as another user" if spec.options.user else None
-        polling_because = polling_because or ("poll is set" if spec.options.poll else as_user)
+        """`start` and `end` around a block, which an error in the monitor ends."""
         monitor = None
         try:
-            context = await open_context(engine, fs or engine.files(), spec)
-            monitor = cls(context, polling_because, BACKLOG if bounded else math.inf)
-            async with task_group(cancel_on_exit=True) as group:
-                group.start_soon(monitor._tracker.run, group)
-                group.start_soon(monitor._sweep, on_armed)
+            async with Crew.open() as crew:
+                monitor = await cls.start(engine, spec, crew, fs, polling_because=polling_because, bounded=bounded)
+                monitor._on_armed = on_armed
                 yield monitor
         except Unreachable as error:
             raise FilecueError(str(error)) from error
         finally:
             if monitor:
-                monitor._end()
+                monitor.end()
 
-    async def _sweep(self, on_armed: Callable[["Monitor"], None]) -> None:
+    async def _begin(self) -> None:
         await self.sweeper.first_scan()
         await self.pending.all_hints_served()
         if self.context.options.compare == "content":  # The baseline is whole only with its hashes.
@@ -87,19 +106,13 @@ class Monitor:
         self.progress.fire()
         await self.sweeper.arm()
         self.is_armed = True
-        on_armed(self)
+        self._on_armed(self)
         self.progress.fire()
-        members = self.context.engine.sweep.members
-        members.add(self.sweeper)
-        try:
-            await self.sweeper.run()
-        finally:
-            members.discard(self.sweeper)
+        self.sweeper.go_on()
 
-    def _end(self) -> None:
+    def end(self) -> None:
         self._has_ended = True
-        for folder in self.context.tree.values():
-            self.sweeper.coverage.forget(folder)
+        self.sweeper.end()
         self.progress.fire()
 
     async def scanned(self) -> None:

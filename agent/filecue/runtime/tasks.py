@@ -4,8 +4,8 @@ import asyncio
 import contextlib
 import math
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Generic, TypeVar
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from typing import Any, Generic, TypeVar
 
 import anyio
 from anyio.abc import TaskGroup
@@ -16,16 +16,19 @@ T = TypeVar("T")
 class Pulse:
     """Wakes all who wait at this moment, so that they check their conditions again."""
 
-    __slots__ = ("_waiters", "fired")
+    __slots__ = ("_waiters", "fired", "listener")
 
     def __init__(self) -> None:
         self._waiters: list[asyncio.Future[None]] = []
         self.fired = 0
+        self.listener: Callable[[], None] | None = None  # For one who keeps no task waiting.
 
     def fire(self) -> None:
         self.fired += 1
         for waiter in self._waiters:
             _wake(waiter)
+        if self.listener:
+            self.listener()
 
     async def wait(self, until: float = math.inf) -> None:
         """`until` is on the monotonic clock."""
@@ -87,12 +90,118 @@ class Apart(Generic[T]):
 
     async def join(self) -> None:
         """Wait for the end. A cancellation that comes meanwhile is raised after it."""
-        cancelled = None
+        await _join([self.task])
+
+
+class Crew:
+    """Tasks that fail and end together, as in a task group. It needs no task to hold it open, so idle it is tiny.
+
+    The first error cancels the other tasks, and is told to `on_error`. Its owner must `stop` it in the end.
+    """
+
+    __slots__ = ("_on_error", "_tasks", "_timers", "error", "is_cancelled")
+
+    def __init__(self, on_error: Callable[[Exception], None]) -> None:
+        self._on_error = on_error
+        self._tasks: dict[asyncio.Task[None], anyio.CancelScope] = {}
+        self._timers: dict[Callable[[], None], asyncio.TimerHandle] = {}
+        self.error: Exception | None = None
+        self.is_cancelled = False
+
+    @classmethod
+    @contextlib.asynccontextmanager
+    async def open(cls) -> AsyncIterator["Crew"]:
+        """For the length of a block. An error in a task cancels the block, and is raised from it."""
+        with anyio.CancelScope() as scope:
+            crew = cls(lambda _: scope.cancel())
+            try:
+                yield crew
+            finally:
+                await crew.stop()
+        if crew.error:
+            raise crew.error
+
+    def start_soon(self, work: Callable[[], Awaitable[object]]) -> None:
+        """Once it has been cancelled, it starts nothing."""
+        if not self.is_cancelled:
+            scope = anyio.CancelScope()
+            task = asyncio.create_task(self._run(work, scope), name="filecue")
+            self._tasks[task] = scope
+            task.add_done_callback(self._dismiss)
+
+    def call_at(self, when: float, callback: Callable[[], None]) -> None:
+        """At that monotonic time, and not at one that was given for it before. With infinity, never."""
+        if timer := self._timers.pop(callback, None):
+            timer.cancel()
+        if when < math.inf and not self.is_cancelled:
+            self._timers[callback] = asyncio.get_running_loop().call_later(when - time.monotonic(), callback)
+        elif not self._timers:
+            self._timers.clear()  # Which gives the table's memory back.
+
+    def cancel(self) -> None:
+        self.is_cancelled = True
+        for timer in self._timers.values():
+            timer.cancel()
+        for scope in self._tasks.values():
+            scope.cancel()
+
+    async def stop(self) -> None:
+        """Cancel the tasks and wait for their end. A cancellation that comes meanwhile is raised after it."""
+        self.cancel()
+        await _join(list(self._tasks))
+
+    async def _run(self, work: Callable[[], Awaitable[object]], scope: anyio.CancelScope) -> None:
+        try:
+            with scope:
+                if not self.is_cancelled:
+                    await work()
+        except Exception as error:
+            if self.error is None:
+                self.error = error
+                self.cancel()
+                self._on_error(error)
+
+    def _dismiss(self, task: "asyncio.Task[None]") -> None:
+        del self._tasks[task]
+        if not self._tasks:
+            self._tasks.clear()
+
+
+class Chore:
+    """Work that has a task only while there is something to do. One round of it runs at a time.
+
+    A round returns the monotonic time at which the next is due, or infinity. A `wake` during a round brings another.
+    """
+
+    __slots__ = ("_crew", "_is_running", "_is_wanted", "_round")
+
+    def __init__(self, crew: Crew, one_round: Callable[[], Awaitable[float]]) -> None:
+        self._crew, self._round = crew, one_round
+        self._is_running = self._is_wanted = False
+
+    def wake(self) -> None:
+        self._is_wanted = True
+        if not self._is_running:
+            self._is_running = True
+            self._crew.start_soon(self._run)
+
+    async def _run(self) -> None:
+        due = 0.0
+        while (self._is_wanted or due <= time.monotonic()) and not self._crew.is_cancelled:
+            self._is_wanted = False
+            due = await self._round()
+        self._is_running = False
+        self._crew.call_at(due, self.wake)
+
+
+async def _join(tasks: "Iterable[asyncio.Task[Any]]") -> None:
+    cancelled = None
+    for task in tasks:
         with anyio.CancelScope(shield=True):
-            while not self.task.done():
+            while not task.done():
                 try:
-                    await asyncio.wait([self.task])
+                    await asyncio.wait([task])
                 except asyncio.CancelledError as error:
                     cancelled = error
-        if cancelled:
-            raise cancelled
+    if cancelled:
+        raise cancelled

@@ -13,7 +13,7 @@ from filecue.detect.scan.walk import Done, Walk
 from filecue.detect.settle.pending import PendingChanges
 from filecue.detect.tree import Folder
 from filecue.runtime.shared_sweep import TICK
-from filecue.runtime.tasks import Pulse
+from filecue.runtime.tasks import Chore, Crew
 from filecue_backends.filesystem import Expected, Stalled
 from filecue_backends.paths import join
 
@@ -32,19 +32,19 @@ class Sweeper:
     keeps no name in memory.
     """
 
-    def __init__(self, context: Context, pending: PendingChanges, polling_because: str | None) -> None:
+    def __init__(self, context: Context, pending: PendingChanges, crew: Crew, polling_because: str | None) -> None:
         self._context, self._pending, self._tree = context, pending, context.tree
         self._comparer = Comparer(context)
         self.coverage = Coverage(context, self, polling_because)
         self.first_walk = Done()
         self.unavailable: set[Folder] = set()
         self.last_good_scan: float | None = None
-        self._wake = Pulse()
+        self._chore = Chore(crew, self._work)
         self._turn = asyncio.Lock()
         self._asked: dict[Folder, None] = {}
         self._round: list[Folder] = []
         self._round_seconds = 0.0
-        self._may_wait_for_room = self._has_put_off = False
+        self._is_under_way = self._has_put_off = False
         self._distrusts_watch = False
         self._has_ticked = False
         self._fault: Exception | None = None
@@ -65,13 +65,17 @@ class Sweeper:
                 armed = await self._with_moved_stamps(armed)
             await self._walk(armed)
 
-    async def run(self) -> None:
-        self._may_wait_for_room = True
-        while True:
-            async with self._turn:
-                await self._step()
-            if not (self._asked or self._round or self._doubted or self._has_ticked or self.coverage.has_work):
-                await self._wake.wait(min(self._next_poll, self._next_root_look) if self.coverage.polled else math.inf)
+    def go_on(self) -> None:
+        """Call after the first scan and `arm`. From now on it walks whenever there is a reason to."""
+        self._is_under_way = True
+        self._context.engine.sweep.members.add(self)
+        if self._next_step() < math.inf:
+            self._wake()
+
+    def end(self) -> None:
+        self._context.engine.sweep.members.discard(self)
+        for folder in self._tree.values():
+            self.coverage.forget(folder)
 
     async def look_at_all(self) -> None:
         async with self._turn:
@@ -88,6 +92,20 @@ class Sweeper:
     @property
     def _poll_interval(self) -> float:
         return self._context.options.poll or self._context.engine.settings.poll_interval
+
+    def _wake(self) -> None:
+        if self._is_under_way:
+            self._chore.wake()
+
+    async def _work(self) -> float:
+        async with self._turn:
+            await self._step()
+        return self._next_step()
+
+    def _next_step(self) -> float:
+        if self._asked or self._round or self._doubted or self._has_ticked or self.coverage.has_work:
+            return 0
+        return min(self._next_poll, self._next_root_look) if self.coverage.polled else math.inf
 
     async def _step(self) -> None:
         if self._fault:
@@ -155,7 +173,7 @@ class Sweeper:
 
     def _ask(self, folder: Folder) -> None:
         self._asked[folder] = None
-        self._wake.fire()
+        self._wake()
 
     def saw_folder(self, parent: Folder, name: str, is_link: bool) -> None:
         if self._tree.has(parent) and (child := self._tree.place_child(parent, name, is_link=is_link)):
@@ -171,19 +189,19 @@ class Sweeper:
         ):
             return [Expected(f.visit(), self._context.excluded, f.stamp, f.clean_pages) for f in watched]
         self._has_ticked = True
-        self._wake.fire()
+        self._wake()
         return []
 
     def on_swept(self, differing: list[str]) -> None:
         self._doubted = [self._tree[path] for path in differing if path in self._tree]
         if self._doubted:
-            self._wake.fire()
+            self._wake()
         else:
             self._note_scan()
 
     def on_fault(self, error: Exception) -> None:
         self._fault, self._has_ticked = error, True
-        self._wake.fire()
+        self._wake()
 
     # What the event backend tells us:
 
@@ -213,7 +231,7 @@ class Sweeper:
         pending = self._pending
         for name in names:
             while pending.is_flooded or pending.is_backed_up:
-                if pending.is_backed_up and not self._may_wait_for_room:  # The consumer waits for this walk to end.
+                if pending.is_backed_up and not self._is_under_way:  # The consumer waits for this walk to end.
                     self._has_put_off = True
                     self._ask(folder)
                     return
