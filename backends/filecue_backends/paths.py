@@ -42,5 +42,9 @@ class Excluded(NamedTuple):
     def excludes(self, real: str) -> bool:
         return real in self.files or any(within(real, folder) for folder in self.folders)
 
+    def children_of(self, real_folder: str) -> set[str]:
+        """The names that it excludes in a folder which it does not exclude as a whole."""
+        return {name for folder, name in map(split, (*self.files, *self.folders)) if folder == real_folder}
+
     def names_in(self, real_folder: str) -> set[str]:
         return {name for folder, name in map(split, self.files) if folder == real_folder}

@@ -27,6 +27,8 @@ def checked(value: object) -> str:
 
 
 def name_for(template: str, name: str, stem: str | None = None) -> str:
+    if "{stem}" not in template:
+        return template.replace("{name}", name)
     stem = os.path.splitext(name)[0] if stem is None else stem
     return _FIELD.sub(lambda field: name if field[1] == "name" else stem, template)
 

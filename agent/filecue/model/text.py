@@ -20,7 +20,8 @@ def _escape(match: re.Match[str]) -> str:
 
 def show(name: str | os.PathLike[str]) -> str:
     """A name on one harmless line, from which `printf %b` gets the original back."""
-    return re.sub(rf"[\\{_UNSAFE}]", _escape, os.fspath(name))
+    text = os.fspath(name)
+    return text if text.isprintable() and "\\" not in text else re.sub(rf"[\\{_UNSAFE}]", _escape, text)
 
 
 def one_line(text: str) -> str:

@@ -6,14 +6,19 @@ from collections.abc import Iterable, Iterator
 from os import fsdecode, fsencode
 from typing import NamedTuple
 
+import msgspec
+
 from filecue.model.records import Mark, Release, Row
 from filecue.store import pages
+from filecue.store.bulk import insert_many
 from filecue.store.database import Db
 from filecue.store.snapshots import FolderRow, folder_id, save_folders
 from filecue_backends.filesystem import Stat
-from filecue_backends.paths import split
 
-_COLUMNS = "size, mtime, ctime, inode, mark, digest"
+# The sqlite3 module lets go of the GIL for every column of every row, which costs far more than packing them does.
+_PACKED = "json_array(size, mtime, ctime, inode, mark, hex(digest))"
+_UNPACKED = msgspec.json.Decoder(tuple[int, int, int, int, Mark, str])
+_KEYS_AT_ONCE = 512  # An old SQLite takes 999 parameters.
 
 
 class Update(NamedTuple):
@@ -29,54 +34,94 @@ class Update(NamedTuple):
         return Update(self.path, self.after, self.before, self.release_after, self.release_before)
 
 
-def _locate(db: Db, snapshot: int, paths: Iterable[str]) -> Iterator[tuple[str, int | None, bytes]]:
-    last, id_ = None, None
+def _by_folder(paths: Iterable[str]) -> dict[str, dict[bytes, str]]:
+    """For each folder, its paths by their stored names."""
+    folders: dict[str, dict[bytes, str]] = {}
     for path in paths:
-        folder, name = split(path)
-        if folder != last or id_ is None:
-            last, id_ = folder, folder_id(db, snapshot, folder)
-        yield path, id_, fsencode(name)
+        folder, _, name = path.rpartition("/")
+        if (names := folders.get(folder)) is None:
+            names = folders[folder] = {}
+        names[fsencode(name)] = path
+    return {folder or "/": names for folder, names in folders.items()}
 
 
-def _row(db: Db, folder: int | None, name: bytes) -> Row | None:
-    found = db.execute(f"SELECT {_COLUMNS} FROM files WHERE folder = ? AND name = ?", (folder, name)).fetchone()
-    return Row(Stat(*found[:4]), Mark(found[4]), found[5]) if found else None
+def _with_keys(db: Db, query: str, owner: int, keys: list[bytes]) -> Iterator[tuple[bytes, str]]:
+    """`query` ends in `IN`, and gives the key and the rest of its row as JSON."""
+    for start in range(0, len(keys), _KEYS_AT_ONCE):
+        some = keys[start : start + _KEYS_AT_ONCE]
+        size = 1 << (len(some) - 1).bit_length()  # With few different lengths, each statement is compiled once.
+        yield from db.execute(f"{query} (?{', ?' * (size - 1)})", (owner, *some, *some[: size - len(some)]))
+
+
+def _rows_in(db: Db, folder: int | None, paths: dict[bytes, str]) -> dict[str, Row]:
+    query = f"SELECT name, {_PACKED} FROM files WHERE folder = ? AND name IN"
+    found = {}
+    for name, packed in _with_keys(db, query, folder, list(paths)) if folder else ():
+        size, mtime, ctime, inode, mark, digest = _UNPACKED.decode(packed)
+        found[paths[name]] = Row(Stat(size, mtime, ctime, inode), mark, bytes.fromhex(digest) or None)
+    return found
 
 
 def rows(db: Db, snapshot: int, paths: Iterable[str]) -> dict[str, Row]:
-    return {path: row for path, folder, name in _locate(db, snapshot, paths) if (row := _row(db, folder, name))}
+    found: dict[str, Row] = {}
+    for folder, its in _by_folder(paths).items():
+        found |= _rows_in(db, folder_id(db, snapshot, folder), its)
+    return found
 
 
 def releases(db: Db, snapshot: int, paths: Iterable[str]) -> dict[str, Release]:
-    query = "SELECT version, file, has_left FROM markers WHERE snapshot = ? AND path = ?"
-    found = ((path, db.execute(query, (snapshot, fsencode(path))).fetchone()) for path in paths)
-    return {
-        path: Release(tuple(row[0].split()), row[1] and Stat(*json.loads(row[1])), bool(row[2]))
-        for path, row in found
-        if row
-    }
+    query = "SELECT path, json_array(version, file, has_left) FROM markers WHERE snapshot = ? AND path IN"
+    found = {}
+    for path, packed in _with_keys(db, query, snapshot, [*map(fsencode, paths)]):
+        versions, file, has_left = json.loads(packed)
+        found[fsdecode(path)] = Release(tuple(versions.split()), file and Stat(*json.loads(file)), bool(has_left))
+    return found
 
 
 def advance(db: Db, snapshot: int, updates: list[Update], *, only_if_unchanged: bool = False) -> list[str]:
     """Apply updates. With `only_if_unchanged`, skip and return those whose row is no longer `before`."""
-    skipped = []
-    for update, (path, folder, name) in zip(updates, _locate(db, snapshot, (u.path for u in updates)), strict=True):
-        if only_if_unchanged and _row(db, folder, name) != update.before:
-            skipped.append(path)
+    by_path, skipped = {update.path: update for update in updates}, []
+    if len(by_path) < len(updates):  # Those of one path build on each other.
+        return [path for one in updates for path in advance(db, snapshot, [one], only_if_unchanged=only_if_unchanged)]
+    for path, names in _by_folder(by_path).items():
+        folder = folder_id(db, snapshot, path)
+        if only_if_unchanged:
+            stored = _rows_in(db, folder, names)
+            for name in [name for name, its in names.items() if stored.get(its) != by_path[its].before]:
+                skipped.append(names.pop(name))
+        if not names:
             continue
         if folder is None:
-            save_folders(db, snapshot, [FolderRow(split(path)[0])])
-            folder = folder_id(db, snapshot, split(path)[0])
-        if update.after is None:
-            db.execute("DELETE FROM files WHERE folder = ? AND name = ?", (folder, name))
-        else:
-            stat, mark, digest = update.after
-            db.execute("REPLACE INTO files VALUES (?, ?, ?, ?, ?, ?, ?, ?)", (folder, name, *stat, int(mark), digest))
+            save_folders(db, snapshot, [FolderRow(path)])
+            folder = folder_id(db, snapshot, path)
         assert folder is not None
-        pages.forget_between(db, folder, name, name)
-        if update.release_after != update.release_before:
-            set_release(db, snapshot, path, update.release_after)
+        _write_rows(db, folder, {name: by_path[its].after for name, its in names.items()})
+    for path in skipped:
+        del by_path[path]
+    changed = {u.path: u.release_after for u in by_path.values() if u.release_after != u.release_before}
+    _write_releases(db, snapshot, changed)
     return skipped
+
+
+def _write_rows(db: Db, folder: int, newer: dict[bytes, Row | None]) -> None:
+    if gone := [(folder, name) for name, row in newer.items() if row is None]:
+        db.executemany("DELETE FROM files WHERE folder = ? AND name = ?", gone)
+    # The sqlite3 module looks for an adapter for each bytes object, enum member and None, but not for a bytearray.
+    kept = [(bytearray(name), *row.stat, int(row.mark), row.digest or 0) for name, row in newer.items() if row]
+    insert_many(db, "REPLACE INTO files", f"({folder:d}, ?, ?, ?, ?, ?, ?, nullif(?, 0))", kept)
+    pages.forget_between(db, folder, min(newer), max(newer))
+
+
+def _write_releases(db: Db, snapshot: int, newer: dict[str, Release | None]) -> None:
+    if gone := [(snapshot, fsencode(path)) for path, release in newer.items() if release is None]:
+        db.executemany("DELETE FROM markers WHERE snapshot = ? AND path = ?", gone)
+    now = time.time()
+    kept = [
+        (fsencode(path), " ".join(one.siblings), now, one.file and str(list(one.file)), int(one.has_left))
+        for path, one in newer.items()
+        if one
+    ]
+    insert_many(db, "REPLACE INTO markers", f"({snapshot:d}, ?, ?, ?, ?, ?)", kept)
 
 
 def set_row(db: Db, snapshot: int, path: str, row: Row | None) -> None:
@@ -84,11 +129,7 @@ def set_row(db: Db, snapshot: int, path: str, row: Row | None) -> None:
 
 
 def set_release(db: Db, snapshot: int, path: str, release: Release | None) -> None:
-    if release is None:
-        db.execute("DELETE FROM markers WHERE snapshot = ? AND path = ?", (snapshot, fsencode(path)))
-        return
-    stored = (" ".join(release.siblings), time.time(), release.file and json.dumps(release.file), release.has_left)
-    db.execute("REPLACE INTO markers VALUES (?, ?, ?, ?, ?, ?)", (snapshot, fsencode(path), *stored))
+    _write_releases(db, snapshot, {path: release})
 
 
 def drop_releases_of_gone_files(db: Db, released_before: float) -> None:

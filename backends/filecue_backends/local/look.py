@@ -4,10 +4,19 @@ import os
 import stat
 from collections.abc import Generator, Iterator
 
-from filecue_backends.filesystem import Kind, Observation, Resolved, Target, describe, lost_mount
+from filecue_backends.filesystem import (
+    Kind,
+    Observation,
+    Resolved,
+    Target,
+    WriterCheck,
+    WritesShow,
+    describe,
+    lost_mount,
+)
 from filecue_backends.local import mounts
 from filecue_backends.local.stats import ABSENT, TOO_LONG, is_too_long, open_folder, stat_of, status, why_unavailable
-from filecue_backends.local.writers import Probe, Writers, ends_in_zeros, may_lease
+from filecue_backends.local.writers import Writers, ends_in_zeros, may_lease
 from filecue_backends.paths import Excluded, join, split, within
 from filecue_backends.system import linux, procfs
 
@@ -31,13 +40,13 @@ def _look_into(
     target: Target, excluded: Excluded, writers: Writers | None
 ) -> Generator[str, None, tuple[str | None, dict[str, Observation]]]:
     """The folder's real path if it could be opened, and the observations."""
-    real, observations = None, {}
+    real, observations, prefix = None, {}, join(target.folder, "")
     try:
         fd, real = open_folder(target.folder)
         try:
             folder = _OpenFolder(fd, real, target, excluded, writers)
             for name in target.names:
-                observations[join(target.folder, name)] = folder.observe(name)
+                observations[prefix + name] = folder.observe(name)
                 yield target.folder
         finally:
             os.close(fd)
@@ -82,42 +91,51 @@ def _failed(error: OSError) -> Observation:
 
 
 class _OpenFolder:
+    """What holds for all names in the folder is worked out once. Only a link needs more."""
+
     def __init__(self, fd: int, real: str, target: Target, excluded: Excluded, writers: Writers | None) -> None:
-        self._fd, self._real, self._excluded, self._writers = fd, real, excluded, writers
-        self._path, self._place = target.folder, mounts.place_of(real)
-        self._shows = mounts.writes_show(real, self._place)
+        self._fd, self._excluded, self._writers = fd, excluded, writers
+        self._prefix, self._real_prefix = join(target.folder, ""), join(real, "")
         self._bases = [real if base == target.folder else os.path.realpath(base) for base in target.bases]
+        self._left_out = set(target.names) if excluded.excludes(real) else excluded.children_of(real)
+        self._where = self._locate(real)
+
+    def _locate(self, real: str) -> tuple[mounts.Place, WritesShow, bool]:
+        """Its place, when writes show there, and whether it lies outside."""
+        place = mounts.place_of(real)
+        return place, mounts.writes_show(real, place), not any(within(real, base) for base in self._bases)
 
     def observe(self, name: str) -> Observation:
-        real, raw, place, shows = join(self._real, name), os.fsencode(name), self._place, self._shows
-        if self._excluded.excludes(real):
+        if name in self._left_out:
             return Observation("excluded")
+        fd, real, raw = self._fd, self._real_prefix + name, os.fsencode(name)
+        place, shows, outside = self._where
         is_link, remote = False, place.mount.remote
         try:
-            found = status(self._fd, raw, fresh=remote)
+            found = status(fd, raw, fresh=remote)
             if is_link := stat.S_ISLNK(found.mode):
                 real = os.path.realpath(real)
                 if self._excluded.excludes(real):
                     return Observation("excluded")
-                place = mounts.place_of(real)
-                remote, shows = place.mount.remote, mounts.writes_show(real, place)
-                found = status(self._fd, raw, follow=True, fresh=remote)
+                place, shows, outside = self._locate(real)
+                remote = place.mount.remote
+                found = status(fd, raw, follow=True, fresh=remote)
             if not stat.S_ISREG(found.mode):
                 kind: Kind = "other" if not stat.S_ISDIR(found.mode) else "folder link" if is_link else "folder"
                 return Observation(kind, writers_visible=linux.AVAILABLE and not remote)
-            if is_too_long(join(self._path, name)):
+            if is_too_long(self._prefix + name):
                 return Observation("unknown", reason=TOO_LONG)
+            check: WriterCheck = "quiet time"
             if self._writers:
-                probe = self._writers.probe(self._fd, raw, real, place, found.owner)
-                is_unfilled = shows != "at once" and not probe.is_writing and ends_in_zeros(self._fd, raw, found.size)
+                is_writing, check, sees_all = self._writers.probe(fd, raw, real, place, found.owner)
+                is_unfilled = shows != "at once" and not is_writing and ends_in_zeros(fd, raw, found.size)
                 # After the probe, so that a writer who finished just before it shows in the stat.
-                found = status(self._fd, raw, follow=is_link, fresh=remote)
+                found = status(fd, raw, follow=is_link, fresh=remote)
             else:
-                probe, is_unfilled = Probe(False, "quiet time", sees_all=may_lease(place, found.owner)), False
+                is_writing, is_unfilled, sees_all = False, False, may_lease(place, found.owner)
         except OSError as error:
-            failed = _failed(error)._replace(writers_visible=linux.AVAILABLE and not remote)
-            return failed._replace(kind="other") if is_link and failed.kind == "absent" else failed
-        visible, outside = probe.sees_all and shows == "at once", not any(within(real, base) for base in self._bases)
-        return Observation(
-            "file", stat_of(found), found.birth, visible, outside, probe.is_writing, probe.check, shows, is_unfilled
-        )
+            if error.errno not in ABSENT:
+                return Observation("unknown", writers_visible=linux.AVAILABLE and not remote, reason=describe(error))
+            return Observation("other" if is_link else "absent", None, None, linux.AVAILABLE and not remote)
+        visible = sees_all and shows == "at once"
+        return Observation("file", stat_of(found), found.birth, visible, outside, is_writing, check, shows, is_unfilled)

@@ -19,7 +19,10 @@ def is_too_long(path: str) -> bool:
 
 
 def stat_of(status: linux.Status) -> Stat:
-    return Stat(status.size, _signed(status.mtime), _signed(status.ctime), _signed(status.inode))
+    _, _, size, mtime, ctime, inode, _ = status
+    if 0 <= mtime | ctime | inode < 2**63:
+        return Stat(size, mtime, ctime, inode)
+    return Stat(size, _signed(mtime), _signed(ctime), _signed(inode))
 
 
 def _signed(number: int) -> int:

@@ -20,6 +20,9 @@ class Probe(NamedTuple):
     sees_all: bool = False  # Of this host's writers.
 
 
+_LEASED, _REFUSED = Probe(False, "lease", sees_all=True), Probe(True, "lease", sees_all=True)
+
+
 class Writers:
     """For one batch of files, which shares each pass over /proc."""
 
@@ -34,7 +37,7 @@ class Writers:
                 mapped, is_complete = _mappings.recent()
                 return Probe(real in mapped, "/proc" if real in mapped else "lease", is_complete)
             if is_writing is not None:
-                return Probe(is_writing, "lease", sees_all=True)
+                return _REFUSED if is_writing else _LEASED
         paths = self._open_paths(False)
         if paths is not None and real in paths:
             return Probe(True, "/proc")

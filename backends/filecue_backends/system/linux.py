@@ -14,6 +14,7 @@ from typing import NamedTuple
 AVAILABLE = sys.platform == "linux"
 
 _libc = ctypes.CDLL(None, use_errno=True)
+_statx = getattr(_libc, "statx", None)
 
 _AT_SYMLINK_NOFOLLOW = 0x100
 _AT_STATX_FORCE_SYNC = 0x2000
@@ -23,7 +24,8 @@ _STATX_BTIME = 0x800
 _STATX = struct.Struct("=I16xI4xH2xQQ32xqI4xqI4xqI")
 _StatxBuffer = ctypes.c_char * 256
 _RENAME_NOREPLACE = 1
-_F_SETSIG = 10
+_F_SETSIG, _SIGURG = 10, int(signal.SIGURG)
+_TO_READ = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY
 _F_SETLEASE = 1024
 _F_SETPIPE_SZ = 1031
 _CAP_LEASE = 28
@@ -43,11 +45,11 @@ class Status(NamedTuple):
 
 def statx(folder_fd: int, name: bytes, *, follow: bool, fresh: bool) -> Status | None:
     """A stat with the birth time. `fresh` makes a network file system ask its server."""
-    if not AVAILABLE or not hasattr(_libc, "statx"):
+    if not AVAILABLE or _statx is None:
         return None
     flags = (0 if follow else _AT_SYMLINK_NOFOLLOW) | (_AT_STATX_FORCE_SYNC if fresh else 0)
     buffer = _StatxBuffer()
-    if _libc.statx(folder_fd, name, flags, _STATX_BASIC_STATS | _STATX_BTIME, buffer):
+    if _statx(folder_fd, name, flags, _STATX_BASIC_STATS | _STATX_BTIME, buffer):
         code = ctypes.get_errno()
         if code in (errno.ENOSYS, errno.EPERM):  # Old container runtimes filter the call with EPERM.
             return None
@@ -68,7 +70,7 @@ def path_of(fd: int) -> str | None:
 
 
 def may_lease(owner: int) -> bool:
-    return AVAILABLE and (owner == os.geteuid() or _has_cap_lease())
+    return AVAILABLE and (_has_cap_lease() or owner == os.geteuid())
 
 
 @functools.cache
@@ -106,10 +108,10 @@ def lease_finds_writer(folder_fd: int, name: bytes) -> bool | None:
     if not AVAILABLE:
         return None
     try:
-        fd = os.open(name, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY, dir_fd=folder_fd)
+        fd = os.open(name, _TO_READ, dir_fd=folder_fd)
         try:
             # A writer that opens during the lease signals us, and the default, SIGIO, is fatal.
-            fcntl.fcntl(fd, _F_SETSIG, signal.SIGURG)
+            fcntl.fcntl(fd, _F_SETSIG, _SIGURG)
             fcntl.fcntl(fd, _F_SETLEASE, fcntl.F_RDLCK)
             fcntl.fcntl(fd, _F_SETLEASE, fcntl.F_UNLCK)
         finally:
