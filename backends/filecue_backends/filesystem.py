@@ -5,15 +5,13 @@ there, and could not look. The last must never pass for the second, or a lost sh
 """
 
 import errno
-import functools
-import hashlib
-import re
-import unicodedata
-from array import array
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Hashable
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Literal, NamedTuple, Protocol
 
+from filecue_backends.listing import Expected as Expected
+from filecue_backends.listing import Listing, Stamp, Visit
+from filecue_backends.listing import Names as Names
 from filecue_backends.paths import Excluded
 
 NO_ANSWER = "it does not answer"
@@ -147,127 +145,6 @@ class Content(NamedTuple):
 
     data: bytes | None
     problem: str = ""
-
-
-# Listing folders
-
-_compile = functools.lru_cache(maxsize=4096)(re.compile)
-
-
-class Names(NamedTuple):
-    """Regular expressions for the file names wanted: one to match, and one more to be found in the name.
-
-    They see each name with its accents composed. macOS sends them decomposed, and the two look alike.
-    """
-
-    match: str
-    search: str | None = None
-
-    def filter(self, names: Collection[str]) -> Iterable[str]:
-        if "".join(names).isascii():
-            return self._filter(names)
-        composed = [unicodedata.normalize("NFC", name) for name in names]
-        wanted = set(self._filter(composed))
-        return (name for name, its in zip(names, composed, strict=True) if its in wanted)
-
-    def _filter(self, names: Iterable[str]) -> Iterable[str]:
-        names = filter(_compile(self.match).match, names)
-        return filter(_compile(self.search).search, names) if self.search else names
-
-
-class Visit(NamedTuple):
-    folder: str
-    names: Names
-    descend: bool
-    last_mount: Mount | None
-    sums_up: bool = False  # Whether `Listed.summary` is wanted.
-
-
-class Stamp(NamedTuple):
-    """A folder's own stat. It moves when a name in it is made, removed or renamed."""
-
-    device: int
-    inode: int
-    mtime: int
-    ctime: int
-
-
-class Listed(NamedTuple):
-    """The folder is there. Its pages follow."""
-
-    folder: str
-    real: str
-    mount: Mount
-    stamp: Stamp
-    subfolders: dict[str, bool]  # name: whether it is a symbolic link
-    files: int
-    all_utf8: bool
-    # It differs once the name or stat of any file in it does, wanted or not. Only where a listing gives that for free.
-    summary: bytes | None = None
-
-
-class Missing(NamedTuple):
-    folder: str
-
-
-class LeftOut(NamedTuple):
-    """The folder leads to an excluded place."""
-
-    folder: str
-
-
-class Unavailable(NamedTuple):
-    folder: str
-    reason: str
-
-
-class Page(NamedTuple):
-    """The wanted files with `after` < name <= `upto`, packed so that an unchanged page is never unpacked."""
-
-    folder: str
-    after: bytes
-    upto: bytes | None  # None on a folder's last page
-    digest: bytes
-    names: bytes
-    numbers: bytes
-
-    @classmethod
-    def of(cls, folder: str, after: bytes, upto: bytes | None, names: list[bytes], numbers: list[bytes]) -> "Page":
-        joined, packed = b"/".join(names), b"".join(numbers)
-        digest = hashlib.sha256(b"\0".join((after, upto or b"", joined, packed))).digest()[:16]
-        return cls(folder, after, upto, digest, joined, packed)
-
-    @classmethod
-    def empty(cls, folder: str) -> "Page":
-        return cls.of(folder, b"", None, [], [])
-
-    def columns(self) -> tuple[list[bytes], "array[int]", "array[int]", "array[int]", "array[int]"]:
-        """Names, sizes, mtimes, ctimes and inodes. A link that could not be followed has the size -1."""
-        numbers = array("q", self.numbers)
-        return self.names.split(b"/") if self.names else [], numbers[::4], numbers[1::4], numbers[2::4], numbers[3::4]
-
-
-Finding = Listed | Page | Missing | LeftOut | Unavailable
-
-
-class Expected(NamedTuple):
-    """How a folder was when it was last listed."""
-
-    visit: Visit
-    excluded: Excluded
-    stamp: Stamp | None
-    digests: tuple[bytes, ...]
-
-
-class Listing(Protocol):
-    finished: bool
-    busy: float  # Seconds spent on the disk.
-
-    async def next(self) -> list[Finding]:
-        """The findings of a short stretch of work. Raises `Unreachable`."""
-
-    def salvage(self) -> list[Finding]:
-        """After `Stalled`, the findings that came before it."""
 
 
 # Changing files

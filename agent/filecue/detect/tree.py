@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator
 
 from filecue.model.selection import Scope, Selection
 from filecue.store.snapshots import Baseline, FolderRow
-from filecue_backends.filesystem import FileSystem, Mount, Observation, Stamp, Target, Visit
+from filecue_backends.filesystem import FileSystem, Mount, Observation, Target
+from filecue_backends.listing import Stamp, Visit
 from filecue_backends.paths import Excluded, join, split, within
 
 

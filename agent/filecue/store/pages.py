@@ -5,7 +5,7 @@ from os import fsencode
 
 from filecue.model.records import Mark
 from filecue.store.database import Db
-from filecue_backends.filesystem import Page
+from filecue_backends.listing import Page
 
 _COLUMNS = "size, mtime, ctime, inode, mark, digest"
 

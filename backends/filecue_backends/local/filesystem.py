@@ -16,24 +16,20 @@ from filecue_backends.filesystem import (
     Confined,
     Content,
     EventSource,
-    Expected,
     FileSystem,
-    Listing,
     Mount,
     Move,
     Moved,
     Observation,
     Resolved,
     Stalled,
-    Stamp,
     Stat,
     Target,
     Traits,
-    Unavailable,
     Unreachable,
     Version,
-    Visit,
 )
+from filecue_backends.listing import Expected, Listing, Stamp, Unavailable, Visit
 from filecue_backends.local import content, look, mounts, moves, scan, writing
 from filecue_backends.local.events import Events
 from filecue_backends.paths import Excluded, join, split

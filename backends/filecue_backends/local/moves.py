@@ -17,7 +17,8 @@ import os
 import stat
 from collections.abc import Generator, Iterator
 
-from filecue_backends.filesystem import PASSING_ERRORS, Move, Moved, Observation, Stat, Unavailable, describe
+from filecue_backends.filesystem import PASSING_ERRORS, Move, Moved, Observation, Stat, describe
+from filecue_backends.listing import Unavailable
 from filecue_backends.local import content, mounts
 from filecue_backends.local.folders import Folders, OpenFolder, give_to_group, tolerating_refusals
 from filecue_backends.local.stats import stat_of, status

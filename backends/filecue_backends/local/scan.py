@@ -14,20 +14,8 @@ from collections.abc import Generator, Iterable, Iterator
 from itertools import chain, islice
 from operator import attrgetter
 
-from filecue_backends.filesystem import (
-    Expected,
-    Finding,
-    LeftOut,
-    Listed,
-    Missing,
-    Page,
-    Stamp,
-    Stat,
-    Unavailable,
-    Visit,
-    describe,
-    lost_mount,
-)
+from filecue_backends.filesystem import Stat, describe, lost_mount
+from filecue_backends.listing import Expected, Finding, LeftOut, Listed, Missing, Page, Stamp, Unavailable, Visit
 from filecue_backends.local import mounts
 from filecue_backends.local.stats import ABSENT, TOO_LONG, is_too_long, open_folder, stat_of, status, why_unavailable
 from filecue_backends.paths import Excluded, join, split

@@ -15,7 +15,7 @@ from filecue.store import pages as stored
 from filecue.store import snapshots
 from filecue.store.database import Db
 from filecue.store.snapshots import Baseline
-from filecue_backends.filesystem import Page
+from filecue_backends.listing import Page
 from filecue_backends.paths import join
 
 # A lease on every file would triple the time of a first run. /proc shows most writers; a lease, on the files that

@@ -14,18 +14,8 @@ from filecue.detect.tree import Folder
 from filecue.runtime.tasks import task_group
 from filecue.store import snapshots
 from filecue.store.database import Db
-from filecue_backends.filesystem import (
-    NO_ANSWER,
-    FileSystem,
-    Finding,
-    LeftOut,
-    Listed,
-    Missing,
-    Page,
-    Stalled,
-    Unavailable,
-    Unreachable,
-)
+from filecue_backends.filesystem import NO_ANSWER, FileSystem, Stalled, Unreachable
+from filecue_backends.listing import Finding, LeftOut, Listed, Missing, Page, Unavailable
 
 _BATCH = 128
 _FILES_WORTH_PROCESSES = 50_000
