@@ -164,12 +164,14 @@ async def test_a_wrong_option_is_named():
 def test_the_typed_keywords_are_the_options():
     ours = {"state", "deny", "name"}
     assert keywords.MonitorKeywords.__annotations__.keys() == keys(MonitorOptions).keys() - {"path"} | ours
+    ours.add("remember")
     assert keywords.WaitKeywords.__annotations__.keys() == keys(WaitOptions).keys() - {"path", "exit_code"} | ours
 
 
 def test_the_public_names():
     errors = {"ConfigError", "FilecueError", "PathMissingError", "StateError"}
-    assert set(filecue.__all__) == {"Agent", "Change", "Held", "Job", "WaitResult", "Watch", "wait", "watch", *errors}
+    classes = {"Agent", "Change", "Held", "Job", "WaitResult", "Watch"}
+    assert set(filecue.__all__) == {"claim", "wait", "watch", *classes, *errors}
     assert all(getattr(filecue, name) for name in filecue.__all__)
 
 

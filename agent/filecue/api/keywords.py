@@ -1,16 +1,22 @@
-"""The keyword arguments of `wait` and `watch`: their types, and reading them into options."""
+"""The keyword arguments of `wait`, `claim` and `watch`: their types, and reading them into options."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import timedelta
+from inspect import cleandoc
 from typing import Any, Literal, TypedDict, TypeVar
 
 from filecue.config.tables import Place
-from filecue.model.options import Settings, Table
+from filecue.model import values
+from filecue.model.errors import ConfigError
+from filecue.model.options import Settings, Table, WaitOptions, keys
 from filecue.model.records import Event
 
 T = TypeVar("T", bound=Table)
+V = TypeVar("V")
+F = TypeVar("F", bound=Callable[..., Any])
 PathLike = str | os.PathLike[str]
+Patterns = PathLike | Sequence[PathLike]
 Duration = float | str | timedelta
 
 
@@ -23,20 +29,20 @@ class MonitorKeywords(TypedDict, total=False):
     poll: Duration | None
     existing: bool | None
     compare: Literal["stat", "content"]
-    ignore: str | list[str]
+    ignore: str | Sequence[str]
     default_ignores: bool
     ignore_case: bool
     regex: str | None
     outside_links: bool
     marker: str | None
     checksum: str | None
-    requires: str | list[str]
+    requires: str | Sequence[str]
     user: str | None
     password_env: str | None
     password_file: PathLike | None
     name: str | None
     state: PathLike | None
-    deny: list[PathLike]
+    deny: PathLike | Sequence[PathLike]
 
 
 class WaitKeywords(MonitorKeywords, total=False):
@@ -48,14 +54,49 @@ class WaitKeywords(MonitorKeywords, total=False):
     require_path: bool
     output_file: PathLike | None
     null: bool
-    exec: str | list[str]
+    exec: str | Sequence[str]
+    remember: bool
+
+
+# For keywords that are no flag, or whose flag's help speaks of the command.
+_HELP = {
+    "events": 'What to report, of "create", "modify" and "delete". Default: create and modify.',
+    "state": "The state file. Default: FILECUE_STATE, else in your state folder.",
+    "deny": "Folders that are never looked into.",
+    "require_path": "Raise PathMissingError at once if the pattern's folder is missing.",
+    "remember": "With False, report what is there and whole, delivered or not, and store nothing.",
+}
+
+
+def listed(keywords: type) -> Callable[[F], F]:
+    """Ends a function's docstring with these options, in the words of `filecue wait --help`."""
+
+    def add(function: F) -> F:
+        said = {name: key.help.replace("; repeatable", "; one or several") for name, key in keys(WaitOptions).items()}
+        lines = "".join(f"    {name}: {_HELP.get(name) or said[name]}\n" for name in keywords.__annotations__)
+        units = 'A duration is seconds, a timedelta, or such as "10m". A size is bytes, or such as "10KB".'
+        function.__doc__ = f"{cleandoc(function.__doc__ or '')}\n\n{units}\n\nKeyword Args:\n{lines}"
+        return function
+
+    return add
+
+
+def one(name: str, value: object, reader: Callable[[object], V]) -> V:
+    try:
+        return reader(value)
+    except ValueError as error:
+        raise ConfigError(f"{name}={value!r}: {error}") from None
+
+
+def switch(name: str, value: object, *, default: bool) -> bool:
+    return default if value is None else one(name, value, values.switch)
 
 
 def read(table: type[T], patterns: tuple[Any, ...], keywords: Mapping[str, Any]) -> tuple[T, Settings]:
     place = Place(spell=lambda key, shown: key if shown is None else f"{key}={shown}")
     rest = dict(keywords)
     settings = place.read(Settings, {key: rest.pop(key, None) for key in ("state", "deny")})
-    flat = [one for pattern in patterns for one in (pattern if isinstance(pattern, list | tuple) else [pattern])]
+    flat = [item for pattern in patterns for item in values.items(pattern)]
     options = place.require(table, {"path": flat, **rest})
     assert settings
     return options, settings.starting_at(os.getcwd())

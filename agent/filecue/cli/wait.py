@@ -17,7 +17,7 @@ from filecue.config.files import read_settings
 from filecue.detect.monitor import Monitor
 from filecue.detect.waiting.output import deliver
 from filecue.detect.waiting.wait import Wait
-from filecue.model import records, values
+from filecue.model import values
 from filecue.model.errors import FilecueError
 from filecue.model.options import Settings, WaitOptions, keys
 from filecue.model.patterns import has_wildcards
@@ -60,13 +60,20 @@ def _completer(choices: str) -> Any:
 @click.command()
 @click.argument("patterns", nargs=-1, metavar="PATTERN...", type=common.PATH)
 @_option_flags
+@click.option("--no-remember", is_flag=True, help="Report what is there and whole, delivered or not; store nothing.")
 @common.json_option
 @click.option("--state", type=common.PATH, help="The state file. Default: FILECUE_STATE, else in your state folder.")
 @click.option("--config", "config_path", type=common.PATH, envvar="FILECUE_CONFIG", help="Take [agent] from this file.")
 @click.option("--task", type=common.PATH, help="Run this UnO file monitor definition, in YAML or JSON.")
 @common.uno_options
 def wait(
-    patterns: tuple[str, ...], as_json: bool, state: str | None, config_path: str | None, task: str | None, **flags: Any
+    patterns: tuple[str, ...],
+    no_remember: bool,
+    as_json: bool,
+    state: str | None,
+    config_path: str | None,
+    task: str | None,
+    **flags: Any,
 ) -> None:
     """Wait for a file to land, print it and exit.
 
@@ -77,6 +84,7 @@ def wait(
     \b
     Examples:
       filecue wait /in/PAY_20261231.csv --timeout 2h
+      filecue wait /in/PAY_20261231.csv --timeout 0 --no-remember
       filecue wait 'in/**/*.csv' --batch --exec ./load.sh
       filecue wait 'in/*.dat' --marker '{name}.done' --json
 
@@ -104,7 +112,7 @@ def wait(
         options, password = chosen.options(common.flag_place(), given, settings), chosen.password
     else:
         options = common.flag_place().require(WaitOptions, {"path": list(patterns), **given})
-    command = _Command(settings, options, as_json, password)
+    command = _Command(settings, options, as_json, password, remembers=not no_remember)
     sys.exit(common.run_until_signal(command.run, lambda: 0 if command.is_delivered else None))
 
 
@@ -115,13 +123,16 @@ def _looks_expanded(arguments: tuple[str, ...]) -> bool:
 
 
 class _Command:
-    def __init__(self, settings: Settings, options: WaitOptions, as_json: bool, password: str | None) -> None:
+    def __init__(
+        self, settings: Settings, options: WaitOptions, as_json: bool, password: str | None, *, remembers: bool
+    ) -> None:
         self._settings, self._options, self._as_json, self._password = settings, options, as_json, password
+        self._remembers = remembers
         self.is_delivered = False
 
     async def run(self) -> int:
         options = self._options
-        async with Engine.open(self._settings, logs=common.own_logs()) as engine:
+        async with Engine.open(self._settings, remembers=self._remembers, logs=common.own_logs()) as engine:
             waiter = Wait(engine, options, os.getcwd(), password=self._password, tell=say, existing_as="--existing")
             async with waiter.outcome(explain=True, during=_progress) as result:
                 return await self._report(engine, waiter, result)
@@ -146,7 +157,7 @@ class _Command:
 
     def _print(self, result: WaitResult) -> None:
         if self._as_json:
-            data = json.dumps(records.as_json(result)).encode() + b"\n"
+            data = json.dumps(result.to_dict()).encode() + b"\n"
         elif self._options.null:
             data = b"".join(os.fsencode(change.path) + b"\0" for change in result.changes)
         else:

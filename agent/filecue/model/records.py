@@ -32,6 +32,10 @@ class Change(msgspec.Struct, frozen=True):
             return cls(event, Path(path), None, None)
         return cls(event, Path(path), stat.size, _mtime(stat))
 
+    def to_dict(self) -> dict[str, Any]:
+        """As in the output of `filecue wait --json`."""
+        return _fields_as_json(self)
+
 
 def _mtime(stat: Stat) -> datetime:
     return _EPOCH + timedelta(microseconds=stat.mtime // 1000)
@@ -48,13 +52,27 @@ class Held(msgspec.Struct, frozen=True):
     path: Path
     reason: str
 
+    def to_dict(self) -> dict[str, Any]:
+        """As in the output of `filecue wait --json`."""
+        return _fields_as_json(self)
+
 
 class WaitResult(msgspec.Struct, frozen=True):
+    """It is false after a timeout. `notes` then says, for people, what came close or was delivered earlier."""
+
     status: Literal["found", "timeout"]
     first_run: bool
     changes: list[Change]
     pending: list[Held]
     unavailable: list[Held]
+    notes: list[str] = []
+
+    def __bool__(self) -> bool:
+        return self.status == "found"
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `filecue wait --json` prints."""
+        return _fields_as_json(self, but="notes")
 
 
 class Mark(enum.IntEnum):
@@ -116,6 +134,8 @@ def as_json(value: object) -> Any:
         return value
     if isinstance(value, str):
         return value if value.isascii() else os.fsencode(value).decode(errors="replace")
+    if isinstance(value, Change | WaitResult):
+        return value.to_dict()
     if isinstance(value, msgspec.Struct):
         value = msgspec.structs.asdict(value)
     if isinstance(value, dict):
@@ -131,3 +151,8 @@ def as_json(value: object) -> Any:
     if isinstance(value, enum.Enum):
         return value.value
     return instant(value) if isinstance(value, datetime) else value
+
+
+def _fields_as_json(record: msgspec.Struct, but: str = "") -> dict[str, Any]:
+    fields: dict[str, Any] = as_json({name: getattr(record, name) for name in record.__struct_fields__ if name != but})
+    return fields

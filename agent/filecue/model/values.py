@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence, Set
 from datetime import timedelta
 from typing import TypeVar
 
@@ -139,12 +139,17 @@ def several(read_one: Callable[[object], T], *, at_least_one: bool = False) -> C
     """A list, or one item by itself."""
 
     def read(value: object) -> tuple[T, ...]:
-        items = value if isinstance(value, list | tuple | set | frozenset) else [value]
-        if at_least_one and not items:
+        given = items(value)
+        if at_least_one and not given:
             raise ValueError("must not be empty")
-        return tuple(map(read_one, items))
+        return tuple(map(read_one, given))
 
     return read
+
+
+def items(value: object) -> list[object]:
+    """Those of any sequence or set but a text. Anything else is one item."""
+    return list(value) if isinstance(value, Sequence | Set) and not isinstance(value, str | bytes) else [value]
 
 
 def address(value: object) -> str:

@@ -25,6 +25,7 @@ class Engine:
 
     def __init__(self, settings: Settings, host: LocalHost, db: Database, logs: tuple[str, ...]) -> None:
         self.settings, self.threads, self.db = settings, host.threads, db
+        self.remembers = db.path != location.IN_MEMORY
         self.own_files = (*location.own_files(db.path), *logs)
         self.sweep = SharedSweep(host.files())
         self._host = host
@@ -35,21 +36,22 @@ class Engine:
         cls,
         settings: Settings,
         *,
+        remembers: bool = True,
         locate: Callable[[], str] | None = None,
         logs: tuple[str, ...] = (),
         shares_loop: bool = True,
         on_trouble: Callable[[StateError | None], None] | None = None,
         on_commit: Callable[[str], None] = lambda _: None,
     ) -> AsyncIterator["Engine"]:
-        """`locate` blocks, and gives the state file. `logs` are the real paths of files that our output goes to."""
+        """`locate` blocks, and gives the state file. `logs` are the real paths of files that our output goes to.
+
+        Unless it `remembers`, its state is in memory, and no state file is looked for.
+        """
         host = LocalHost(Threads(), shares_loop=shares_loop)
         db = sweeping = None
         try:
-            state = await host.threads.submit(locate or (lambda: location.find(settings.state)))
-            try:
-                (real,) = await Disk(host.traffic).call(opening.prepare, state)
-            except Stalled:
-                raise StateError(f"the disk of the state file {show(state)} does not answer") from None
+            locate = locate or (lambda: location.find(settings.state))
+            real = await _prepare(host, locate) if remembers else location.IN_MEMORY
             db = Database(real, on_trouble, on_commit)
             with anyio.CancelScope(shield=True):
                 await db.open()
@@ -94,3 +96,12 @@ class Engine:
                 async with self.holding(location.turn_lock(self.db.path, name), until=0) as is_free:
                     if is_free:
                         await self.db.write(snapshots.drop, id_)
+
+
+async def _prepare(host: LocalHost, locate: Callable[[], str]) -> str:
+    state = await host.threads.submit(locate)
+    try:
+        (real,) = await Disk(host.traffic).call(opening.prepare, state)
+    except Stalled:
+        raise StateError(f"the disk of the state file {show(state)} does not answer") from None
+    return real

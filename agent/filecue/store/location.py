@@ -7,6 +7,7 @@ import os
 from filecue.model import values
 
 OWNER_NOTE = ".owner"
+IN_MEMORY = ":memory:"  # SQLite's name for a state with no file. The path of a file is always absolute here.
 
 
 def find(given: str | None) -> str:

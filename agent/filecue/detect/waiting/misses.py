@@ -10,11 +10,12 @@ from filecue.model import text
 from filecue.model.patterns import Pattern
 from filecue.model.records import Mark
 from filecue.model.selection import Criteria, Selection
-from filecue.store import files
+from filecue.store import deliveries, files
 from filecue_backends.filesystem import Stalled
-from filecue_backends.paths import PRIVATE_PREFIX, join
+from filecue_backends.paths import PRIVATE_PREFIX, join, split
 
 _FOLDERS, _NAMES, _SHOWN = 20, 200, 3
+_ROWS = 2000  # Reading every row would double the time of a look at a big tree in which nothing has changed.
 
 
 class Miss(NamedTuple):
@@ -70,6 +71,7 @@ async def near_misses(monitor: Monitor) -> list[str]:
     if small := marks.get(Mark.SMALL, 0) + marks.get(Mark.SMALL_REPLACEMENT, 0):
         limit = text.size(context.options.min_size)
         notes.append(f"{text.count(small, 'file')} matched but {'is' if small == 1 else 'are'} below {limit}")
+    notes += await _delivered_earlier(monitor)
     misses = Misses(context.selection.criteria)
     present = (f for f in context.tree.values() if f.scope.bases and not (f.missing or f.problem))
     close: list[str] = []
@@ -81,3 +83,20 @@ async def near_misses(monitor: Monitor) -> list[str]:
                 if len(close) < _SHOWN and not context.excluded.excludes(path) and (miss := misses.why(path)):
                     close.append(f"{text.show(path)} {miss.reason}")
     return notes + close
+
+
+async def _delivered_earlier(monitor: Monitor) -> list[str]:
+    context = monitor.context
+    if "create" not in context.options.events:  # Then the snapshot also knows files that were never reported.
+        return []
+
+    def is_left_out(path: str) -> bool:
+        folder = context.tree.get(split(path)[0])
+        return bool(folder and not (folder.missing or folder.problem)) and path not in monitor.pending.entries
+
+    known = await context.db.read(deliveries.delivered, context.snapshot, _ROWS)
+    paths = list(itertools.islice(filter(is_left_out, known), 2))
+    if not paths:
+        return []
+    subject = f"{text.show(paths[0])} {'and others were' if paths[1:] else 'was'}"
+    return [f"{subject} already delivered by an earlier run (see remember)"]

@@ -14,6 +14,7 @@ import msgspec
 from filecue.detect.monitor import Monitor
 from filecue.detect.settle.entries import Entry, Stage
 from filecue.detect.spec import Spec
+from filecue.detect.waiting import turns
 from filecue.detect.waiting.misses import near_misses
 from filecue.model import values
 from filecue.model.errors import ConfigError, PathMissingError
@@ -23,7 +24,7 @@ from filecue.model.selection import Selection
 from filecue.model.text import duration, show
 from filecue.runtime.engine import Engine
 from filecue.runtime.tasks import task_group
-from filecue.store import files, location, snapshots
+from filecue.store import files, snapshots
 from filecue.store.database import Db
 
 _PATIENCE_PAST_TIMEOUT = 2.0
@@ -80,10 +81,10 @@ class Wait:
         engine, name = self._engine, self._spec.snapshot_name()
         await engine.drop_unused_snapshots(keep=lambda owner, _: owner == "agent")
         for until in (0, self._deadline):
-            async with engine.holding(location.turn_lock(engine.db.path, name), until) as has_turn:
-                if has_turn:
-                    await self._watch(explain, during)
-                if has_turn or until:
+            async with turns.taking(engine, self._spec, until) as spec:
+                if spec:
+                    await self._watch(spec, explain, during)
+                if spec or until:
                     yield self.result
                     return
             self._tell(f"another wait has the snapshot {show(name)}, and they take turns; give each consumer a name")
@@ -102,15 +103,15 @@ class Wait:
 
     async def send_to_back(self) -> None:
         turn = max(self._deferred.values(), default=0) + 1
-        turns = self._deferred | {update.path: turn for update in self.updates}
-        await self._engine.db.write(files.set_deferred, self.snapshot, turns)
+        line = self._deferred | {update.path: turn for update in self.updates}
+        await self._engine.db.write(files.set_deferred, self.snapshot, line)
 
-    async def _watch(self, explain: bool, during: _Aside | None) -> None:
+    async def _watch(self, spec: Spec, explain: bool, during: _Aside | None) -> None:
         fs, began = self._engine.files(), time.monotonic()
         left = min(self._deadline - began, 1e9)
         hurry = asyncio.get_running_loop().call_later(left, setattr, fs, "patience", _PATIENCE_PAST_TIMEOUT)
         try:
-            running = Monitor.running(self._engine, self._spec, fs, polling_because=self._only_polls, bounded=False)
+            running = Monitor.running(self._engine, spec, fs, polling_because=self._only_polls, bounded=False)
             async with running as monitor, task_group(cancel_on_exit=True) as group:
                 self.snapshot = monitor.context.snapshot
                 if during:
@@ -121,11 +122,12 @@ class Wait:
                 self.bases = {entry.path: min(entry.folder.scope.bases, key=len, default="/") for entry in chosen}
                 changes = [entry.change() for entry in chosen]
                 pending, unavailable = monitor.held(), monitor.unavailable()
-                self.result = WaitResult(
-                    "found" if chosen else "timeout", monitor.context.first_run, changes, pending, unavailable
-                )
                 self.is_blind = _is_blind(monitor)
-                for note in await near_misses(monitor) if explain and not chosen else ():
+                notes = await near_misses(monitor) if explain and not chosen else []
+                self.result = WaitResult(
+                    "found" if chosen else "timeout", monitor.context.first_run, changes, pending, unavailable, notes
+                )
+                for note in notes:
                     self._tell(note)
         finally:
             hurry.cancel()
