@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from filecue.config.load import from_tables
-from filecue.sources.expectations import judge
-from filecue.store import controls, opening
+from filecue.sources.expectations import judge, put_on_record
+from filecue.store import deadlines, opening
 
 BERLIN = ZoneInfo("Europe/Berlin")
 
@@ -26,7 +26,12 @@ def expecting(path=":memory:", **expect):
         {"monitors": {"m": monitor}, "chains": {"page": {"steps": [{"name": "s", "shell": ":"}]}}}, "x"
     )
     with contextlib.closing(opening.connect(str(path), bool)) as db:
-        yield db, lambda now: [params for _, params in judge(db, config, now)[1]]
+
+        def look(now):
+            put_on_record(db, config, now)
+            return [params for _, params in judge(db, config, ["m"], now).alarms]
+
+        yield db, look
 
 
 @settings(max_examples=60)
@@ -60,5 +65,5 @@ def test_downtime_over_deadlines_fires_once_and_a_restart_does_not_repeat_it(tmp
 def test_only_the_file_due_within_its_span_counts(came, name, fires):
     with expecting(by="0 5 * * *", within="12h", match="PAY_{date:%Y%m%d}.csv") as (db, look):
         look(at(1, 3, 12))
-        controls.add_arrivals(db, "m", came, [name])
+        deadlines.add_arrivals(db, "m", came, [name])
         assert [alarm["expected"] for alarm in look(at(1, 4, 6))] == ["PAY_20270104.csv"] * fires

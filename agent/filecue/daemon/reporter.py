@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 
 from filecue.model.reports import Report
 from filecue.model.text import show
@@ -14,6 +14,7 @@ from filecue.store.database import Db
 log = logging.getLogger("filecue")
 
 LONG_HOLD = 3600.0
+_QUIET_ONES_AT_ONCE = 200
 _Problem = tuple[str, str]  # kind and path
 
 
@@ -26,6 +27,7 @@ class Reporter:
         self._activity: dict[str, Hashable] = {}
         self._scans: dict[str, float | None] = {}
         self._alarmed: dict[str, set[_Problem]] = {}
+        self._turn = 0
 
     async def load(self) -> None:
         """Call at the start, and after the set of sources has changed."""
@@ -36,8 +38,19 @@ class Reporter:
             self._alarmed.setdefault(source, set()).add((kind, path))
 
     async def publish(self) -> None:
+        await self._publish(list(self._sources.values()))
+
+    async def publish_news(self) -> None:
+        """Of the sources that have news, and of a few others in turn. So many quiet ones cost no more than a few."""
+        sources = list(self._sources.values())
+        first = self._turn if self._turn < len(sources) else 0
+        self._turn = first + _QUIET_ONES_AT_ONCE
+        await self._publish([*(source for source in sources if source.take_news()), *sources[first : self._turn]])
+
+    async def _publish(self, sources: Iterable[SupervisedSource]) -> None:
         changed, scans = [], []
-        for name, source in list(self._sources.items()):
+        for source in sources:
+            name = source.name
             activity, scan = source.activity(), source.last_good_scan()
             if activity != self._activity.get(name):
                 self._activity[name] = activity

@@ -6,6 +6,7 @@ import time
 from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
+import anyio
 from anyio.abc import TaskGroup
 
 from filecue.config.config import Config
@@ -31,7 +32,9 @@ class Supervisor:
     def __init__(self, around: Surroundings, sources: Registry, group: TaskGroup) -> None:
         self._around, self._sources, self._group = around, sources, group
         self.broker: Broker | None = None
+        self._is_over = False
         self._held: dict[str, dict[str, Any]] = {}  # Each inbox's messages, which outlast a reload as their runs do.
+        group.start_soon(self._stop_all_when_cancelled)
 
     async def broker_for(self, config: Config) -> "Broker | None":
         """The present one if it will do. Raises ConfigError before anything has been changed."""
@@ -70,14 +73,24 @@ class Supervisor:
         for name in [name for name in self._around.config.current.sources if name not in sources]:
             if len(wave) == _WAVE:
                 give_up = time.monotonic() + _PATIENCE_WITH_A_WAVE
-                await changed.wait_for(lambda: all(source.is_ready or source.failure for source in wave), give_up)
+                await changed.wait_for(lambda: not any(source.is_starting for source in wave), give_up)
                 wave.clear()
+            if self._is_over:
+                return
             sources[name] = source = self._make(name)
-            self._group.start_soon(source.run)
+            source.start()
             wave.append(source)
 
     async def stop_all(self) -> None:
         await self._stop(list(self._sources.values()))
+
+    async def _stop_all_when_cancelled(self) -> None:
+        try:
+            await anyio.sleep_forever()
+        finally:
+            self._is_over = True
+            with anyio.CancelScope(shield=True):
+                await self.stop_all()
 
     async def _follow_renames(self) -> None:
         around, renamed = self._around, self._sources.renamed
@@ -92,7 +105,7 @@ class Supervisor:
             source.cancel()
         for source in sources:
             await source.ended()
-            del self._sources[source.name]
+            self._sources.pop(source.name, None)
 
     def _is_current(self, source: SupervisedSource) -> bool:
         config = self._around.config.current

@@ -24,6 +24,8 @@ from filecue.store.snapshots import Baseline, FolderRow
 from filecue_backends.filesystem import FileSystem, Resolved, Stalled, Target, Unreachable
 from filecue_backends.paths import Excluded, join, split
 
+_FOLDERS_WORTH_A_THREAD = 50
+
 
 class View(NamedTuple):
     """What a monitor selects, with everything decided that depends on the disk."""
@@ -122,7 +124,11 @@ async def open_context(engine: Engine, fs: FileSystem, spec: Spec) -> Context:
         _open_snapshot, spec.owner, spec.snapshot_name(), selection, options.min_size, started
     )
     tree = Tree(selection)
-    if unreachable := await engine.threads.submit(lambda: [row.path for row in rows if not tree.load(row)]):
+
+    def load() -> list[str]:
+        return [row.path for row in rows if not tree.load(row)]
+
+    if unreachable := await engine.threads.submit(load) if len(rows) > _FOLDERS_WORTH_A_THREAD else load():
         await engine.db.write(snapshots.drop_folders, snapshot, unreachable)
     return Context(engine, engine.db, fs, options, selection, excluded, denied, snapshot, first_run, since, tree)
 

@@ -1,21 +1,25 @@
 """Which files and folders a monitor's patterns and filters select. Nothing here touches the disk."""
 
 import functools
+import itertools
 import json
 import re
+import sys
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from filecue.model import patterns, siblings
 from filecue.model.options import MonitorOptions
 from filecue.model.patterns import ANY_DEPTH, Pattern
 from filecue.model.text import composed
-from filecue_backends.filesystem import Names
+from filecue_backends.listing import Names
 from filecue_backends.paths import PRIVATE_PREFIX, split, within
 
 _IN_FLIGHT_ENDINGS = (".part", ".partial", ".filepart", ".crdownload", ".tmp", "~")
 _IN_FLIGHT_START = "~$"
 # What Windows and Synology put into other people's folders.
 _CLUTTER = r"(?i:thumbs\.db|desktop\.ini|@eadir)\Z"
+_is_clutter = re.compile(_CLUTTER).match
 _NOTHING = "(?!)"
 
 
@@ -69,14 +73,25 @@ class _Rule(NamedTuple):
 
 
 def _rule(start: str, segments: tuple[str, ...], base: str, *, ignores: bool = False) -> _Rule:
-    names = tuple(filter(None, composed(start).split("/")))
-    return _Rule(names + segments, len(names), base, ignores)
+    names = _names_in(start)
+    return _Rule(tuple(map(sys.intern, names + segments)), len(names), base, ignores)
+
+
+def _names_in(path: str) -> tuple[str, ...]:
+    return tuple(filter(None, composed(path).split("/")))
+
+
+def _common_start(ways: Iterable[tuple[str, ...]]) -> tuple[str, ...]:
+    shared = itertools.takewhile(lambda names: len(set(names)) == 1, zip(*ways, strict=False))
+    return tuple(names[0] for names in shared)
 
 
 _Place = tuple[_Rule, int]
 
 
 class Selection:
+    __slots__ = ("_scopes", "_top", "_way_to_top", "criteria", "roots")
+
     def __init__(self, criteria: Criteria, folders: frozenset[str] = frozenset()) -> None:
         """`folders` holds those patterns without wildcards that are known to name a folder."""
         self.criteria = criteria
@@ -102,7 +117,9 @@ class Selection:
             )
             rules.append(_rule(start, segments, start, ignores=True))
         self._scopes: dict[frozenset[_Place], Scope] = {}
-        self._top = self.scope_of({(rule, 0) for rule in rules})
+        # Nothing is wanted above the deepest folder that every rule leads through.
+        self._way_to_top = _common_start(rule.steps[: rule.depth] for rule in rules)
+        self._top = self.scope_of({(rule, len(self._way_to_top)) for rule in rules})
 
     def scope_of(self, places: set[_Place]) -> "Scope":
         for rule, index in list(places):
@@ -114,8 +131,10 @@ class Selection:
 
     def scope(self, folder: str) -> "Scope | None":
         """What is wanted of a folder, if no link leads to it; None if it is never listed."""
-        scope = self._top
-        for name in filter(None, folder.split("/")):
+        scope, names, depth = self._top, _names_in(folder), len(self._way_to_top)
+        if names[:depth] != self._way_to_top:
+            return None
+        for name in names[depth:]:
             scope = scope.step(name, is_link=False)
         return scope if scope.listed else None
 
@@ -134,23 +153,30 @@ class Selection:
 class Scope:
     """How far each pattern has come in one folder. Folders in the same position share one."""
 
+    __slots__ = ("_below", "_heeds_names", "_names", "_places", "_selection", "bases", "descends", "listed")
+
     def __init__(self, selection: Selection, places: frozenset[_Place]) -> None:
         self._selection, self._places = selection, places
         active = [(rule, index) for rule, index in places if index >= rule.depth and not rule.ignores]
         self.listed = bool(active)
         self.descends = any(index + 1 < len(rule.steps) for rule, index in active)
         self.bases = tuple(sorted({rule.base for rule, index in active if index + 1 == len(rule.steps)}))
+        # Under `**` alone, every ordinary subfolder has the same scope.
+        self._heeds_names = any(
+            index < rule.depth or (rule.steps[index] != ANY_DEPTH and (rule.ignores or index + 1 < len(rule.steps)))
+            for rule, index in places
+        )
+        self._below: Scope | None = None
+        self._names: Names | None = None
 
-    @functools.cached_property
+    @property
     def names(self) -> Names:
-        criteria = self._selection.criteria
-        last = sorted((r.ignores, r.steps[i]) for r, i in self._places if i >= r.depth and i + 1 == len(r.steps))
-        wanted = [_file_regex(segment, criteria.default_ignores) for ignores, segment in last if not ignores]
-        unwanted = [patterns.segment_regex(segment, dot_names=True) for ignores, segment in last if ignores]
-        unwanted += [*map(siblings.regex, criteria.sibling_templates), re.escape(PRIVATE_PREFIX)]
-        flags = "(?i)" if criteria.ignore_case else ""
-        match = f"{flags}(?!{'|'.join(unwanted)})(?:{'|'.join(wanted) or _NOTHING})"
-        return Names(match, criteria.regex and flags + composed(criteria.regex))
+        if self._names is None:
+            criteria = self._selection.criteria
+            last = sorted((r.ignores, r.steps[i]) for r, i in self._places if i >= r.depth and i + 1 == len(r.steps))
+            filters = (criteria.default_ignores, criteria.ignore_case, criteria.regex, criteria.sibling_templates)
+            self._names = _names(tuple(last), *filters)
+        return self._names
 
     def wants(self, name: str) -> bool:
         return any(True for _ in self.names.filter((name,)))
@@ -160,10 +186,16 @@ class Scope:
         return scope if scope.listed else None
 
     def step(self, name: str, *, is_link: bool) -> "Scope":
+        if self._heeds_names or is_link or name.startswith(".") or _is_clutter(name):
+            return self._step(name, is_link)
+        self._below = self._below or self._step(name, is_link)
+        return self._below
+
+    def _step(self, name: str, is_link: bool) -> "Scope":
         places: set[_Place] = set()
         named: set[_Place] = set()  # Of patterns that start here or further down, which no `ignore` can stop.
         ignored, name, criteria = False, composed(name), self._selection.criteria
-        is_clutter = criteria.default_ignores and re.match(_CLUTTER, name) is not None
+        is_clutter = criteria.default_ignores and _is_clutter(name) is not None
         for rule, index in self._places:
             step, is_last = rule.steps[index], index + 1 == len(rule.steps)
             if index < rule.depth:
@@ -180,6 +212,23 @@ class Scope:
                 ignored |= is_last
                 places |= set() if is_last else {(rule, index + 1)}
         return self._selection.scope_of(named | {place for place in places if place[0].ignores or not ignored})
+
+
+@functools.lru_cache(maxsize=1024)
+def _names(
+    last: tuple[tuple[bool, str], ...],
+    default_ignores: bool,
+    ignore_case: bool,
+    regex: str | None,
+    sibling_templates: tuple[str, ...],
+) -> Names:
+    """`last` has the last segments of patterns, each after whether it is one to ignore."""
+    wanted = [_file_regex(segment, default_ignores) for ignores, segment in last if not ignores]
+    unwanted = [patterns.segment_regex(segment, dot_names=True) for ignores, segment in last if ignores]
+    unwanted += [*map(siblings.regex, sibling_templates), re.escape(PRIVATE_PREFIX)]
+    flags = "(?i)" if ignore_case else ""
+    match = f"{flags}(?!{'|'.join(unwanted)})(?:{'|'.join(wanted) or _NOTHING})"
+    return Names(match, regex and flags + composed(regex))
 
 
 @functools.lru_cache(maxsize=1024)

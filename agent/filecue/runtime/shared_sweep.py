@@ -1,26 +1,37 @@
 """The sweep that all monitors share.
 
-A sweep of its own costs a small monitor far more in wake-ups than in stats. So one pass lists the folders of all
+A sweep of its own costs a small monitor far more in wake-ups than in stats. So one pass looks at the folders of all
 small monitors, and only those in which something differs are woken.
 """
 
-import contextlib
+import math
 import time
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import Protocol
 
 import anyio
 
-from filecue_backends.filesystem import Expected, FileSystem
+from filecue_backends.filesystem import FileSystem, Stamp
+from filecue_backends.listing import Expected
 
-# Each tick finds any name that was made or removed unannounced.
+# Each tick finds any name that was made or removed unannounced, by the stamp of its folder.
 TICK = 8.0
+# Only a stat of every file finds an unannounced write. Resting this many times as long keeps that near 1% of a core.
+REST = 97
+_MEMBERS_AT_ONCE = 250
 _WOKEN_AT_ONCE = 50  # A thousand walks at once would take more memory than their monitors do.
 
 
+class Watched(Protocol):
+    path: str
+    stamp: Stamp | None
+
+
 class Member(Protocol):
-    def on_tick(self) -> list[Expected]:
-        """What the shared sweep is to check. A monitor that sweeps by itself returns nothing."""
+    def on_tick(self) -> Sequence[Watched]:
+        """The folders that the shared sweep is to check. A monitor that sweeps by itself returns none."""
+
+    def expected_of(self, folder: str) -> Expected: ...
 
     def on_swept(self, differing: list[str]) -> None: ...
 
@@ -29,11 +40,22 @@ class Member(Protocol):
 
 
 class SharedSweep:
-    """No error ends it. A member's own error goes back to it, and a pass that fails leaves each to look for itself."""
+    """No error ends it. A member's own error goes back to it, and a look that fails leaves each to look for itself.
+
+    At each tick it checks every folder's stamp. It looks at every file too, or where that would take more than its
+    share of the time, at those of the members that have waited longest for it.
+    """
 
     def __init__(self, fs: FileSystem) -> None:
         self._fs = fs
-        self.members: set[Member] = set()
+        self._members: dict[Member, float] = {}  # In the order of their last full look, with the seconds that it took.
+        self._woken = 0
+
+    def add(self, member: Member) -> None:
+        self._members[member] = 0
+
+    def discard(self, member: Member) -> None:
+        self._members.pop(member, None)
 
     async def run(self) -> None:
         while True:
@@ -41,28 +63,50 @@ class SharedSweep:
             await self._pass()
 
     async def _pass(self) -> None:
-        asked = []
-        for member in self.members:
-            with _blaming(member):
-                if expected := member.on_tick():
-                    asked.append((member, expected))
-        same: list[bool] = []
-        # Whether a folder hangs or trips a fault, its own monitor then meets that again, and reports it.
-        with contextlib.suppress(Exception):
-            same = await self._fs.are_unchanged([one for _, its in asked for one in its]) if asked else []
-        answers = iter(same)
-        woken = 0
-        for member, expected in asked:
-            differing = [one.visit.folder for one in expected if not next(answers, False)]
-            with _blaming(member):
-                member.on_swept(differing)
-            if differing and (woken := woken + 1) % _WOKEN_AT_ONCE == 0:
-                await anyio.sleep(0.05)
+        members = list(self._members)
+        ticks_for_all = max(1, int(REST * sum(self._members.values()) / TICK))
+        in_full = max(_MEMBERS_AT_ONCE, math.ceil(len(members) / ticks_for_all))
+        for part, is_full in ((members[in_full:], False), (members[:in_full], True)):
+            for first in range(0, len(part), _MEMBERS_AT_ONCE):
+                await self._sweep(part[first : first + _MEMBERS_AT_ONCE], is_full)
 
+    async def _sweep(self, members: list[Member], is_full: bool) -> None:
+        asked: list[tuple[Member, Watched]] = []
+        differing: dict[Member, list[str]] = {}
+        for member in filter(self._members.__contains__, members):
+            try:
+                for folder in member.on_tick():
+                    asked.append((member, folder))
+                    differing[member] = []
+            except Exception as error:
+                member.on_fault(error)
+        began, seconds = time.monotonic(), 0.0
+        try:
+            found = await self._look(asked, is_full) if asked else ()
+            seconds = (time.monotonic() - began) / len(members)
+        except Exception:  # Whether a folder hangs or trips a fault, its own monitor meets that again, and reports it.
+            found = range(len(asked))
+        for member in filter(self._members.__contains__, members if is_full else ()):
+            del self._members[member]
+            self._members[member] = seconds
+        for member, folder in map(asked.__getitem__, found):
+            differing[member].append(folder.path)
+        await self._tell(differing)
 
-@contextlib.contextmanager
-def _blaming(member: Member) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:
-        member.on_fault(error)
+    async def _look(self, asked: list[tuple[Member, Watched]], is_full: bool) -> Sequence[int]:
+        """The indexes of the folders that differ."""
+        if is_full:
+            same = await self._fs.are_unchanged([member.expected_of(folder.path) for member, folder in asked])
+            return [index for index, is_same in enumerate(same) if not is_same]
+        return await self._fs.moved_stamps([folder.path for _, folder in asked], [folder.stamp for _, folder in asked])
+
+    async def _tell(self, differing: dict[Member, list[str]]) -> None:
+        for member, folders in differing.items():
+            try:
+                member.on_swept(folders)
+            except Exception as error:
+                member.on_fault(error)
+            if folders:
+                self._woken += 1
+                if self._woken % _WOKEN_AT_ONCE == 0:
+                    await anyio.sleep(0.05)

@@ -1,4 +1,4 @@
-"""What monitors and inboxes have in common: each has a task of its own, which is started again when it fails."""
+"""What monitors and inboxes have in common: each has tasks of its own, and is started again when one fails."""
 
 import abc
 import logging
@@ -22,10 +22,10 @@ from filecue.runs.queue import RunQueue
 from filecue.runs.rules.versions import Finding
 from filecue.runs.source import Home
 from filecue.runtime.engine import Engine
-from filecue.runtime.tasks import Pulse
+from filecue.runtime.tasks import Apart, Crew, Pulse
 from filecue.sources.neighbours import SharedFolders
 from filecue.store.database import Db
-from filecue_backends.filesystem import Observation, describe
+from filecue_backends.filesystem import Observation, Unreachable, describe
 
 log = logging.getLogger("filecue")
 
@@ -42,14 +42,14 @@ class Surroundings(NamedTuple):
     queue: RunQueue
     counters: Counters
     folders: SharedFolders
-    changed: Pulse  # Fires when a source becomes ready or fails.
+    changed: Pulse  # Fires when a source has made its first scan, becomes ready or fails.
 
 
 class SupervisedSource(abc.ABC):
     """A `Source` with the life that the agent gives it.
 
-    It is *open* once its runs may start, and *ready* once no change can slip past it. An error in `serve` closes it,
-    shows in its report, and touches nothing else.
+    It is *open* once its runs may start, and *ready* once no change can slip past it. An error in one of its tasks
+    closes it, shows in its report, and touches nothing else.
     """
 
     def __init__(self, around: Surroundings, name: str) -> None:
@@ -59,8 +59,10 @@ class SupervisedSource(abc.ABC):
         self._around, self._db = around, around.engine.db
         self._monitor: Monitor | None = None
         self._takes_more = True
-        self._scope = anyio.CancelScope()
-        self._ended = Pulse()
+        self._crew = Crew(self._on_error)
+        self._recovery: Apart[None] | None = None
+        self._pause = 0.5
+        self._is_cancelled = False
 
     @classmethod
     @abc.abstractmethod
@@ -69,7 +71,7 @@ class SupervisedSource(abc.ABC):
 
     @abc.abstractmethod
     async def serve(self) -> None:
-        """Queue runs until it is cancelled."""
+        """Queue runs until it is cancelled, or set its crew to do so."""
 
     # As a `Source`, which has the contracts
 
@@ -108,20 +110,33 @@ class SupervisedSource(abc.ABC):
     def is_paused(self) -> bool:
         return self.name in self._around.queue.paused
 
-    async def run(self) -> None:
-        pause = 0.5
-        try:
-            with self._scope:
-                while True:
-                    try:
-                        await self.serve()
-                    except Exception as error:
-                        pause = 1 if self.is_ready else min(2 * pause, _LONGEST_PAUSE)
-                        pause = _PAUSE_AFTER_LOGIN if isinstance(error, LoginError) else pause
-                        self._failed(error, pause)
-                    await anyio.sleep(pause)
-        finally:
-            self._ended.fire()
+    @property
+    def is_starting(self) -> bool:
+        """Whether the costly part of its start is still to be done."""
+        return not (self.is_ready or self.failure or (self._monitor and self._monitor.has_scanned))
+
+    def start(self) -> None:
+        """Call `cancel` and `ended` in the end."""
+        self._crew.start_soon(self.serve)
+
+    def _on_error(self, error: Exception) -> None:
+        self._recovery = Apart(lambda: self._start_again(error))
+
+    async def _start_again(self, error: Exception) -> None:
+        await self._wind_up()
+        self._pause = 1 if self.is_ready else min(2 * self._pause, _LONGEST_PAUSE)
+        if isinstance(error, LoginError):
+            self._pause = _PAUSE_AFTER_LOGIN
+        self._failed(FilecueError(str(error)) if isinstance(error, Unreachable) else error, self._pause)
+        await anyio.sleep(self._pause)
+        if not self._is_cancelled:
+            self._crew = Crew(self._on_error)
+            self.start()
+
+    async def _wind_up(self) -> None:
+        await self._crew.stop()
+        if self._monitor:
+            self._monitor.end()
 
     async def catch_up(self) -> None:
         """Wait until what has been found so far has had one settle and is queued, and take nothing after that."""
@@ -145,11 +160,13 @@ class SupervisedSource(abc.ABC):
             self._monitor.progress.fire()
 
     def cancel(self) -> None:
-        self.is_open = False
-        self._scope.cancel()
+        self.is_open, self._is_cancelled = False, True
+        self._crew.cancel()
 
     async def ended(self) -> None:
-        await self._ended.wait_for(lambda: self._ended.fired)
+        await self._wind_up()
+        if self._recovery:
+            await self._recovery.stop()
 
     def _opened(self) -> None:
         self.is_open = True
@@ -179,6 +196,10 @@ class SupervisedSource(abc.ABC):
     def poll_interval(self) -> float:
         own = self._monitor.context.options.poll if self._monitor else None
         return own or self._around.config.current.settings.poll_interval
+
+    def take_news(self) -> bool:
+        """Whether its `activity` is likely to have moved since the last call. Far cheaper than asking for that."""
+        return True
 
     def activity(self) -> Hashable:
         """Something that differs whenever the report may."""

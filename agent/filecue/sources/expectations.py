@@ -1,66 +1,121 @@
 """Starting a chain when a file that was due has not come."""
 
+import heapq
 import logging
 import math
 import time
+from collections.abc import Collection
 from datetime import datetime
+from typing import NamedTuple
+
+import anyio
 
 from filecue.config.config import Config
+from filecue.config.schema import Expect
 from filecue.model import clock, patterns
 from filecue.runs import problems
 from filecue.runs.rules import deadlines
+from filecue.runtime.tasks import Pulse
 from filecue.sources.base import Surroundings
-from filecue.store import controls, runs
+from filecue.store import runs
+from filecue.store import deadlines as stored
 from filecue.store.database import Db
 
 log = logging.getLogger("filecue")
 
 _MOST_JUDGED = 10_000
+_MONITORS_AT_ONCE = 2000
+_CHECK_CLOCK_EVERY = 0.5  # It can be set, and the machine can sleep.
+
+
+class Verdicts(NamedTuple):
+    upcoming: dict[str, float]  # Each monitor's next deadline.
+    alarms: list[tuple[str, dict[str, str]]]  # The chains that have been queued, with their parameters.
 
 
 class Expectations:
-    """It judges again when the next deadline has passed or the configuration has changed, and is idle otherwise."""
+    """It knows each monitor's next deadline, and judges only those monitors whose deadline has passed."""
 
     def __init__(self, around: Surroundings) -> None:
         self._around = around
         self._config: Config | None = None
-        self._next = 0.0
+        self._upcoming: list[tuple[float, str]] = []  # A heap.
+        self._judging = anyio.Lock()
+        self._rescheduled = Pulse()
 
     async def check(self) -> None:
-        config, now = self._around.config.current, time.time()
-        if config is not self._config or now >= self._next:
-            self._config = config
-            self._next, alarms = await self._around.engine.db.write(judge, config, now)
-            for chain, params in alarms:
-                log.warning("%s: %s", params["monitor"], params["detail"])
-                self._around.queue.queued("", chain)
+        """Take up the configuration in force. Call once renamed monitors have taken over what is stored."""
+        config, old = self._around.config.current, self._config
+        if config is not old:
+            async with self._judging:
+                are_new = await self._around.engine.db.write(put_on_record, config, time.time())
+                before = _expecting(old) if old else {}
+                known = {name: due for due, name in self._upcoming if name not in are_new}
+                self._upcoming = sorted(
+                    (known.get(name, 0) if before.get(name) == its else 0, name)
+                    for name, its in _expecting(config).items()
+                )
+                self._config = config
+            self._rescheduled.fire()
+        await self.judge_due()
+
+    async def until_due(self) -> None:
+        while True:
+            await self._rescheduled.wait(time.monotonic() + _CHECK_CLOCK_EVERY if self._upcoming else math.inf)
+            if self._upcoming and self._upcoming[0][0] <= time.time():
+                return
+
+    async def judge_due(self) -> None:
+        async with self._judging:
+            upcoming, now = self._upcoming, time.time()
+            while self._config and upcoming and upcoming[0][0] <= now:
+                due: list[str] = []
+                while upcoming and upcoming[0][0] <= now and len(due) < _MONITORS_AT_ONCE:
+                    due.append(heapq.heappop(upcoming)[1])
+                verdicts = Verdicts(dict.fromkeys(due, now), [])  # If the write fails, they are still due.
+                try:
+                    verdicts = await self._around.engine.db.write(judge, self._config, due, now)
+                finally:
+                    for name, deadline in verdicts.upcoming.items():
+                        heapq.heappush(upcoming, (deadline, name))
+                for chain, params in verdicts.alarms:
+                    log.warning("%s: %s", params["monitor"], params["detail"])
+                    self._around.queue.queued("", chain)
 
 
-def judge(db: Db, config: Config, now: float) -> tuple[float, list[tuple[str, dict[str, str]]]]:
-    """Judge the deadlines that have passed since the last call. Returns the next one, and the chains that it queued.
+def _expecting(config: Config) -> dict[str, Expect]:
+    return {name: table.expect for name, table in config.monitors.items() if table.expect}
 
-    The mark of how far they are judged moves in the transaction that queues the chain, so each fires once.
+
+def put_on_record(db: Db, config: Config, now: float) -> Collection[str]:
+    """Returns the monitors whose schedule is new. Such a one is not held against the past."""
+    schedules = {name: f"{expect.by} {expect.timezone or ''}" for name, expect in _expecting(config).items()}
+    recorded = stored.schedules(db)
+    stored.forget(db, recorded.keys() - schedules.keys())
+    stored.begin(db, new := {name: its for name, its in schedules.items() if recorded.get(name) != its}, now)
+    return new
+
+
+def judge(db: Db, config: Config, names: Collection[str], now: float) -> Verdicts:
+    """Judge these monitors' deadlines that have passed since the last call.
+
+    The mark of how far they are judged moves in the transaction that queues the chain, so each fires once. A monitor
+    that has just been renamed has no mark, and is left for the configuration that knows its new name.
     """
-    judged, upcoming, alarms = controls.judged(db), math.inf, []
-    expecting = {name: table.expect for name, table in config.monitors.items() if table.expect}
-    for name in judged.keys() - expecting.keys():
-        controls.forget_deadlines(db, name)
-    for name, expect in expecting.items():
-        schedule = f"{expect.by} {expect.timezone or ''}"
-        known, upto = judged.get(name, ("", now))
-        upto = upto if known == schedule else now  # A new schedule is not held against the past.
+    verdicts, spent = Verdicts({}, []), {}
+    for name, upto in stored.judged(db, names).items():
+        expect = config.monitors[name].expect
+        assert expect
         missed = []
-        for number, deadline in enumerate(deadlines.deadlines_after(expect, upto)):
-            if deadline > now or number == _MOST_JUDGED:
+        for _ in range(_MOST_JUDGED):
+            if (deadline := deadlines.next_deadline(expect, upto)) > now:
                 break
             upto = deadline
             if not _came(db, config, name, deadline):
                 missed.append(deadline)
-        following = deadlines.next_deadline(expect, upto := max(upto, now))
-        upcoming = min(upcoming, following)
-        controls.set_judged(db, name, schedule, upto)
+        verdicts.upcoming[name] = following = deadlines.next_deadline(expect, max(upto, now))
         if following < math.inf:
-            controls.drop_arrivals(db, name, deadlines.span_start(expect, following))
+            spent[name] = deadlines.span_start(expect, following)
         if missed and (chain := expect.chain or config.settings.on_problem):
             due = datetime.fromtimestamp(missed[-1], clock.zone(expect.timezone)).isoformat()
             wanted = deadlines.name_due(expect, missed[-1])
@@ -68,13 +123,15 @@ def judge(db: Db, config: Config, now: float) -> tuple[float, list[tuple[str, di
             params = problems.params("late", name, "", detail + ", when the agent was down" * (now - missed[-1] > 60))
             params |= {"deadline": due, "expected": wanted, "missed": str(len(missed))}
             runs.start_chain(db, chain, "expect", params, now)
-            alarms.append((chain, params))
-    return upcoming, alarms
+            verdicts.alarms.append((chain, params))
+    stored.advance(db, verdicts.upcoming, now)
+    stored.drop_arrivals(db, spent)
+    return verdicts
 
 
 def _came(db: Db, config: Config, name: str, deadline: float) -> bool:
     table = config.monitors[name]
     assert table.expect
     wanted = deadlines.name_due(table.expect, deadline)
-    names = controls.arrivals(db, name, deadlines.span_start(table.expect, deadline), deadline)
+    names = stored.arrivals(db, name, deadlines.span_start(table.expect, deadline), deadline)
     return any(patterns.name_matches(wanted, found, ignore_case=table.options.ignore_case) for found in names)

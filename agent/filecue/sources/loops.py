@@ -6,7 +6,6 @@ of such changes, each made during the run of the one before, is unlikely to be c
 
 import math
 import os
-from collections import OrderedDict
 from dataclasses import dataclass
 
 from filecue.model.runs import RunFile
@@ -30,7 +29,7 @@ def rounds_by_rewriting(db: Db, sources: list[str], path: str, changed_ns: int) 
     return 0 if earlier is None else earlier + 1
 
 
-@dataclass
+@dataclass(slots=True)
 class _Run:
     name: str
     began: float
@@ -42,15 +41,17 @@ class _Run:
 class RecentRuns:
     """The latest runs of one monitor, for jobs that write a file under another name. It remembers only a few."""
 
+    __slots__ = ("_runs", "_unrelated")
+
     def __init__(self) -> None:
-        self._runs: OrderedDict[str, _Run] = OrderedDict()
+        self._runs: dict[str, _Run] = {}
         self._unrelated: dict[str, int] = {}
 
     def began(self, file: RunFile, now: float) -> None:
         self._runs.pop(file.path, None)
         self._runs[file.path] = _Run(split(file.path)[1], now, file.rounds, self._unrelated.pop(file.path, 0))
         if len(self._runs) > _REMEMBERED:
-            self._runs.popitem(last=False)
+            del self._runs[next(iter(self._runs))]
 
     def ended(self, path: str, now: float) -> None:
         if run := self._runs.get(path):

@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 import sys
 import time
 from collections.abc import Hashable, Iterable, Mapping
@@ -24,11 +25,12 @@ from filecue.runs.queue import Arrival
 from filecue.runs.rules.cursor import MOST_ROUNDS
 from filecue.runs.rules.versions import Finding
 from filecue.runs.source import Home
+from filecue.runtime.tasks import Chore
 from filecue.sources import loops
 from filecue.sources.base import SupervisedSource, Surroundings, log
 from filecue.sources.monitor_runs import MonitorRuns
 from filecue.sources.snapshot import SnapshotWriter
-from filecue.store import controls
+from filecue.store import deadlines
 from filecue.store.database import Db
 from filecue_backends.filesystem import Observation
 
@@ -44,30 +46,46 @@ class MonitorSource(SupervisedSource):
         super().__init__(around, name)
         assert isinstance(self.identity, Spec)
         self._spec = self.identity
-        self._latest: MonitorRuns | None = None  # Runs go on using it after the monitor has stopped.
+        self._latest: Monitor | None = None  # Runs go on using it after it has stopped.
+        self._for_runs: MonitorRuns | None = None
+        self._taking: Chore | None = None
         self._recent = loops.RecentRuns()
         self._loop: tuple[str, float] | None = None
-        self._was_asked = self._is_mid_line = False
+        self._was_asked = self._is_mid_line = self._has_scanned = False
+        self._has_news = True
 
     @classmethod
     def identity_in(cls, config: Config, name: str) -> Hashable:
         return spec_for(config, name)
 
     async def serve(self) -> None:
-        async with Monitor.running(self._around.engine, self._spec, on_armed=self._on_armed) as monitor:
-            self._monitor, self._latest = monitor, MonitorRuns(monitor)
-            self._opened()
-            while True:
-                await monitor.progress.wait_for(lambda: self._may_take(monitor))
-                if self._around.config.current.monitors[self.name].actions():
-                    await self._queue(monitor, monitor.take_unconfirmed(_PER_COMMIT))
-                else:
-                    await self._print(monitor, await monitor.take(_PER_COMMIT))
+        self._monitor = self._latest = await Monitor.start(self._around.engine, self._spec, self._crew)
+        self._for_runs, self._has_scanned = None, False
+        self._taking = Chore(self._crew, self._take)
+        self._monitor.progress.listener = self._on_progress
+        self._opened()
 
-    def _on_armed(self, monitor: Monitor) -> None:
-        if notice := monitor.baseline_notice("existing = true"):
-            log.info("%s: %s", self.name, notice)
-        self._became_ready()
+    def _on_progress(self) -> None:
+        self._has_news = True
+        if not (monitor := self._monitor) or self._crew.is_cancelled:
+            return
+        if monitor.has_scanned and not self._has_scanned:
+            self._has_scanned = True
+            self._around.changed.fire()
+        if monitor.is_armed and not self.is_ready:
+            if notice := monitor.baseline_notice("existing = true"):
+                log.info("%s: %s", self.name, notice)
+            self._became_ready()
+        if self._taking and self._may_take(monitor):
+            self._taking.wake()
+
+    async def _take(self) -> float:
+        while (monitor := self._monitor) and self._may_take(monitor):
+            if self._around.config.current.monitors[self.name].actions():
+                await self._queue(monitor, monitor.take_unconfirmed(_PER_COMMIT))
+            else:
+                await self._print(monitor, await monitor.take(_PER_COMMIT))
+        return math.inf
 
     def _may_take(self, monitor: Monitor) -> bool:
         table = self._around.config.current.monitors.get(self.name)
@@ -138,7 +156,7 @@ class MonitorSource(SupervisedSource):
     def _note_arrivals(self, db: Db, entries: list[Entry]) -> None:
         table = self._around.config.current.monitors.get(self.name)
         if table and table.expect:
-            controls.add_arrivals(db, self.name, time.time(), (entry.name for entry in entries if entry.stat))
+            deadlines.add_arrivals(db, self.name, time.time(), (entry.name for entry in entries if entry.stat))
 
     def _watch_for_loops(self, files: list[RunFile]) -> None:
         for file in filter(self._recent.looks_like_a_loop, files):
@@ -146,6 +164,10 @@ class MonitorSource(SupervisedSource):
             if self._loop is None or time.monotonic() > self._loop[1]:
                 log.warning("%s: %s; write elsewhere, add that to ignore, or set edits_file", self.name, notice)
             self._loop = (notice, time.monotonic() + _LOOP_SHOWN_FOR)
+
+    def take_news(self) -> bool:
+        had_news, self._has_news = self._has_news, False
+        return had_news or not self.is_ready
 
     def report(self) -> Report:
         notice = self._loop[0] if self._loop and time.monotonic() < self._loop[1] else None
@@ -164,7 +186,8 @@ class MonitorSource(SupervisedSource):
     @property
     def _runs(self) -> MonitorRuns:
         assert self._latest, "no run starts before its source has opened"
-        return self._latest
+        self._for_runs = self._for_runs or MonitorRuns(self._latest)
+        return self._for_runs
 
     @property
     def is_direct(self) -> bool:
@@ -191,14 +214,14 @@ class MonitorSource(SupervisedSource):
             self._monitor.look_again(paths)
 
     def on_status(self, change: StatusChange) -> None:
-        now = time.time()
+        now, self._has_news = time.time(), True
         for file in change.files[-_FILES_WATCHED_FOR_LOOPS:]:
             if change.run.status == "running":
                 self._recent.began(file, now)
             else:
                 self._recent.ended(file.path, now)
-        if self._latest and change.run.status != "queued":
-            self._runs.inspector.forget(file.path for file in change.files)
+        if self._for_runs and change.run.status != "queued":
+            self._for_runs.inspector.forget(file.path for file in change.files)
 
 
 class _Queued(NamedTuple):

@@ -12,6 +12,8 @@ from filecue_backends.filesystem import Listener
 class Coverage:
     """Each folder that has been visited is watched, waits to be armed, or is in `polled` with the reason."""
 
+    __slots__ = ("_events", "_listener", "_polling_because", "_to_arm", "polled")
+
     def __init__(self, context: Context, listener: Listener, polling_because: str | None) -> None:
         self._listener, self._polling_because = listener, polling_because
         self._events = context.fs.events(context.options.settle_for(writers_visible=True))

@@ -12,13 +12,12 @@ from filecue.detect.scan.pages import Comparer
 from filecue.detect.scan.walk import Done, Walk
 from filecue.detect.settle.pending import PendingChanges
 from filecue.detect.tree import Folder
-from filecue.runtime.shared_sweep import TICK
+from filecue.runtime.shared_sweep import REST, TICK
 from filecue.runtime.tasks import Chore, Crew
-from filecue_backends.filesystem import Expected, Stalled
+from filecue_backends.filesystem import Stalled
+from filecue_backends.listing import Expected
 from filecue_backends.paths import join
 
-# Only a stat of every file finds an unannounced write. Resting this many times as long keeps that near 1% of a core.
-_REST = 97
 _LOOK_FOR_MISSING_ROOT = 0.5
 _FOLDERS_BETWEEN_HINTS = 128
 _FILES_FOR_THE_SHARED_SWEEP = 5000
@@ -31,6 +30,12 @@ class Sweeper:
     It gives hints and never a verdict. While the consumer is behind, it asks for the folder to be walked later and
     keeps no name in memory.
     """
+
+    __slots__ = (
+        *("_asked", "_chore", "_comparer", "_context", "_distrusts_watch", "_doubted", "_fault", "_has_put_off"),
+        *("_has_ticked", "_is_under_way", "_next_full", "_next_poll", "_next_root_look", "_pending", "_round"),
+        *("_round_seconds", "_tree", "_turn", "coverage", "first_walk", "last_good_scan", "unavailable"),
+    )
 
     def __init__(self, context: Context, pending: PendingChanges, crew: Crew, polling_because: str | None) -> None:
         self._context, self._pending, self._tree = context, pending, context.tree
@@ -68,12 +73,12 @@ class Sweeper:
     def go_on(self) -> None:
         """Call after the first scan and `arm`. From now on it walks whenever there is a reason to."""
         self._is_under_way = True
-        self._context.engine.sweep.members.add(self)
+        self._context.engine.sweep.add(self)
         if self._next_step() < math.inf:
             self._wake()
 
     def end(self) -> None:
-        self._context.engine.sweep.members.discard(self)
+        self._context.engine.sweep.discard(self)
         for folder in self._tree.values():
             self.coverage.forget(folder)
 
@@ -149,7 +154,7 @@ class Sweeper:
         return [folder for folder in self._tree.values() if folder not in self.coverage.polled]
 
     def _rest_after(self, seconds: float) -> None:
-        self._next_full = time.monotonic() + _REST * seconds
+        self._next_full = time.monotonic() + REST * seconds
         self._note_scan()
 
     def _note_scan(self) -> None:
@@ -181,22 +186,26 @@ class Sweeper:
 
     # What the shared sweep asks and tells us:
 
-    def on_tick(self) -> list[Expected]:
+    def on_tick(self) -> list[Folder]:
         watched = self._watched()
         if (
             len(watched) <= _FOLDERS_BETWEEN_HINTS
             and sum(folder.files for folder in watched) <= _FILES_FOR_THE_SHARED_SWEEP
         ):
-            return [Expected(f.visit(), self._context.excluded, f.stamp, f.clean_pages) for f in watched]
+            return watched
         self._has_ticked = True
         self._wake()
         return []
 
+    def expected_of(self, folder: str) -> Expected:
+        known = self._tree[folder]
+        return Expected(known.visit(), self._context.excluded, known.stamp, known.clean_pages)
+
     def on_swept(self, differing: list[str]) -> None:
-        self._doubted = [self._tree[path] for path in differing if path in self._tree]
-        if self._doubted:
+        if differing:
+            self._doubted = [self._tree[path] for path in differing if path in self._tree]
             self._wake()
-        else:
+        elif not self._doubted:
             self._note_scan()
 
     def on_fault(self, error: Exception) -> None:

@@ -1,7 +1,7 @@
 """When files are due. Plain functions that are handed the time."""
 
+import functools
 import math
-from collections.abc import Iterator
 from datetime import datetime
 
 from cronsim import CronSim
@@ -13,23 +13,28 @@ from filecue.model import clock, dated
 _FOLD = 2 * 3600
 
 
-def deadlines_after(expect: Expect, moment: float) -> Iterator[float]:
-    """As in cron, a fixed time that the clocks skip comes at once after the jump, and a repeated one comes once."""
-    start = datetime.fromtimestamp(moment, clock.zone(expect.timezone))
-    if start.fold:
-        start = datetime.fromtimestamp(moment - _FOLD, start.tzinfo)
-    return (stamp for due in CronSim(expect.by, start) if (stamp := due.timestamp()) > moment)
-
-
 def next_deadline(expect: Expect, moment: float) -> float:
-    return next(deadlines_after(expect, moment), math.inf)
+    """As in cron, a fixed time that the clocks skip comes at once after the jump, and a repeated one comes once."""
+    return _after(expect.by, expect.timezone, moment)
 
 
 def span_start(expect: Expect, deadline: float) -> float:
     """Without `within`, a file counts for a deadline if it came after the one before."""
-    if expect.within is not None:
-        return deadline - expect.within
-    earlier = CronSim(expect.by, datetime.fromtimestamp(deadline, clock.zone(expect.timezone)), reverse=True)
+    return _before(expect.by, expect.timezone, deadline) if expect.within is None else deadline - expect.within
+
+
+# Many monitors share a schedule, and are judged at the same moment.
+@functools.lru_cache(maxsize=256)
+def _after(cron: str, timezone: str | None, moment: float) -> float:
+    start = datetime.fromtimestamp(moment, clock.zone(timezone))
+    if start.fold:
+        start = datetime.fromtimestamp(moment - _FOLD, start.tzinfo)
+    return next((stamp for due in CronSim(cron, start) if (stamp := due.timestamp()) > moment), math.inf)
+
+
+@functools.lru_cache(maxsize=256)
+def _before(cron: str, timezone: str | None, deadline: float) -> float:
+    earlier = CronSim(cron, datetime.fromtimestamp(deadline, clock.zone(timezone)), reverse=True)
     return next((stamp for due in earlier if (stamp := due.timestamp()) < deadline), -math.inf)
 
 
