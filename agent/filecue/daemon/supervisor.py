@@ -75,11 +75,15 @@ class Supervisor:
                 give_up = time.monotonic() + _PATIENCE_WITH_A_WAVE
                 await changed.wait_for(lambda: not any(source.is_starting for source in wave), give_up)
                 wave.clear()
-            if self._is_over:
-                return
-            sources[name] = source = self._make(name)
-            source.start()
-            wave.append(source)
+            wave.append(self._start(name))
+
+    async def update_one(self, name: str) -> None:
+        """As `update`, at a cost that does not grow with the number of sources. It follows no rename."""
+        if (source := self._sources.get(name)) and not self._is_current(source):
+            await self._stop([source])
+            self._around.changed.fire()
+        if name in self._around.config.current.sources and name not in self._sources:
+            self._start(name)
 
     async def stop_all(self) -> None:
         await self._stop(list(self._sources.values()))
@@ -99,6 +103,12 @@ class Supervisor:
             renamed |= {name: new for name, its in (*renamed.items(), (old, old)) if its == old}
             if old in around.queue.paused:
                 around.queue.paused.add(new)
+
+    def _start(self, name: str) -> SupervisedSource:
+        self._sources[name] = source = self._make(name)
+        if not self._is_over:
+            source.start()
+        return source
 
     async def _stop(self, sources: list[SupervisedSource]) -> None:
         for source in sources:

@@ -11,8 +11,8 @@ from typing import Protocol
 
 import anyio
 
-from filecue_backends.filesystem import FileSystem, Stamp
-from filecue_backends.listing import Expected
+from filecue_backends.filesystem import FileSystem
+from filecue_backends.listing import Expected, Stamp
 
 # Each tick finds any name that was made or removed unannounced, by the stamp of its folder.
 TICK = 8.0

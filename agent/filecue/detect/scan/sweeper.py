@@ -203,7 +203,7 @@ class Sweeper:
 
     def on_swept(self, differing: list[str]) -> None:
         if differing:
-            self._doubted = [self._tree[path] for path in differing if path in self._tree]
+            self._doubted = list({*self._doubted, *filter(None, map(self._tree.get, differing))})
             self._wake()
         elif not self._doubted:
             self._note_scan()
