@@ -30,6 +30,15 @@ class Output:
         return bytes(self._head + gap + self._tail)
 
 
+class Forkable(list[str]):
+    """The argv of a Python program, for which a fork of a warm interpreter may stand in."""
+
+    def __init__(self, argv: Sequence[str], warm_argv: Sequence[str], warm_env: Mapping[bytes, bytes]) -> None:
+        """`warm_argv` runs a `warm.Server`. A command's environment must have all the names of `warm_env`."""
+        super().__init__(argv)
+        self.warm_argv, self.warm_env = warm_argv, warm_env
+
+
 class Launch(NamedTuple):
     """One command. Both callables are called in another thread."""
 

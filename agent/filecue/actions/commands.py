@@ -13,6 +13,7 @@ from filecue.config.schema import Command, check_size
 from filecue.model.text import describe_exit, duration, show
 from filecue.runs.context import StepContext, StepError
 from filecue.runs.rules.cursor import SUCCESS, Result, failure
+from filecue_backends.executor import Forkable
 from filecue_backends.filesystem import describe
 
 # An agent that was started by another's job must not pass that job's values on.
@@ -67,9 +68,12 @@ def arguments(context: StepContext, command: Command) -> list[str]:
         return ["/bin/sh", "-c", command.shell]
     if command.call:
         # A process of its own is the only place where a timeout can stop any Python function.
-        search = [context.config.base, *(os.path.abspath(path) for path in sys.path)]
-        boot = "import sys; sys.path[:] = sys.argv[2:]; from filecue.actions.call import main; main(sys.argv[1])"
-        return [sys.executable, "-u", "-c", boot, command.call, *search]
+        search = [os.path.abspath(path) for path in sys.path]
+        return Forkable(
+            _python("main", command.call, [context.config.base, *search]),
+            _python("serve", str(os.getpid()), search),
+            _inherited(context.config),
+        )
     argv: list[str] = []
     for argument in command.run:
         if argument == "{paths}":
@@ -79,6 +83,11 @@ def arguments(context: StepContext, command: Command) -> list[str]:
     if not argv:
         raise StepError("the command is empty")
     return argv
+
+
+def _python(function: str, argument: str, search: list[str]) -> list[str]:
+    boot = f"import sys; sys.path[:] = sys.argv[2:]; from filecue.actions import call; call.{function}(sys.argv[1])"
+    return [sys.executable, "-u", "-c", boot, argument, *search]
 
 
 def environment(context: StepContext, command: Command) -> dict[bytes, bytes]:

@@ -8,15 +8,17 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 
+import anyio
+
 from filecue_backends.blocking.threads import Threads
 from filecue_backends.executor import WRITTEN_LIMIT, CannotStartNow, Executor, Exit, Launch, Remains
 from filecue_backends.filesystem import SHORTAGES, describe
 from filecue_backends.system import processes
 from filecue_backends.system.convoy import Convoy, Receipts
+from filecue_backends.system.forks import Forks
 from filecue_backends.system.processes import Process
+from filecue_backends.system.warm import MARK
 
-# Every process of an attempt inherits this variable, with a value that no other attempt has.
-_OUTPUT_VARIABLE = "FILECUE_OUTPUT"
 _END_NOTED_WITHIN = 1.0
 _NOTE_KEPT_FOR = 60.0
 
@@ -31,6 +33,7 @@ class PosixExecutor:
         self._spare_run_files: list[str] = []
         self._notes: dict[str, float] = {}
         self._notes_lock = threading.Lock()
+        self._forks = Forks()
 
     async def run(self, launch: Launch) -> Exit:
         process = Process(launch.on_start)
@@ -46,13 +49,19 @@ class PosixExecutor:
         submit = self._threads.submit
         succeeded = attempts & await submit(self._receipts.read) if attempts else set()
         marks = {self._file(attempt, "out") for attempt in attempts - succeeded}
-        groups = await submit(lambda: processes.groups_left_by(_OUTPUT_VARIABLE, marks, leaders)) if marks else set()
+        groups = await submit(lambda: processes.groups_left_by(MARK.decode(), marks, leaders)) if marks else set()
         while groups:
             on_survivors(groups)
             groups = await submit(functools.partial(_end, groups))
         ends = await submit(lambda: {attempt: end for attempt in attempts if (end := self._noted_end(attempt))})
         await submit(lambda: self._clear(keep={f"{attempt}.end" for attempt in ends}))
         return Remains(succeeded, ends)
+
+    async def close(self) -> None:
+        """Call once no command runs."""
+        if self._forks.were_used:
+            with anyio.CancelScope(shield=True):
+                await self._threads.submit(self._forks.close)
 
     def _file(self, attempt: str, extension: str) -> str:
         return f"{self._folder}/{attempt}.{extension}"
@@ -64,7 +73,7 @@ class PosixExecutor:
             run_file = self._spare_run_files.pop()
         except IndexError:
             run_file = self._file(os.urandom(8).hex(), "json")
-        ours = {_OUTPUT_VARIABLE.encode(): os.fsencode(output), b"FILECUE_RUN_FILE": os.fsencode(run_file)}
+        ours = {MARK: os.fsencode(output), b"FILECUE_RUN_FILE": os.fsencode(run_file)}
         try:
             _write_run_file(run_file, launch.run_file())
             with contextlib.ExitStack() as stack:
@@ -76,6 +85,7 @@ class PosixExecutor:
                     timeout=launch.timeout,
                     output=launch.output,
                     pass_fds=fds,
+                    forks=self._forks,
                 )
         except OSError as error:
             if error.errno in SHORTAGES:

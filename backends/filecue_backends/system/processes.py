@@ -15,8 +15,9 @@ from typing import TypeVar
 import anyio
 
 from filecue_backends.blocking.threads import Threads
-from filecue_backends.executor import Output
+from filecue_backends.executor import Forkable, Output
 from filecue_backends.system import linux
+from filecue_backends.system.forks import Fork, Forks
 
 T = TypeVar("T")
 
@@ -52,6 +53,7 @@ class Process:
         output: Output | None = None,
         stdout: int | None = None,
         pass_fds: Sequence[int] = (),
+        forks: Forks | None = None,
     ) -> int:
         """The exit code, negative for a signal. Without `output`, the command keeps our standard streams."""
         if self._stopping:
@@ -61,8 +63,11 @@ class Process:
         pipe, its_end = os.pipe() if output else (None, None)
         stdin, stdout, stderr = (_no_input(), its_end, its_end) if output else (None, stdout, None)
         linux.keep_cap_lease_to_ourselves()
+        child: Fork | subprocess.Popen[bytes] | None = None
         try:
-            child = subprocess.Popen(
+            if forks and isinstance(argv, Forkable) and cwd and env and its_end is not None:
+                child = forks.start(argv, cwd, env, [its_end, *pass_fds])
+            child = child or subprocess.Popen(
                 argv, 0, program, stdin, stdout, stderr, cwd=cwd, env=env, start_new_session=True, pass_fds=pass_fds
             )
         except BaseException:
@@ -73,7 +78,7 @@ class Process:
         self.pid, self.began = child.pid, time.time()
         self._on_start(self.pid, self.began)
         give_up = time.monotonic() + timeout if timeout else None
-        exit_fd = linux.exit_fd(child.pid)
+        exit_fd = child.exit_fd if isinstance(child, Fork) else linux.exit_fd(child.pid)
         poll, watched = select.poll(), {fd for fd in (pipe, exit_fd) if fd is not None}
         for fd in watched:
             poll.register(fd, select.POLLIN)
@@ -104,6 +109,7 @@ class Process:
             self.seconds = time.monotonic() - began
             _close(exit_fd)
             _close(pipe)
+        assert child.returncode is not None
         return child.returncode
 
 
