@@ -2,7 +2,7 @@
 
 import functools
 
-from filecue.actions import commands, handoff, hooks, waits
+from filecue.actions import commands, handlers, handoff, hooks, waits
 from filecue.runs.context import Action, StepContext
 from filecue.runs.rules.cursor import SUCCESS, Result
 from filecue.runtime.engine import Engine
@@ -13,6 +13,7 @@ def all_actions(engine: Engine, publish: handoff.Publish) -> dict[str, Action]:
     bare: dict[str, Action] = {
         **dict.fromkeys(("run", "shell", "call"), commands.run_own_command),
         **dict.fromkeys(("skip", "unskip"), functools.partial(_switch_skipping, engine)),
+        "handler": handlers.run_handler,
         "wait": functools.partial(waits.run_wait, engine),
         "trigger": functools.partial(handoff.write_triggers, engine),
         "publish": functools.partial(handoff.publish, publish),

@@ -1,46 +1,189 @@
 """`filecue.Agent`: the whole agent inside another application's event loop."""
 
 import asyncio
+import contextvars
+import functools
 import os
-from collections.abc import Mapping
+import sys
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from types import TracebackType
-from typing import Self
+from typing import Self, TypeVar, Unpack
 
 import anyio
 
+from filecue.api.agent_keywords import AgentKeywords, HandlerFunction, HandlerKeywords
+from filecue.api.keywords import PathLike
+from filecue.config import application
+from filecue.config.config import Config
+from filecue.config.load import Handlers
+from filecue.config.schema import Handler, MonitorTable
+from filecue.daemon import extras
 from filecue.daemon.daemon import Daemon, load_for_running, log
-from filecue.model.errors import FilecueError
+from filecue.model.errors import ConfigError, FilecueError
 from filecue.ops.operations import Operations
 from filecue.runtime.tasks import Apart, Pulse
 from filecue_backends.blocking.threads import Threads
 
+F = TypeVar("F", bound=HandlerFunction)
+
 
 class Agent:
-    """Use it as `async with Agent.from_file("agent.toml") as agent:`.
+    """Runs an application's async functions for the files that land, on a durable queue.
 
-    Entering returns once the monitors are ready. Leaving lets running steps finish within `grace`.
+        agent = filecue.Agent(state="state.db")
+
+        @agent.on("in/*.csv", retries=3, archive="done", quarantine="failed")
+        async def load(job: filecue.Job) -> None: ...
+
+        async with agent: ...
+
+    Entering returns once the monitors are ready, or it stands by. Leaving lets running steps finish within `grace`.
     """
 
-    def __init__(self, path: str, standby: bool) -> None:
-        self._path, self._standby = path, standby
-        self._apart: Apart[None] | None = None
-        self._daemon: Daemon | None = None
-        self._is_entered = self._is_leaving = False
-        self._pulse = Pulse()
+    def __init__(self, *, standby: bool = True, **settings: Unpack[AgentKeywords]) -> None:
+        """Relative paths, here and in handlers, start at the current folder. A duration is 30, "10m" or a timedelta.
+
+        state: The SQLite file. Default: FILECUE_STATE, else one for this program in the user's state folder.
+        standby: Wait for a turn if another worker has the state. With False, that is an error.
+        concurrency: How many runs go on at once. Default: 4.
+        grace: How long running handlers have when the block is left. Default: 30s.
+        on_problem: An async function, which gets a job when a run fails, a folder is lost or a file is late.
+        locks: How many may hold each lock, as in {"database": 2}. Default: one.
+        deny: Folders that are never read.
+        history, retention: How long ended runs and unused snapshots are kept. Default: 30d and 400d.
+        poll_interval: For folders that raise no events. Default: 5s.
+        listen: An address for /metrics and /healthz, as in "127.0.0.1:9464".
+        """
+        program = os.path.abspath(sys._getframe(1).f_code.co_filename)
+        build = functools.partial(application.from_keywords, settings, program, os.getcwd())
+        self._set_up(lambda handlers: extras.required_by(build(handlers)), build(), standby)
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str], *, standby: bool = False) -> Self:
-        """The file is read on entering. With `standby`, it waits its turn if another agent has the same state."""
-        return cls(os.path.abspath(path), standby)
+        """The file is read on entering. With `standby`, it waits its turn if another agent has the same state.
+
+        It takes handlers too. Their relative paths start at the file's folder, and they can name its hooks and locks.
+        """
+        agent = cls.__new__(cls)
+        agent._set_up(functools.partial(load_for_running, os.path.abspath(path)), None, standby)
+        return agent
+
+    def _set_up(self, build: Callable[[Handlers], Config], bare: Config | None, standby: bool) -> None:
+        """`bare` is the configuration without handlers, if that is known before entering."""
+        self._build, self._bare, self._standby = build, bare, standby
+        # The handlers are here until it is entered, then in `_next` while it stands by, and then in the daemon.
+        self._handlers: dict[str, MonitorTable] = {}
+        self._next: Config | None = None
+        self._daemon: Daemon | None = None
+        self._apart: Apart[None] | None = None
+        self._changes: set[Apart[None]] = set()
+        self._context = contextvars.Context()
+        self._is_entered = self._is_leaving = False
+        self._pulse = Pulse()
 
     @property
     def active(self) -> bool:
         """False while it stands by, and after it has stopped."""
         return self._daemon is not None
 
+    # Its handlers
+
+    def on(self, *patterns: PathLike | Sequence[PathLike], **keys: Unpack[HandlerKeywords]) -> Callable[[F], F]:
+        """Decorate an async function, which then gets a `Job` for each change. Raises ConfigError if a key is wrong.
+
+        An attempt fails if it raises. It is repeated if a crash cuts it short, so it must be safe to repeat.
+
+        name: Of its monitor. Default: the function's.
+        retries, retry_delay: Further attempts, and the first pause, which then doubles. Default: 0 and 5s.
+        timeout: For each attempt, after which it is cancelled. Default: none.
+        archive, quarantine: Where its files go after a success, and after the last failure.
+        batch: Several files to a job, as in {"max_files": 500, "max_wait": "30s"}.
+        concurrency: How many of its runs go on at once, within the agent's limit.
+        locks: Names that keep runs apart, across handlers.
+        edits_file: It rewrites its file, and that is no new change.
+        on_interrupt: "fail" if an attempt that was cut short must not be repeated.
+        params: What `job.params` starts with.
+        expect: When a file is due, as in {"by": "0 6 * * *"}.
+        hooks: Names of hooks in agent.toml.
+
+        What counts as a change is said as for `watch`: events, existing, settle, max_settle, allow_open, min_size,
+        compare, marker, checksum, requires, ignore, default_ignores, ignore_case, regex, outside_links, poll, user,
+        password_env and password_file.
+        """
+        if any(map(callable, patterns)):
+            raise ConfigError('on() takes the patterns, as in @agent.on("in/*.csv")')
+
+        def decorate(function: F) -> F:
+            if self._apart:
+                raise FilecueError("this agent has been entered; use `await agent.add(handler, pattern)`")
+            self._declare(*application.read_handler(Handler(function), patterns, keys))
+            return function
+
+        return decorate
+
+    async def add(
+        self, handler: HandlerFunction, /, *patterns: PathLike | Sequence[PathLike], **keys: Unpack[HandlerKeywords]
+    ) -> str:
+        """As `on`, at any time. Returns the monitor's name when that is ready, or at once if the agent is not active.
+
+        If it raises or is cancelled, the handler has not been added.
+        """
+        name, table = application.read_handler(Handler(handler, is_added=True), patterns, keys)
+        if daemon := await self._once_started():
+            await self._change(functools.partial(daemon.add, name, table))
+        elif self._next:
+            larger = application.adding(self._next, name, table)
+            larger.warnings += self._next.warnings
+            self._next = larger
+        else:
+            self._declare(name, table)
+        return name
+
+    async def remove(self, name: str) -> None:
+        """Stop a handler's monitor. Runs under way go on, and queued ones wait until the name is added again."""
+        if daemon := await self._once_started():
+            await self._change(functools.partial(daemon.remove, name))
+        elif self._next:
+            self._next = application.removing(self._next, name)
+        else:
+            application.require_known(name, self._handlers)
+            del self._handlers[name]
+
+    def _declare(self, name: str, table: MonitorTable) -> None:
+        application.require_free(name, self._handlers)
+        if self._bare:
+            application.adding(self._bare, name, table)
+        self._handlers[name] = table
+
+    async def _once_started(self) -> Daemon | None:
+        """None before it is entered, and while it stands by."""
+        if apart := self._apart:
+            await self._pulse.wait_for(lambda: self._daemon or (self._next and self._is_entered) or apart.task.done())
+            if apart.task.done():
+                raise FilecueError("this agent has stopped")
+        return self._daemon
+
+    async def _change(self, work: Callable[[], Awaitable[None]]) -> None:
+        # In the agent's context: a monitor that a request adds must not keep that request's variables alive.
+        self._changes.add(change := self._context.run(Apart, work))
+        try:
+            await asyncio.wait([change.task])
+        except asyncio.CancelledError:
+            await change.stop()
+            raise
+        finally:
+            was_cut_short = change not in self._changes
+            self._changes.discard(change)
+        change.task.result()
+        if was_cut_short:
+            raise FilecueError("this agent has stopped")
+
+    # Its life
+
     async def __aenter__(self) -> Self:
         if self._apart:
             raise RuntimeError("an agent can be entered only once")
+        self._context = contextvars.copy_context()
         self._apart = apart = Apart(self._run)
         apart.task.add_done_callback(self._on_end)
         try:
@@ -68,9 +211,10 @@ class Agent:
             self._apart.task.result()
 
     async def reload(self) -> None:
-        """Read the file again. On ConfigError the old configuration goes on."""
-        daemon = self._running()
-        reloading = Apart(daemon.reload)
+        """Read the file again. The handlers stay. On ConfigError the old configuration goes on."""
+        if self._bare:
+            raise FilecueError("this agent has no file to read again; use `add` and `remove`")
+        reloading = self._context.run(Apart, self._running().reload)
         await reloading.join()
         reloading.task.result()
 
@@ -103,16 +247,29 @@ class Agent:
             log.error("the agent has stopped: %s", task.exception())
         self._pulse.fire()
 
+    def _take_turn(self) -> Config:
+        config, self._next = self._next, None
+        assert config
+        return config
+
     async def _run(self) -> None:
         threads = Threads()
         try:
-            config = await threads.submit(lambda: load_for_running(self._path))
+            self._next = await threads.submit(lambda: self._build(self._handlers))
         finally:
+            self._handlers = {}
             with anyio.CancelScope(shield=True):
                 await threads.close()
-        async with Daemon.running(config, on_standby=self._let_in if self._standby else None) as daemon:
+        on_standby = self._let_in if self._standby else None
+        async with Daemon.running(self._next, on_standby=on_standby, on_turn=self._take_turn) as daemon:
             await daemon.ready()
             self._daemon = daemon
             self._let_in()
-            await self._pulse.wait_for(lambda: self._is_leaving)
-            await daemon.drain()
+            try:
+                await self._pulse.wait_for(lambda: self._is_leaving)
+                await daemon.drain()
+            finally:
+                self._daemon = None
+                for change in [change for change in self._changes if not change.task.done()]:
+                    self._changes.discard(change)
+                    await change.stop()

@@ -9,7 +9,20 @@ from typing import Any
 from filecue.config import placeholders
 from filecue.config.config import Config
 from filecue.config.routes import ERROR_STATE, Routes
-from filecue.config.schema import ALL_CHAINS, END, STEADY, Chain, Command, MonitorTable, Source, Step, Task, Work
+from filecue.config.schema import (
+    ALL_CHAINS,
+    END,
+    NOT_A_NAME,
+    STEADY,
+    Chain,
+    Command,
+    MonitorTable,
+    Source,
+    Step,
+    Task,
+    Work,
+    is_a_name,
+)
 from filecue.config.tables import Place
 from filecue.model import dated, patterns
 from filecue.model.text import suggestion, unseen_in
@@ -26,7 +39,7 @@ class Checks:
         self._check_names()
         if not top.problems:  # Only then is it known to be no deeper than its schema.
             self._unseen_characters(top, self._raw)
-        self._alert_chain(top.inside("agent"), "on_problem", config.settings.on_problem)
+        self._alert_chain(top.inside("agent") if config.has_file else top, "on_problem", config.settings.on_problem)
         for name, hook in config.hooks.items():
             place = top.inside("hooks", name)
             if name == STEADY and hook.before:
@@ -40,12 +53,23 @@ class Checks:
             self._chain(name, chain)
         self._unused_tables()
         for name, source in config.sources.items():
-            self._source(top.inside("monitors" if name in config.monitors else "inboxes", name), name, source)
+            if not source.handler:
+                self._source(top.inside("monitors" if name in config.monitors else "inboxes", name), name, source)
+            elif name in self._written("monitors") or name in self._written("inboxes"):
+                top.of_handler(name).complain("the file has a monitor or inbox of this name; give the handler another")
+            else:
+                self.run_on_handler(name)
+
+    def run_on_handler(self, name: str) -> None:
+        self._source(self._place.of_handler(name), name, self._config.monitors[name])
+
+    def _written(self, kind: str) -> Mapping[str, Any]:
+        tables = self._raw.get(kind)
+        return tables if isinstance(tables, Mapping) else {}
 
     def _declared(self, kind: str) -> Collection[str]:
         """Tables that were written, even if they could not be read: naming one of those is no second mistake."""
-        tables = self._raw.get(kind)
-        return tables if isinstance(tables, Mapping) else ()
+        return self._written(kind) or getattr(self._config, kind)
 
     def _refer(self, place: Place, key: str, name: str | None, noun: str, valid: Collection[str]) -> None:
         if name is not None and name not in valid:
@@ -56,10 +80,10 @@ class Checks:
 
     def _check_names(self) -> None:
         for kind in ("monitors", "inboxes", "chains", "hooks"):
-            for name in self._declared(kind):
-                if not name or not name.isprintable() or len(name) > 200:
-                    self._place.inside(kind, name).complain("a name must be 1 to 200 printable characters")
-                if kind == "inboxes" and name in self._declared("monitors"):
+            for name in self._written(kind):
+                if not is_a_name(name):
+                    self._place.inside(kind, name).complain(NOT_A_NAME)
+                if kind == "inboxes" and name in self._written("monitors"):
                     self._place.inside(kind, name).complain("a monitor has the same name")
 
     def _unseen_characters(self, place: Place, table: Mapping[str, Any]) -> None:
@@ -110,6 +134,8 @@ class Checks:
 
     def _chain(self, name: str, chain: Chain) -> None:
         place = self._place.inside("chains", name)
+        if name not in self._written("chains"):  # It is an application's function.
+            return
         written = self._raw["chains"][name]["steps"]
         names = [str(step["name"]) for step in written if isinstance(step, Mapping) and "name" in step]
         problems_before = len(place.problems)
@@ -185,8 +211,11 @@ class Checks:
                 place.complain(f"a batch has many files, but {use}; use {{paths}} or FILECUE_RUN_FILE", "batch")
         if expect := monitor.expect:
             self._alert_chain(place.inside("expect"), "chain", expect.chain)
-            if not (expect.chain or config.settings.on_problem or "chain" in self._raw["monitors"][name]["expect"]):
-                place.inside("expect").complain("is required, unless [agent] has on_problem", "chain")
+            written = {} if monitor.handler else self._raw["monitors"][name]["expect"]
+            if not (expect.chain or config.settings.on_problem or "chain" in written):
+                place.inside("expect").complain(
+                    f"is required, unless {'the agent' if monitor.handler else '[agent]'} has on_problem", "chain"
+                )
             try:
                 patterns.checked(dated.fill(expect.match or "*", date.today()))
             except ValueError as error:

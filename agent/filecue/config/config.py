@@ -30,8 +30,12 @@ _INHERITED = ("timeout", "retries", "retry_delay", "on_interrupt", "trigger_coun
 
 
 class Config:
-    def __init__(self, path: str, base: str, document: Document, variables: Mapping[str, str]) -> None:
-        self.path, self.base = path, base
+    def __init__(
+        self, path: str, base: str, document: Document, variables: Mapping[str, str], *, has_file: bool = True
+    ) -> None:
+        """`path` is agent.toml, or else the source file in which an application makes its agent."""
+        self.path, self.base, self.has_file = path, base, has_file
+        self._document = document
         self.settings = document.agent.starting_at(base)
         self.monitors, self.inboxes, self.chains = document.monitors, document.inboxes, document.chains
         self.hooks = {STEADY: Hook(), **document.hooks}
@@ -43,6 +47,16 @@ class Config:
         self._works: dict[tuple[str, str | None, str], Work | None] = {}
         self.warnings: list[str] = []
         self._jobs: dict[tuple[str, str | None, str], Chain | None] = {}
+
+    def with_monitors(self, monitors: dict[str, MonitorTable]) -> "Config":
+        """The same but for its monitors, which are not checked. It has no warnings."""
+        document = msgspec.structs.replace(self._document, agent=self.settings, monitors=monitors)
+        return Config(self.path, self.base, document, self.variables, has_file=self.has_file)
+
+    @property
+    def handlers(self) -> dict[str, MonitorTable]:
+        """The monitors that an application has made."""
+        return {name: table for name, table in self.monitors.items() if table.handler}
 
     def absolute(self, path: str) -> str:
         return values.absolute(path, self.base)

@@ -2,18 +2,20 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from datetime import time
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 from filecue.config import placeholders
 from filecue.config.tables import Inline, Nested
 from filecue.model import clock, patterns, values
+from filecue.model.job import Job
 from filecue.model.options import Key, MonitorOptions, Settings, Table, WaitOptions
 
 ALL_CHAINS = "*"
 END = "end"
 STEADY = "steady"
+NOT_A_NAME = "a name must be 1 to 200 printable characters"
 
 
 def _argv(value: object) -> tuple[str, ...]:
@@ -75,9 +77,13 @@ def _path_map(value: object) -> dict[str, str]:
     return {values.absolute(theirs, "/"): values.path(ours) for theirs, ours in value.items()}
 
 
+def is_a_name(name: str) -> bool:
+    return 0 < len(name) <= 200 and name.isprintable()
+
+
 def _lock_name(value: object) -> str:
-    if not (name := values.text(value)).isprintable() or len(name) > 200:
-        raise ValueError("a name must be 1 to 200 printable characters")
+    if not is_a_name(name := values.text(value)):
+        raise ValueError(NOT_A_NAME)
     return name
 
 
@@ -93,6 +99,13 @@ def _server(value: object) -> str:
     if not re.fullmatch(r"(?:(?:nats|tls)://)?(?:\[[0-9A-Fa-f:]+\]|[\w.-]+)(?::\d{1,5})?", url):
         raise ValueError('not a NATS address, as in "nats://127.0.0.1:4222"')
     return url if "://" in url else f"nats://{url}"
+
+
+class Handler(NamedTuple):
+    """An application's function, as an action."""
+
+    function: Callable[[Job], Awaitable[object]]
+    is_added: bool = False  # By `Agent.add`, so an agent that starts without it may yet be given it.
 
 
 class Command(Table, frozen=True, kw_only=True):
@@ -128,9 +141,13 @@ class Task(Command, frozen=True, kw_only=True):
     params: Annotated[dict[str, str], Key(read_params)] = {}
     hooks: Annotated[tuple[str, ...], Key(values.several(values.text))] = ()
     locks: Annotated[tuple[str, ...], Key(values.several(_lock_name))] = ()
+    handler: Handler | None = None  # It has no key, since only an application can give one.
 
     def choices(self) -> tuple[str, ...]:
         return (*super().choices(), "trigger", "publish")
+
+    def actions(self) -> list[str]:
+        return ["handler", *super().actions()] if self.handler else super().actions()
 
 
 class Step(Task, frozen=True, kw_only=True):
@@ -146,8 +163,9 @@ class Step(Task, frozen=True, kw_only=True):
 
     @property
     def edits(self) -> bool:
-        """A step takes `edits_file` from its monitor too, but only a command can edit anything."""
-        return bool(self.edits_file and (self.run or self.shell or self.call or (self.wait and self.wait.exec)))
+        """A step takes `edits_file` from its monitor too, but only a command or a handler can edit anything."""
+        does_work = self.run or self.shell or self.call or self.handler or (self.wait and self.wait.exec)
+        return bool(self.edits_file and does_work)
 
     def choices(self) -> tuple[str, ...]:
         return (*super().choices(), "wait", "skip", "unskip")

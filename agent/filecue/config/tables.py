@@ -37,6 +37,10 @@ def toml_key(key: str, shown: str | None) -> str:
     return key if shown is None else f"{key} = {shown}"
 
 
+def keyword(key: str, shown: str | None) -> str:
+    return key if shown is None else f"{key}={shown}"
+
+
 class Place:
     """Where in a document we are, and the list that collects its problems."""
 
@@ -60,6 +64,10 @@ class Place:
             else:
                 table += ("." if table else "") + (name if re.fullmatch(r"[\w-]+", name) else json.dumps(name))
         return Place(self._source, self._spell, table, self.problems, self._paths)
+
+    def of_handler(self, name: str) -> "Place":
+        """Its keys are keyword arguments, whatever the rest was written in."""
+        return Place(f"the handler {name}", keyword, problems=self.problems)
 
     def say(self, message: str, key: str | None = None, value: object = None) -> str:
         where = [f"[{self._table}]"] if self._table else []

@@ -1,6 +1,7 @@
 """The life of an agent: take the lock, recover, start everything, reload, and stop."""
 
 import contextlib
+import functools
 import importlib
 import logging
 import math
@@ -11,8 +12,10 @@ import anyio
 from anyio.abc import TaskGroup
 
 from filecue.actions.catalogue import all_actions
+from filecue.config import application
 from filecue.config.config import Config, LiveConfig
-from filecue.config.load import load
+from filecue.config.load import NO_HANDLERS, Handlers, load
+from filecue.config.schema import MonitorTable
 from filecue.daemon import extras, housekeeping
 from filecue.daemon.audit import AuditLog
 from filecue.daemon.reporter import Reporter
@@ -32,7 +35,7 @@ from filecue.runtime.tasks import Pulse, task_group
 from filecue.sources.base import Registry, Surroundings
 from filecue.sources.expectations import Expectations
 from filecue.sources.neighbours import SharedFolders
-from filecue.store import controls, location, ownership, run_files, runs, snapshots
+from filecue.store import controls, definitions, location, ownership, run_files, runs, snapshots
 from filecue.store.database import Db
 from filecue_backends.executor import Executor
 from filecue_backends.system import bell
@@ -45,15 +48,13 @@ _LISTEN_UNASKED_EVERY = 3.0  # A command can be killed between its commit and ri
 _CHECK_STATE_EVERY = 1.0
 _REPORT_EVERY = 0.5
 _SOURCES_FOR_THAT = 200  # With more, reports come less often, and cost an idle agent no more.
+_BETWEEN_ROUNDS = 1.0
 _POSTPONEMENTS_ONCE_WAITS_OUT = 3
 _CATCH_UPS_ONCE_MAKES = 3
 
 
-def load_for_running(path: str) -> Config:
-    config = load(path)
-    if missing := list(extras.missing(config)):
-        raise ConfigError(*missing)
-    return config
+def load_for_running(path: str, handlers: Handlers = NO_HANDLERS) -> Config:
+    return extras.required_by(load(path, handlers=handlers))
 
 
 class Daemon:
@@ -74,6 +75,7 @@ class Daemon:
         self._dispatcher = Dispatcher(services, closes_batches=once)
         self._reporter = Reporter(self._around, self._sources)
         self._expectations = Expectations(self._around)
+        self._editing = anyio.Lock()  # Held from reading the configuration in force to applying the next.
         self._changing = anyio.Lock()
         self._reconfigured = Pulse()
         self._grace = anyio.CancelScope()
@@ -89,8 +91,12 @@ class Daemon:
         shares_loop: bool = True,
         logs: tuple[str, ...] = (),
         on_standby: Callable[[], None] | None = None,
+        on_turn: Callable[[], Config] | None = None,
     ) -> AsyncIterator["Daemon"]:
-        """With `on_standby`, it calls that and waits if another agent has the state; without, it is refused."""
+        """With `on_standby`, it calls that and waits if another agent has the state; without, it is refused.
+
+        `on_turn` is called once it has the state, and gives the configuration as it is by then.
+        """
         opening = Engine.open(
             config.settings,
             locate=lambda: ownership.state_of(config, creates=True),
@@ -98,7 +104,8 @@ class Daemon:
             shares_loop=shares_loop,
             on_trouble=_log_trouble,
         )
-        async with opening as engine, _sole_agent(engine, on_standby) as lock:
+        async with opening as engine, _sole_agent(engine, config, on_standby) as lock:
+            config = on_turn() if on_turn else config
             executor = PosixExecutor(engine.threads, location.scratch(engine.db.path))
             try:
                 await recover(engine.db, executor)
@@ -119,23 +126,33 @@ class Daemon:
     async def ready(self) -> None:
         """Wait until every monitor is armed and has its baseline, or cannot be. A wrong one ends the start."""
         for name in list(self._sources):
-            while (source := self._sources.get(name)) and not (source.is_ready or source.failure):
-                await self._around.changed.wait()
-            if source and isinstance(source.failure, ConfigError):
-                raise ConfigError(f"{text.show(self.config.current.path)}: {name}: {source.failure}")
+            await self._until_ready(name)
         async with self._changing:
             await self._reporter.publish()
         config = self.config.current
         inboxes = f", {len(config.inboxes)} inbox{'es' * (len(config.inboxes) > 1)}" if config.inboxes else ""
         log.info("ready: %s%s", text.count(len(config.monitors), "monitor"), inboxes)
 
+    async def _until_ready(self, name: str) -> None:
+        while (source := self._sources.get(name)) and not (source.is_ready or source.failure):
+            await self._around.changed.wait()
+        if source and isinstance(source.failure, ConfigError):
+            config = self.config.current
+            is_handler = name in config.monitors and config.monitors[name].handler
+            where = "the handler" if is_handler else f"{text.show(config.path)}:"
+            raise ConfigError(f"{where} {name}: {source.failure}")
+
     def reports(self) -> dict[str, Report]:
         return {name: source.report() for name, source in self._sources.items()}
 
     async def reload(self, adjust: Callable[[Config], None] = lambda _: None) -> None:
         """Raises ConfigError, and then nothing has changed."""
+        async with self._editing:
+            await self._reload(adjust)
+
+    async def _reload(self, adjust: Callable[[Config], None]) -> None:
         old, submit = self.config.current, self.engine.threads.submit
-        config = await submit(lambda: load_for_running(old.path))
+        config = await submit(functools.partial(load_for_running, old.path, old.handlers))
         adjust(config)
         if config.settings.state != old.settings.state:
             raise ConfigError(f"{text.show(old.path)}: [agent] state: cannot change while the agent runs")
@@ -147,6 +164,44 @@ class Daemon:
             await submit(lambda: ownership.state_of(config, creates=True))
         log.info("reloaded %s", text.show(config.path))
 
+    async def add(self, name: str, table: MonitorTable) -> None:
+        """Start a handler's monitor, and wait until it is ready. If that fails or is cancelled, it is removed."""
+        is_in_force = False
+        try:
+            async with self._editing, self._changing:
+                if self.queue.is_closing:
+                    raise FilecueError("this agent is stopping")
+                self.config.current, is_in_force = application.adding(self.config.current, name, table), True
+                await self._apply_to(name)
+            await self._until_ready(name)
+        except BaseException:
+            with anyio.CancelScope(shield=True), contextlib.suppress(FilecueError):
+                if is_in_force and self.config.current.monitors.get(name) is table:
+                    await self.remove(name, may_return=True)
+            raise
+
+    async def remove(self, name: str, *, may_return: bool = False) -> None:
+        """Stop a handler's monitor. Its snapshot and its queued runs stay, and those under way go on."""
+        async with self._editing, self._changing:
+            self.config.current = application.removing(self.config.current, name)
+            await self._apply_to(name, may_return=may_return)
+
+    async def _apply_to(self, name: str, *, may_return: bool = False) -> None:
+        """As `_apply`, when only this handler has come or gone. It costs the same with any number of monitors."""
+        config, db = self.config.current, self.engine.db
+        for warning in config.warnings:
+            log.warning("%s", warning)
+        with anyio.CancelScope(shield=True):
+            if table := config.monitors.get(name):
+                await db.write(definitions.save_handlers, {name: table})
+            else:
+                await db.write(definitions.drop_handler, name, may_return=may_return)
+            if not self.queue.is_closing:
+                await self._supervisor.update(self._supervisor.broker)
+                await self._reporter.load()
+        self.queue.reread()
+        self._reconfigured.fire()
+
     async def _apply(self, config: Config) -> None:
         broker = await self._supervisor.broker_for(config)
         async with self._changing:
@@ -155,6 +210,7 @@ class Daemon:
             self.config.current, self.engine.settings = config, config.settings
             for warning in config.warnings:
                 log.warning("%s", warning)
+            await self.engine.db.write(definitions.save_agent, config)
             if config.variables:
                 await self.engine.db.write(controls.save_variables, config.variables)
             self.queue.paused = await self.engine.db.read(controls.paused)
@@ -256,10 +312,14 @@ class Daemon:
 
     async def _keep_house(self) -> None:
         while True:
+            seen = self._reconfigured.fired
             with self._surviving_refusals():
                 await shares.take_note(self.engine, self.config.current)
                 await housekeeping.clean(self.engine, self.config.current, self._sources.values())
-            await self._reconfigured.wait(time.monotonic() + housekeeping.interval(self.config.current.settings))
+            if self._reconfigured.fired == seen:
+                await self._reconfigured.wait(time.monotonic() + housekeeping.interval(self.config.current.settings))
+            else:  # Handlers are being added one after another, and each round goes through all monitors.
+                await anyio.sleep(_BETWEEN_ROUNDS)
 
     @contextlib.contextmanager
     def _surviving_refusals(self) -> Iterator[None]:
@@ -292,7 +352,7 @@ def _take_unannounced(db: Db) -> list[tuple[Run, list[RunFile]]]:
 
 
 @contextlib.asynccontextmanager
-async def _sole_agent(engine: Engine, on_standby: Callable[[], None] | None) -> AsyncIterator[Lock]:
+async def _sole_agent(engine: Engine, config: Config, on_standby: Callable[[], None] | None) -> AsyncIterator[Lock]:
     # Not at the first try: `status` holds the lock for an instant, to see whether an agent does.
     for until in (time.monotonic() + 0.5, math.inf):
         async with engine.holding(location.agent_lock(engine.db.path), until) as lock:
@@ -301,6 +361,11 @@ async def _sole_agent(engine: Engine, on_standby: Callable[[], None] | None) -> 
                 return
         if on_standby is None:
             raise FilecueError(f"another agent is running on the state file {text.show(engine.db.path)}")
+        state = text.show(engine.db.path)
+        if await engine.db.read(definitions.is_anothers, config):
+            log.warning("standing by for an agent with other monitors, which has %s; give each its own state", state)
+        else:
+            log.info("standing by: another agent has %s", state)
         on_standby()
 
 

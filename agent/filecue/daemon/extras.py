@@ -4,6 +4,7 @@ import importlib.util
 from collections.abc import Iterator
 
 from filecue.config.config import Config
+from filecue.model.errors import ConfigError
 
 
 def missing(config: Config) -> Iterator[str]:
@@ -14,3 +15,10 @@ def missing(config: Config) -> Iterator[str]:
     for key, is_used, extra, modules in needs:
         if is_used and not all(map(importlib.util.find_spec, modules)):
             yield f'{key} needs the {extra} extra: in a clone of filecue, run pip install ".[{extra}]"'
+
+
+def required_by(config: Config) -> Config:
+    """The same configuration, if all that it needs is installed."""
+    if problems := list(missing(config)):
+        raise ConfigError(*problems)
+    return config

@@ -8,7 +8,7 @@ from filecue.model.records import Change
 
 
 class Job(msgspec.Struct, frozen=True, kw_only=True):
-    """The argument of a `call` function. As JSON, it is the content of `FILECUE_RUN_FILE`."""
+    """The argument of a handler, and of a `call` function. As JSON, it is the content of `FILECUE_RUN_FILE`."""
 
     id: str
     monitor: str | None

@@ -2,6 +2,9 @@
 
 The first configuration gets the default file, which waits use too. Each further one gets a file beside it. A note next
 to each file says whose it is, and which patterns that configuration had, so that it is known again after a move.
+
+An application's agent has no agent.toml, and never gets the default file. It is known by the source file that makes it,
+together with its patterns, since one program can be started for different folders.
 """
 
 import contextlib
@@ -12,12 +15,12 @@ import itertools
 import json
 import logging
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from os import fsencode
 from typing import NamedTuple
 
 from filecue.config.config import Config
-from filecue.model.errors import StateError
+from filecue.model.errors import ConfigError, StateError
 from filecue.model.text import show
 from filecue.store import location, opening, parts
 from filecue_backends.filesystem import describe
@@ -30,6 +33,7 @@ _NEW_STATE = (
     "%s names no state, and gets a new one: %s. To go on where an earlier form of it left off, set `state` to that "
     "one's file in %s"
 )
+_OF_A_FILE, _OF_AN_APPLICATION = "agent-", "app-"  # How the names of further state files begin.
 
 
 class _Owner(NamedTuple):
@@ -64,7 +68,9 @@ def state_of(config: Config, *, creates: bool) -> str:
     try:
         os.makedirs(folder, 0o700, exist_ok=True)
         with _locked(folder):
-            owners = _owners(folder)
+            owners = _owners(folder, of_applications=not config.has_file)
+            if not config.has_file:
+                return _state_of_application(folder, config, me, owners)
             spare = _spare_name(folder, config, owners)
             state = next((path for path, owner in owners.items() if owner.is_at(me.config)), None)
             if state:
@@ -82,6 +88,21 @@ def state_of(config: Config, *, creates: bool) -> str:
         raise StateError(f"cannot use the state folder {show(folder)}: {describe(error)}") from None
     except opening.ERRORS as error:
         raise opening.explain(error, default) from None
+
+
+def _state_of_application(folder: str, config: Config, me: _Owner, owners: Mapping[str, _Owner]) -> str:
+    if not me.patterns:
+        raise ConfigError('an agent that starts with no handler needs a state, as in Agent(state="state.db")')
+    alike = {path: owner for path, owner in owners.items() if set(owner.patterns) & set(me.patterns)}
+    state = next((path for path, owner in alike.items() if owner.is_at(me.config)), None)
+    state = state or next((path for path, owner in alike.items() if owner.has_moved_to(me)), None)
+    if state is None:
+        state = _spare_name(folder, config, owners)
+        if alike or any(owner.is_at(me.config) for owner in owners.values()):
+            log.warning(_NEW_STATE, show(config.path), show(state), show(folder))
+    if owners.get(state) != me:
+        _write_note(state, me)
+    return state
 
 
 def _as_typed(path: str) -> str:
@@ -105,7 +126,8 @@ def _locked(folder: str) -> Iterator[None]:
 def _spare_name(folder: str, config: Config, owners: Collection[str]) -> str:
     """Another configuration may have had this path, and have moved on with its state."""
     names = (hashlib.sha256(fsencode(f"{config.path} {number}")).hexdigest()[:12] for number in itertools.count())
-    paths = (os.path.join(folder, f"agent-{name}.db") for name in names)
+    kind = _OF_A_FILE if config.has_file else _OF_AN_APPLICATION
+    paths = (os.path.join(folder, f"{kind}{name}.db") for name in names)
     return next(path for path in paths if path not in owners and not os.path.exists(path))
 
 
@@ -113,9 +135,11 @@ def _write_note(state: str, owner: _Owner) -> None:
     list(writing.replace(state + location.OWNER_NOTE, json.dumps(owner._asdict()).encode()))
 
 
-def _owners(folder: str) -> dict[str, _Owner]:
+def _owners(folder: str, *, of_applications: bool) -> dict[str, _Owner]:
     owners = {}
     for note in sorted(glob.glob(os.path.join(glob.escape(folder), "*" + location.OWNER_NOTE))):
+        if os.path.basename(note).startswith(_OF_AN_APPLICATION) != of_applications:
+            continue
         try:
             with open(note, "rb") as file:
                 owners[note.removesuffix(location.OWNER_NOTE)] = _Owner(**json.load(file))

@@ -5,7 +5,7 @@ from os import fsencode
 from filecue.config.config import Config
 from filecue.model import patterns
 from filecue.model.selection import Criteria
-from filecue.store import snapshots
+from filecue.store import definitions, snapshots
 from filecue.store.database import Db
 
 # Each table that goes by the name of a monitor or inbox, and its column for that.
@@ -35,23 +35,30 @@ def share_a_folder(some: list[str], others: list[str]) -> bool:
 def follow(db: Db, config: Config) -> dict[str, str]:
     """Give each new name the snapshot of the one that had its patterns. Returns new names by old.
 
-    The old name may have gone, or may be in use for other folders.
+    The old name may have gone, or may be in use for other folders. Handlers that come by `Agent.add` take no part,
+    since one that is missing now may be added in a moment.
     """
-    known = snapshots.of_agent(db)
-    if not (newcomers := {name: config.patterns_of(name) for name in config.sources if name not in known}):
+    known, added = snapshots.of_agent(db), definitions.added_handlers(db)
+    newcomers = [name for name in config.sources if name not in known and name not in added]
+    if not (newcomers and known):
         return {}
     orphans = {
         name: watched
         for name, watched in stored_patterns(db).items()
-        if name not in config.sources or not share_a_folder(watched, config.patterns_of(name))
+        if name not in added and (name not in config.sources or not share_a_folder(watched, config.patterns_of(name)))
     }
-    pairs = [(old, new) for new in newcomers for old, watched in orphans.items() if watched == newcomers[new]]
+    by_patterns: dict[tuple[str, ...], list[str]] = {}
+    for old, watched in orphans.items():
+        by_patterns.setdefault(tuple(watched), []).append(old)
+    pairs = [(old, new) for new in newcomers if orphans for old in by_patterns.get(tuple(config.patterns_of(new)), ())]
     # Monitors that watch the same patterns differ by their filters.
     pairs.sort(key=lambda pair: not _has_filters_of(config, pair[1], Criteria.loads(known[pair[0]])))
     renamed: dict[str, str] = {}
+    taken: set[str] = set()
     for old, new in pairs:
-        if old not in renamed and new not in renamed.values():
+        if old not in renamed and new not in taken:
             renamed[old] = new
+            taken.add(new)
             query = "UPDATE snapshots SET name = ? WHERE owner = 'agent' AND name = ?"
             db.execute(query, (fsencode(new), fsencode(old)))
             for table, column in BY_SOURCE.items():

@@ -1,0 +1,124 @@
+"""The action that awaits an application's function in the application's own loop."""
+
+import asyncio
+import inspect
+import json
+import logging
+import traceback
+from collections.abc import Awaitable, Callable, Mapping
+
+import anyio
+import msgspec
+
+from filecue.actions import outputs
+from filecue.config.schema import check_size
+from filecue.model.job import Job
+from filecue.model.records import Change
+from filecue.model.secrets import masked
+from filecue.model.text import describe_exit, duration
+from filecue.runs.context import StepContext
+from filecue.runs.rules.cursor import SUCCESS, Result, failure
+
+log = logging.getLogger("filecue.handlers")
+
+_CANCEL_AGAIN_AFTER = 3.0  # As long as a command has between SIGTERM and SIGKILL.
+_LONGEST_NOTE = 300
+
+
+async def run_handler(context: StepContext) -> Result:
+    if not context.step.edits:
+        return await _attempt(context)
+    try:
+        async with context.custody.editing(True):
+            return await _attempt(context)
+    except asyncio.CancelledError:
+        # A command leaves word of when it ended. Without that, the next start would take the edit for a resend.
+        with anyio.CancelScope(shield=True):
+            await context.journal.commit()
+        raise
+
+
+async def _attempt(context: StepContext) -> Result:
+    """The handler has a task of its own, so that what it does to its cancellation or its context stays with it."""
+    step, loop = context.step, asyncio.get_running_loop()
+    assert step.handler
+    files = [Change.of(file.event, file.path, file.stat) for file in context.files]
+    job = msgspec.structs.replace(context.job(), files=files)
+    task = loop.create_task(_outcome(step.handler.function, job), name=f"filecue {step.name} {job.id}")
+    try:
+        is_in_time, _ = await asyncio.wait([task], timeout=step.timeout)
+    finally:
+        if not task.done():
+            await _end(task, job)
+    if not is_in_time:
+        _note_where_it_was(context, task)
+        return failure(f"timed out after {duration(step.timeout or 0)}")
+    returned, error = (None, asyncio.CancelledError()) if task.cancelled() else task.result()
+    if isinstance(error, SystemExit) and error.code in (None, 0):
+        return SUCCESS
+    return _failed(context, error) if error else _take_params(context, returned)
+
+
+_Outcome = tuple[object, BaseException | None]  # What it returned, or what it raised.
+
+
+async def _outcome(function: Callable[[Job], Awaitable[object]], job: Job) -> _Outcome:
+    try:
+        if not inspect.isawaitable(work := function(job)):
+            raise TypeError("a handler must return something to await")
+        return await work, None
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:  # A SystemExit that left the task would stop the application's loop.
+        return None, error
+
+
+async def _end(task: asyncio.Task[_Outcome], job: Job) -> None:
+    """However long that takes: its file must not be moved, or given to a retry, while it is still at work."""
+    with anyio.CancelScope(shield=True):
+        while task.cancel():
+            await asyncio.wait([task], timeout=_CANCEL_AGAIN_AFTER)
+            if not task.done() and task.cancelling() == 1:
+                log.warning(
+                    "run %s: %s goes on after it was cancelled, and keeps its slot until it ends", job.id, job.step
+                )
+
+
+def _note_where_it_was(context: StepContext, task: asyncio.Task[_Outcome]) -> None:
+    if not task.cancelled() and (error := task.result()[1]):
+        _note_traceback(context, error)
+
+
+def _note_traceback(context: StepContext, error: BaseException) -> None:
+    below_ours = error.__traceback__ and error.__traceback__.tb_next
+    text = "".join(traceback.format_exception(type(error), error, below_ours))
+    context.output.add(masked(text).encode(errors="backslashreplace"))
+
+
+def _failed(context: StepContext, error: BaseException) -> Result:
+    log.warning("run %s: %s has raised", context.run.id, context.step.name, exc_info=error)
+    _note_traceback(context, error)
+    if isinstance(error, SystemExit) and isinstance(error.code, int) and 0 < error.code < 256:
+        return failure(describe_exit(error.code), error.code)
+    try:
+        message = masked(str(error).strip().partition("\n")[0][: 10 * _LONGEST_NOTE])
+    except Exception:
+        message = ""
+    note = f"raised {type(error).__name__}" + (f": {message}" if message else "")
+    return failure(note if len(note) <= _LONGEST_NOTE else note[: _LONGEST_NOTE - 3] + "...")
+
+
+def _take_params(context: StepContext, returned: object) -> Result:
+    if not isinstance(returned, Mapping):
+        return SUCCESS
+    try:
+        params = outputs.parse(json.dumps(dict(returned), default=str).encode())
+    except (TypeError, ValueError, RecursionError):
+        return failure("returned a mapping that is too large, or is not one of names and plain values")
+    params.pop(outputs.SKIP, None)
+    try:
+        check_size(context.params | params)
+    except ValueError as error:
+        return failure(str(error))
+    context.run.params = {name: value for name, value in context.run.params.items() if name not in params} | params
+    return SUCCESS

@@ -1,0 +1,37 @@
+"""What named watches and waits leave on record, for `status` and `explain`."""
+
+import json
+from os import fsdecode
+from typing import NamedTuple
+
+import msgspec
+
+from filecue.model import plain
+from filecue.model.options import MonitorOptions
+from filecue.model.reports import Report
+from filecue.store.database import Db
+
+
+class Definition(NamedTuple):
+    options: MonitorOptions
+    base: str
+    denied: tuple[str, ...]
+
+
+class Watch(NamedTuple):
+    definition: Definition
+    last_good_scan: float | None
+    report: Report
+
+
+def save(db: Db, snapshot: int, watch: Watch) -> None:
+    row = (plain.dumps(watch.definition), watch.last_good_scan, watch.report.dumps(), snapshot)
+    db.execute("REPLACE INTO watches SELECT id, ?, ?, ? FROM snapshots WHERE id = ?", row)
+
+
+def by_name(db: Db) -> dict[str, Watch]:
+    query = "SELECT name, definition, last_good_scan, report FROM watches JOIN snapshots ON id = snapshot ORDER BY name"
+    return {
+        fsdecode(name): Watch(msgspec.convert(json.loads(definition), Definition), scan, Report.loads(report))
+        for name, definition, scan, report in db.execute(query)
+    }
