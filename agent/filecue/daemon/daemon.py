@@ -47,7 +47,6 @@ log = logging.getLogger("filecue")
 _LISTEN_UNASKED_EVERY = 3.0  # A command can be killed between its commit and ringing the bell.
 _CHECK_STATE_EVERY = 1.0
 _REPORT_EVERY = 0.5
-_SOURCES_FOR_THAT = 200  # With more, reports come less often, and cost an idle agent no more.
 _BETWEEN_ROUNDS = 1.0
 _POSTPONEMENTS_ONCE_WAITS_OUT = 3
 _CATCH_UPS_ONCE_MAKES = 3
@@ -114,7 +113,8 @@ class Daemon:
                     group.start_soon(daemon._guard_state, lock)
                     async with daemon._serving_metrics():
                         await daemon._apply(config)
-                        for loop in (daemon._dispatcher.run, daemon._listen, daemon._report, daemon._keep_house):
+                        group.start_soon(daemon._dispatcher.run)
+                        for loop in (daemon._listen, daemon._report, daemon._expect, daemon._keep_house):
                             group.start_soon(loop)
                         yield daemon
             finally:
@@ -172,8 +172,10 @@ class Daemon:
                 if self.queue.is_closing:
                     raise FilecueError("this agent is stopping")
                 self.config.current, is_in_force = application.adding(self.config.current, name, table), True
-                await self._apply_to(name)
+                await self._apply_to(name, table)
             await self._until_ready(name)
+            async with self._changing:
+                await self._reporter.publish_one(name)
         except BaseException:
             with anyio.CancelScope(shield=True), contextlib.suppress(FilecueError):
                 if is_in_force and self.config.current.monitors.get(name) is table:
@@ -183,22 +185,25 @@ class Daemon:
     async def remove(self, name: str, *, may_return: bool = False) -> None:
         """Stop a handler's monitor. Its snapshot and its queued runs stay, and those under way go on."""
         async with self._editing, self._changing:
-            self.config.current = application.removing(self.config.current, name)
-            await self._apply_to(name, may_return=may_return)
+            before = self.config.current
+            self.config.current = application.removing(before, name)
+            await self._apply_to(name, before.monitors[name], may_return=may_return)
+            await self._reporter.publish_one(name)
 
-    async def _apply_to(self, name: str, *, may_return: bool = False) -> None:
+    async def _apply_to(self, name: str, table: MonitorTable, *, may_return: bool = False) -> None:
         """As `_apply`, when only this handler has come or gone. It costs the same with any number of monitors."""
         config, db = self.config.current, self.engine.db
         for warning in config.warnings:
             log.warning("%s", warning)
         with anyio.CancelScope(shield=True):
-            if table := config.monitors.get(name):
+            if name in config.monitors:
                 await db.write(definitions.save_handlers, {name: table})
             else:
                 await db.write(definitions.drop_handler, name, may_return=may_return)
             if not self.queue.is_closing:
-                await self._supervisor.update(self._supervisor.broker)
-                await self._reporter.load()
+                await self._supervisor.update_one(name)
+            if table.expect:
+                await self._expectations.check()
         self.queue.reread()
         self._reconfigured.fire()
 
@@ -303,12 +308,16 @@ class Daemon:
 
     async def _report(self) -> None:
         while True:
-            await anyio.sleep(_REPORT_EVERY * max(1, len(self._sources) / _SOURCES_FOR_THAT))
+            await anyio.sleep(_REPORT_EVERY)
             async with self._changing:
                 with self._surviving_refusals():
-                    await self._reporter.publish()
-                with self._surviving_refusals():
-                    await self._expectations.check()
+                    await self._reporter.publish_news()
+
+    async def _expect(self) -> None:
+        while True:
+            await self._expectations.until_due()
+            with self._surviving_refusals():
+                await self._expectations.judge_due()
 
     async def _keep_house(self) -> None:
         while True:

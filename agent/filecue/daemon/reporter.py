@@ -47,6 +47,15 @@ class Reporter:
         self._turn = first + _QUIET_ONES_AT_ONCE
         await self._publish([*(source for source in sources if source.take_news()), *sources[first : self._turn]])
 
+    async def publish_one(self, name: str) -> None:
+        """Call after that source alone has been added or removed."""
+        if source := self._sources.get(name):
+            await self._publish([source])
+            return
+        for known in (self.reports, self._activity, self._scans, self._alarmed):
+            known.pop(name, None)
+        await self._db.write(controls.forget_source, name)
+
     async def _publish(self, sources: Iterable[SupervisedSource]) -> None:
         changed, scans = [], []
         for source in sources:

@@ -17,8 +17,8 @@ from filecue.runs import problems
 from filecue.runs.rules import deadlines
 from filecue.runtime.tasks import Pulse
 from filecue.sources.base import Surroundings
-from filecue.store import runs
 from filecue.store import deadlines as stored
+from filecue.store import runs
 from filecue.store.database import Db
 
 log = logging.getLogger("filecue")

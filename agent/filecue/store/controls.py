@@ -1,6 +1,6 @@
 """What operators have switched, what the agent reports, and what it has raised an alarm about."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from os import fsdecode, fsencode
 
 from filecue.store.database import Db
@@ -56,6 +56,11 @@ def forget_sources_but(db: Db, sources: Collection[str]) -> None:
         db.executemany(f"DELETE FROM {table} WHERE source = ?", gone)
 
 
+def forget_source(db: Db, source: str) -> None:
+    for table in ("reports", "problems"):
+        db.execute(f"DELETE FROM {table} WHERE source = ?", (source,))
+
+
 def problems(db: Db) -> list[tuple[str, str, str]]:
     return [(source, kind, fsdecode(path)) for source, kind, path in db.execute("SELECT * FROM problems")]
 
@@ -66,29 +71,3 @@ def add_problem(db: Db, source: str, kind: str, path: str) -> None:
 
 def drop_problem(db: Db, source: str, kind: str, path: str) -> None:
     db.execute("DELETE FROM problems WHERE source = ? AND kind = ? AND path = ?", (source, kind, fsencode(path)))
-
-
-def add_arrivals(db: Db, monitor: str, ready: float, names: Iterable[str]) -> None:
-    db.executemany("INSERT INTO arrivals VALUES (?, ?, ?)", [(monitor, ready, fsencode(name)) for name in names])
-
-
-def arrivals(db: Db, monitor: str, after: float, upto: float) -> Iterator[str]:
-    query = "SELECT name FROM arrivals WHERE monitor = ? AND ready > ? AND ready <= ?"
-    return (fsdecode(name) for (name,) in db.execute(query, (monitor, after, upto)))
-
-
-def drop_arrivals(db: Db, monitor: str, upto: float) -> None:
-    db.execute("DELETE FROM arrivals WHERE monitor = ? AND ready <= ?", (monitor, upto))
-
-
-def judged(db: Db) -> dict[str, tuple[str, float]]:
-    return {monitor: (schedule, upto) for monitor, schedule, upto in db.execute("SELECT * FROM deadlines")}
-
-
-def set_judged(db: Db, monitor: str, schedule: str, upto: float) -> None:
-    db.execute("REPLACE INTO deadlines VALUES (?, ?, ?)", (monitor, schedule, upto))
-
-
-def forget_deadlines(db: Db, monitor: str) -> None:
-    db.execute("DELETE FROM deadlines WHERE monitor = ?", (monitor,))
-    db.execute("DELETE FROM arrivals WHERE monitor = ?", (monitor,))
