@@ -119,6 +119,7 @@ class Daemon:
                         yield daemon
             finally:
                 engine.db.stop_waiting()
+                await executor.close()
             # So that no run shows as running while no agent is. The next start does this if it cannot be done now.
             with anyio.move_on_after(5), contextlib.suppress(StateError, OSError):
                 await recover(engine.db, executor)
