@@ -29,7 +29,7 @@ async def run_with_hooks(engine: Engine, action: Action, context: StepContext) -
             if verdict.status != "succeeded":
                 result = verdict._replace(note=f"the hook {name} {verdict.note or 'asked for that'}")
                 break
-    if result is None and context.config.has_before_hooks(context.run.chain, context.step):
+    if hooks and result is None and context.config.has_before_hooks(context.run.chain, context.step):
         result = await _look_after_hooks(context)
     if result is None:
         await context.bind()

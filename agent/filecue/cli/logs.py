@@ -1,5 +1,6 @@
 """The agent's log on stderr: one line for each record, whatever is in it."""
 
+import functools
 import json
 import logging
 import time
@@ -8,10 +9,16 @@ from filecue.model.records import as_json
 from filecue.model.text import instant, one_line
 
 
+@functools.lru_cache(maxsize=1)
+def _local_time(second: int) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S%z", time.localtime(second))
+
+
 class _Text(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        when = time.strftime("%Y-%m-%dT%H:%M:%S%z", time.localtime(record.created))
-        line = f"{when} {record.levelname.lower():7} {one_line(record.getMessage())}"
+        message = record.getMessage()
+        message = message if message.isprintable() else one_line(message)
+        line = f"{_local_time(int(record.created))} {record.levelname.lower():7} {message}"
         trace = self.formatException(record.exc_info).splitlines() if record.exc_info else []
         return "\n    ".join([line, *map(one_line, trace)])
 

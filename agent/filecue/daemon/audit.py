@@ -14,11 +14,17 @@ _PLAIN = re.compile(r"[\w/.,+-]+")
 
 class AuditLog:
     def on_status(self, change: StatusChange) -> None:
-        if change.run.finished is not None:
-            _log_end(*change)
+        if (run := change.run).finished is None:
+            return
+        error = run.cursor.error if run.status != "succeeded" else None
+        level = logging.ERROR if run.status == "failed" else logging.INFO if error is None else logging.WARNING
+        if log.isEnabledFor(level):
+            fields = _fields(*change, error)
+            line = " ".join([f"{k}={v if _PLAIN.fullmatch(str(v)) else _quoted(str(v))}" for k, v in fields.items()])
+            log.log(level, "%s", line, extra={"fields": fields})
 
 
-def _log_end(run: Run, files: tuple[RunFile, ...], pid: int | None) -> None:
+def _fields(run: Run, files: tuple[RunFile, ...], pid: int | None, error: str | None) -> dict[str, object]:
     fields = {
         "run": run.id,
         "status": run.status,
@@ -31,12 +37,9 @@ def _log_end(run: Run, files: tuple[RunFile, ...], pid: int | None) -> None:
         "skipped": ",".join(run.cursor.skipped) or None,
         "sender_host": run.origin.host if run.origin else None,
         "sender_run": run.origin.run_id if run.origin else None,
-        "error": run.cursor.error if run.status != "succeeded" else None,
+        "error": error,
     }
-    given = {key: value for key, value in fields.items() if value is not None}
-    line = " ".join([f"{k}={v if _PLAIN.fullmatch(str(v)) else _quoted(str(v))}" for k, v in given.items()])
-    level = logging.ERROR if run.status == "failed" else logging.WARNING if "error" in given else logging.INFO
-    log.log(level, "%s", line, extra={"fields": given})
+    return {key: value for key, value in fields.items() if value is not None}
 
 
 def _quoted(value: str) -> str:

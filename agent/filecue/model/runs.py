@@ -17,7 +17,11 @@ STATUSES: tuple[Status, ...] = get_args(Status)
 
 
 def new_run_id() -> str:
-    return os.urandom(8).hex()
+    return new_run_ids(1)[0]
+
+
+def new_run_ids(count: int) -> list[str]:
+    return os.urandom(8 * count).hex(" ", 8).split()
 
 
 def lock_key(names: Iterable[str]) -> str:
@@ -145,11 +149,8 @@ class RunFile(NamedTuple):
         return Version(self.stat, self.digest) if self.stat else None
 
     def at(self, version: Version | None) -> "RunFile":
-        return (
-            self._replace(stat=version.stat, digest=version.digest)
-            if version
-            else self._replace(stat=None, digest=None)
-        )
+        stat, digest = (version.stat, version.digest) if version else (None, None)
+        return RunFile(self.path, self.event, stat, digest, self.rounds)
 
 
 class FoundFile(NamedTuple):

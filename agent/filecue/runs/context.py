@@ -1,7 +1,6 @@
 """One attempt at a step: what its action is given, and what it leaves in the history."""
 
 import asyncio
-import copy
 import json
 import os
 import time
@@ -173,7 +172,7 @@ class StepContext:
             self._timer.cancel()
 
     def _note(self) -> None:
-        record, output = copy.copy(self.record), bytes(self.output)
+        record, output = msgspec.structs.replace(self.record), bytes(self.output) if self.output.size else b""
         self.journal.note(lambda db: history.save_attempt(db, self.run.seq, record, output))
 
     def _save_progress(self) -> None:
@@ -181,7 +180,7 @@ class StepContext:
         db, process = self.journal.db, self._process
         if (process, self.output.size) != self._saved and not db.trouble:
             self._saved = (process, self.output.size)
-            record = copy.copy(self.record)
+            record = msgspec.structs.replace(self.record)
             record.pid, began = process or (None, None)
             written = db.write(history.save_attempt, self.run.seq, record, bytes(self.output), began)
             written.add_done_callback(lambda done: done.exception())

@@ -7,12 +7,12 @@ import math
 import time
 from collections import Counter, OrderedDict, deque
 
-from anyio.abc import TaskGroup
-
 from filecue.model.runs import Lane, Run, RunFile
 from filecue.runs.locks import Locks
 from filecue.runs.queue import queue_time
-from filecue.runs.runner import Outcome, Runner, Services, Slot
+from filecue.runs.runner import Outcome, Runner, Services
+from filecue.runs.slots import Slot
+from filecue.runs.workers import Workers
 from filecue.runtime.tasks import Pulse, task_group
 from filecue.store import run_files, runs
 from filecue.store.database import Db
@@ -69,26 +69,33 @@ class Dispatcher:
     async def run(self) -> None:
         stirred = self._queue.stirred
         async with task_group() as group:
+            workers = Workers(group)
             while True:
                 seen, self._looked_at = stirred.fired, -1  # Also when only a delay has run out, it is idle no longer.
                 await self._read()
-                self._start_runs(group)
+                while picked := self._pick():
+                    self._fill_slot(workers, *picked)
                 if stirred.fired == seen and not self._lanes_to_read():
+                    if not self.runners:
+                        workers.dismiss_idle()
                     self._looked_at = seen
                     self.changed.fire()
                     await stirred.wait(time.monotonic() + self._next_due - queue_time())
 
-    def _start_runs(self, group: TaskGroup) -> None:
-        while picked := self._pick():
-            lane, head = picked
-            runners = self._with_followers(lane, head)
-            sharers, is_shared = {runner.run.seq for runner in runners}, len(runners) > 1
-            executor = self._services.executor.shared_slot() if is_shared else self._services.executor
-            for runner in runners:
-                self.runners[runner.run.seq], self._slot_of[runner.run.seq] = runner, sharers
-                give_up = functools.partial(self._on_slot_given_up, group, runner.run)
-                unlock = functools.partial(self._unlock, runner.run.seq)
-                group.start_soon(self._attend, runner, lane, Slot(executor, is_shared, give_up, lane.locks, unlock))
+    def _fill_slot(self, workers: Workers, lane: Lane, head: _Head) -> None:
+        runners = self._with_followers(lane, head)
+        sharers = {runner.run.seq for runner in runners}
+        shared = self._services.executor.shared_slot() if len(runners) > 1 else None
+        for runner in runners:
+            if shared:
+                runner.slot.executor, runner.slot.is_shared = shared, True
+            self.runners[runner.run.seq], self._slot_of[runner.run.seq] = runner, sharers
+            workers.start_soon(functools.partial(self._attend, runner, lane))
+
+    def _runner(self, lane: Lane, head: _Head) -> Runner:
+        run, files = head
+        given_up, unlock = functools.partial(self._on_slot_given_up, run), functools.partial(self._unlock, run.seq)
+        return Runner(self._services, run, files, Slot(self._services.executor, lane.locks, given_up, unlock))
 
     def _unlock(self, seq: int) -> None:
         if self._locks.release(seq):
@@ -96,14 +103,15 @@ class Dispatcher:
 
     def _with_followers(self, lane: Lane, head: _Head) -> list[Runner]:
         """The runners for one slot: several if their jobs are very short and many wait, and otherwise one."""
-        run = head[0]
-        runners, waiting = [Runner(self._services, *head)], self._heads.get(lane, deque())
-        pace = max(self._paces.get((run.source, run.route), math.inf), 1e-6)
+        run, runners = head[0], [self._runner(lane, head)]
+        if lane.locks or not (pace := self._paces.get((run.source, run.route))) or lane not in self._heads:
+            return runners
+        waiting = self._heads[lane]
         size = min(int(0.5 * SHARED_SLOT_LASTS / pace), _MOST_IN_A_SLOT, len(waiting) // 2)
-        if size < 2 or lane.locks or not runners[0].can_share_a_slot():
+        if size < 2 or not runners[0].can_share_a_slot():
             return runners
         while len(runners) < size and waiting[0][0].route == run.route:
-            if not (follower := Runner(self._services, *waiting[0])).can_share_a_slot():
+            if not (follower := self._runner(lane, waiting[0])).can_share_a_slot():
                 break
             runners.append(follower)
             waiting.popleft()
@@ -179,7 +187,7 @@ class Dispatcher:
     def _pick(self) -> tuple[Lane, _Head] | None:
         if not self._has_free_slot() or not (lanes := self._startable()):
             return None
-        lane = min(lanes, key=self._rank)
+        lane = min(lanes, key=self._rank) if len(lanes) > 1 else lanes[0]
         if lane.locks:
             lane = self._locks.next_in_turn(lane, sorted(lanes, key=lambda at: self._heads[at][0][0].seq))
         head = self._heads[lane].popleft()
@@ -212,38 +220,37 @@ class Dispatcher:
             if not self._slots[run.source]:
                 del self._slots[run.source]
 
-    def _on_slot_given_up(self, group: TaskGroup, run: Run, seconds: float | None) -> None:
+    def _on_slot_given_up(self, run: Run, seconds: float | None) -> None:
         if seconds is not None:
-            key, seconds = (run.source, run.route), min(seconds, 1)
+            key, seconds = (run.source, run.route), min(max(seconds, 1e-6), 1)
             self._paces[key] = 0.9 * self._paces.get(key, seconds) + 0.1 * seconds
         self._leave_slot(run)
-        self._take_news()
-        if self._rereads_all or self._lanes_to_read():  # An older run, or another monitor's, may be waiting unseen.
-            self._queue.stirred.fire()
-        else:
-            self._start_runs(group)
+        self._queue.stirred.fire()
 
-    async def _attend(self, runner: Runner, lane: Lane, slot: Slot) -> None:
+    async def _attend(self, runner: Runner, lane: Lane) -> None:
         run = runner.run
         try:
-            outcome = await runner.go(slot)
+            outcome = await runner.go()
         finally:
             del self.runners[run.seq]
             self._leave_slot(run)
-            self._locks.release(run.seq)
+            if lane.locks:
+                self._locks.release(run.seq)
             self.changed.fire()
         if outcome is Outcome.OUTAGE:
             self._resting.add(lane)
             asyncio.get_running_loop().call_later(_REST_AFTER_OUTAGE, self._end_rest, lane)
         elif outcome is Outcome.AGAIN:
             self._heads.pop(lane, None)
-        joined = lane._replace(locks=runner.run.locks)
-        if joined.locks and joined in self._heads and run.seq < self._heads[joined][-1][0].seq:
-            del self._heads[joined]  # It belongs ahead of some that have been read.
+        if runner.run.locks:
+            joined = lane._replace(locks=runner.run.locks)
+            if joined in self._heads and run.seq < self._heads[joined][-1][0].seq:
+                del self._heads[joined]  # It belongs ahead of some that have been read.
         # Its end may have freed a path, or a place under `max_runs`.
         self._unread |= dict.fromkeys((*self._lanes_of.get(run.source, ()), *self._capped))
         self._capped.clear()
-        self._queue.stirred.fire()
+        if self._has_free_slot():  # Otherwise nothing can start, and whoever frees one stirs the queue.
+            self._queue.stirred.fire()
 
 
 def _read_heads(

@@ -3,7 +3,7 @@
 The functions that take `db` run inside a transaction.
 """
 
-import copy
+import itertools
 import math
 import time
 from collections.abc import Iterable, Sequence
@@ -13,7 +13,7 @@ import msgspec
 
 from filecue.config.config import LiveConfig
 from filecue.config.schema import Batch
-from filecue.model.runs import Cause, Cursor, Lane, Run, RunFile, Status
+from filecue.model.runs import Cause, Cursor, Lane, Run, RunFile, Status, new_run_id
 from filecue.runs import lifecycle, problems
 from filecue.runs.observer import RunObserver, StatusChange
 from filecue.runtime.tasks import Pulse
@@ -84,7 +84,10 @@ class RunQueue:
 
 
 def snapshot_of(run: Run) -> Run:
-    return msgspec.structs.replace(run, cursor=copy.copy(run.cursor), params=dict(run.params))
+    """One that has ended needs no copy, since it goes on only by being read from the state again."""
+    if run.finished is not None:
+        return run
+    return msgspec.structs.replace(run, cursor=msgspec.structs.replace(run.cursor), params=dict(run.params))
 
 
 def save(db: Db, run: Run, files: Sequence[RunFile], on_problem: str | None) -> None:
@@ -113,50 +116,62 @@ class Arrival(NamedTuple):
     file: RunFile
     chain: str
     route: str | None
+    locks: str = ""  # Those that its run is sure to need first.
 
 
 def enqueue(
     db: Db,
     source: str,
-    arrivals: Iterable[Arrival],
+    arrivals: Sequence[Arrival],
     batch: Batch | None,
     on_problem: str | None,
     cause: Cause = "change",
 ) -> list[StatusChange]:
     """Queue a run for each file, or add it to a batch. Returns the queued runs that a delete has ended."""
     vanished: list[StatusChange] = []
-    filling: dict[tuple[str, str | None], Run] = {}
-    now = time.time()
-    for file, chain, route in arrivals:
-        if twin := run_files.queued_for(db, source, file.path):
+    twins = run_files.queued_for_each(db, source, [arrival.file.path for arrival in arrivals])
+    new, now = [], time.time()
+    for arrival in arrivals:
+        file = arrival.file
+        if twin := twins.get(file.path):
             seq, queued = twin
             if file.event != "delete" or queued.event == "delete":
                 run_files.update(db, seq, _as_one_change(queued, file))
                 runs.end_wait(db, seq)
                 continue
-            if emptied := _take_out(db, seq, file.path):
-                filling = {way: run for way, run in filling.items() if run.seq != seq}
-            else:  # Its batch goes on without it.
-                emptied = Run(source=source, chain=chain, route=route, cause=cause, created=now)
+            if not (emptied := _take_out(db, seq, file.path)):  # Its batch goes on without it.
+                emptied = Run(source=source, chain=arrival.chain, route=arrival.route, cause=cause, created=now)
                 emptied.seq = runs.insert(db, emptied)
             run_files.add(db, emptied, queued, None)  # History should still say which file it was.
             vanished.append(end(db, emptied, "vanished", on_problem))
-        run = filling.get((chain, route)) or (runs.open_batch(db, source, chain, route) if batch else None)
-        if run is None:
-            run = Run(source=source, chain=chain, route=route, cause=cause, created=now)
-            if batch:
-                run.due, run.delay, run.room = queue_time() + batch.max_wait, batch.max_wait, batch.max_files
-            run.seq = runs.insert(db, run)
-        run_files.add(db, run, file, "queued")
-        if batch:
-            filling[chain, route] = run
-            run.room -= 1
-            if not run.room:
-                run.due = 0
-                runs.save(db, filling.pop((chain, route)))
-    for run in filling.values():
-        runs.save(db, run)
+        new.append(arrival)
+    if batch:  # Routes can alternate from file to file. Each batch is then still read and saved only once.
+        first = {arrival.route: -at for at, arrival in enumerate(reversed(new))}
+        new.sort(key=lambda arrival: first[arrival.route])
+    for (chain, route, locks), alike in itertools.groupby(new, key=lambda arrival: arrival[1:]):
+        files = [arrival.file for arrival in alike]
+        model = Run(source=source, chain=chain, route=route, cause=cause, created=now)
+        if locks and not batch:
+            lifecycle.wait_for_locks(model, locks)
+        seqs = _fill_batches(db, model, len(files), batch) if batch else runs.insert_alike(db, model, len(files))
+        run_files.put_in_queue(db, source, zip(seqs, files, strict=True))
     return vanished
+
+
+def _fill_batches(db: Db, model: Run, count: int, batch: Batch) -> list[int]:
+    """Take room for that many files, and return the run of each."""
+    seqs: list[int] = []
+    while len(seqs) < count:
+        if (run := runs.open_batch(db, model.source, model.chain, model.route)) is None:
+            run = msgspec.structs.replace(model, id=new_run_id(), room=batch.max_files)
+            run.due, run.delay = queue_time() + batch.max_wait, batch.max_wait
+            run.seq = runs.insert(db, run)
+        taken = min(run.room, count - len(seqs))
+        seqs += [run.seq] * taken
+        run.room -= taken
+        run.due = run.due if run.room else 0
+        runs.save(db, run)
+    return seqs
 
 
 def end_pointless_delay(db: Db, source: str, path: str) -> None:

@@ -57,6 +57,7 @@ class Database:
         self._closing = False
         self._waiting: list[_Write] = []
         self._is_due = self._needs_sync = False
+        self._synchronous: str | None = None  # As the connection has it now.
         self._lingering: asyncio.TimerHandle | None = None
         self._writer: asyncio.Task[None] | None = None
         self._connection = _Connection(self._connect, iter_chunk_size=64)
@@ -79,7 +80,7 @@ class Database:
 
     async def read(self, function: Callable[Concatenate[Db, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         try:
-            results = await self._run([lambda db: function(db, *args, **kwargs)], "BEGIN")
+            results = await self._run([lambda db: function(db, *args, **kwargs)], None)
         except _Failure as failure:
             raise failure.error from None
         result: T = results[0]
@@ -140,7 +141,7 @@ class Database:
     async def _commit(self, works: list[_Work], synchronous: str) -> list[Any]:
         while True:
             try:
-                results = await self._run(works, f"PRAGMA synchronous = {synchronous}", "BEGIN IMMEDIATE")
+                results = await self._run(works, synchronous)
             except _Failure as failure:
                 if not (failure.may_pass and self._on_trouble) or self._closing:
                     raise failure.error from None
@@ -155,11 +156,15 @@ class Database:
                 self._on_commit(self.path)
                 return results
 
-    async def _run(self, works: list[_Work], *begin: str) -> list[Any]:
+    async def _run(self, works: list[_Work], synchronous: str | None) -> list[Any]:
+        """Without `synchronous`, it only reads."""
+
         def attempt(db: Db) -> list[Any]:
+            if synchronous and synchronous != self._synchronous:
+                db.execute(f"PRAGMA synchronous = {synchronous}")
+                self._synchronous = synchronous
             with db:
-                for statement in begin:
-                    db.execute(statement)
+                db.execute("BEGIN IMMEDIATE" if synchronous else "BEGIN")
                 return [work(db) for work in works]
 
         def transaction(db: Db) -> list[Any]:

@@ -10,6 +10,7 @@ import msgspec
 from filecue.model.records import Event
 from filecue.model.runs import FoundFile, Run, RunFile
 from filecue.store import runs
+from filecue.store.bulk import insert_many
 from filecue.store.database import Db
 from filecue_backends.filesystem import Stat
 
@@ -23,6 +24,7 @@ _Number = int | None
 _PACKED = msgspec.json.Decoder(tuple[int, Event, _Number, _Number, _Number, _Number, str, int])
 _NO_STAT = (None,) * 4
 _MOST_COMPARED = 20
+_PATHS_AT_ONCE = 128
 
 
 def _file(path: bytes, packed: str) -> tuple[int, RunFile]:
@@ -49,8 +51,19 @@ def has_any(db: Db, seq: int) -> bool:
 
 
 def add(db: Db, run: Run, file: RunFile, slot: Turn) -> None:
-    row = (run.seq, fsencode(file.path), run.source, slot, file.event, *(file.stat or _NO_STAT))
-    db.execute("INSERT INTO run_files VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", (*row, file.digest, file.rounds))
+    _insert(db, run.source, slot, [(run.seq, file)])
+
+
+def put_in_queue(db: Db, source: str, files: Iterable[tuple[int, RunFile]]) -> None:
+    """Each file comes with the seq of its run."""
+    _insert(db, source, "queued", files)
+
+
+def _insert(db: Db, source: str, slot: Turn, files: Iterable[tuple[int, RunFile]]) -> None:
+    rows = [
+        (seq, fsencode(f.path), source, slot, f.event, *(f.stat or _NO_STAT), f.digest, f.rounds) for seq, f in files
+    ]
+    insert_many(db, "INSERT INTO run_files", "(?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
 
 
 def update(db: Db, seq: int, *files: RunFile) -> None:
@@ -79,11 +92,20 @@ def put_in_line(db: Db, seq: int, path: str) -> None:
 
 
 def queued_for(db: Db, source: str, path: str) -> tuple[int, RunFile] | None:
-    row = db.execute(
-        f"SELECT {_FILE} FROM run_files INDEXED BY run_files_slots WHERE source = ? AND path = ? AND slot = 'queued'",
-        (source, fsencode(path)),
-    ).fetchone()
-    return _file(*row) if row else None
+    return next(iter(queued_for_each(db, source, [path]).values()), None)
+
+
+def queued_for_each(db: Db, source: str, paths: list[str]) -> dict[str, tuple[int, RunFile]]:
+    """For those of the paths that a queued run has: that run's seq, and the file as it has it."""
+    found = {}
+    for at in range(0, len(paths), _PATHS_AT_ONCE):
+        asked = {fsencode(path): path for path in paths[at : at + _PATHS_AT_ONCE]}
+        size = 1 << (len(asked) - 1).bit_length()  # So that only a few statements have to be prepared and kept.
+        query = f"""SELECT {_FILE} FROM run_files INDEXED BY run_files_slots
+                    WHERE source = ? AND path IN (?{", ?" * (size - 1)}) AND slot = 'queued'"""
+        for raw, packed in db.execute(query, (source, *asked, *[None] * (size - len(asked)))):
+            found[asked[raw]] = _file(raw, packed)
+    return found
 
 
 def active_for(db: Db, source: str, path: str) -> int | None:

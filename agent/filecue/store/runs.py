@@ -5,21 +5,26 @@ from collections.abc import Collection, Iterable
 
 import msgspec
 
-from filecue.model.runs import Cause, Cursor, Lane, Origin, Run
+from filecue.model.runs import Cause, Cursor, Lane, Origin, Run, new_run_ids
 from filecue.store.database import Db
 
 _FIELDS = Run.__struct_fields__
 # The sqlite3 module lets go of the GIL for every column of every row, which costs far more than packing them does.
 COLUMNS = f"json_array({', '.join(f'runs.{field}' for field in _FIELDS)})"
-_INSERT = f"INSERT INTO runs ({', '.join(_FIELDS)}) VALUES ({', '.join('?' * len(_FIELDS))})"
+_ALIKE = [field for field in _FIELDS if field not in ("seq", "id")]
+_INSERT = f"INSERT INTO runs (id, {', '.join(_ALIKE)}) SELECT value{', ?' * len(_ALIKE)} FROM json_each(?)"
 _IS_BLOCKED = """EXISTS (
     SELECT 1 FROM run_files mine JOIN run_files other INDEXED BY run_files_slots USING (source, path)
     WHERE mine.run = runs.seq AND other.slot = 'active' AND other.run != runs.seq)"""
 
+_GET_IF_FREE = f"""SELECT {COLUMNS} FROM runs
+    WHERE seq = ? AND status = 'queued' AND source NOT IN (SELECT source FROM paused) AND NOT {_IS_BLOCKED}"""
+_CURSOR = msgspec.json.Decoder(Cursor)
+
 
 def decode(packed: str) -> Run:
     fields = dict(zip(_FIELDS, msgspec.json.decode(packed), strict=True))
-    fields["cursor"] = msgspec.json.decode(fields["cursor"], type=Cursor)
+    fields["cursor"] = _CURSOR.decode(fields["cursor"])
     # Not msgspec: a value can be a name that is not UTF-8.
     fields["params"] = {} if fields["params"] == "{}" else json.loads(fields["params"])
     fields["origin"] = fields["origin"] and msgspec.json.decode(fields["origin"], type=Origin)
@@ -35,11 +40,20 @@ def _params(run: Run) -> str:
 
 
 def insert(db: Db, run: Run) -> int:
+    return _insert(db, run, [run.id])[0]
+
+
+def insert_alike(db: Db, model: Run, count: int) -> range:
+    """Insert that many runs which differ from `model` only in their ids, and return their seqs."""
+    return _insert(db, model, new_run_ids(count))
+
+
+def _insert(db: Db, run: Run, ids: list[str]) -> range:
     origin = run.origin and msgspec.json.encode(run.origin).decode()
-    row = msgspec.structs.asdict(run) | {"seq": None, "cursor": _cursor(run), "params": _params(run), "origin": origin}
-    seq = db.execute(_INSERT, tuple(row.values())).lastrowid
-    assert seq is not None
-    return seq
+    row = msgspec.structs.asdict(run) | {"cursor": _cursor(run), "params": _params(run), "origin": origin}
+    last = db.execute(_INSERT, (*map(row.get, _ALIKE), json.dumps(ids))).lastrowid
+    assert last is not None
+    return range(last - len(ids) + 1, last + 1)
 
 
 def save(db: Db, run: Run) -> None:
@@ -113,8 +127,8 @@ def heads(db: Db, lane: Lane, limit: int, *, only_begun: bool = False) -> list[R
 
 def get_if_free(db: Db, seq: int) -> Run | None:
     """The run, if it is queued, its source is not paused, and none of its paths has another run under way."""
-    is_free = f"status = 'queued' AND source NOT IN (SELECT source FROM paused) AND NOT {_IS_BLOCKED}"
-    return next(iter(select(db, f"WHERE seq = ? AND {is_free}", [seq])), None)
+    row = db.execute(_GET_IF_FREE, (seq,)).fetchone()
+    return decode(row[0]) if row else None
 
 
 def wake(db: Db, now: float, *, batches_too: bool) -> set[Lane]:

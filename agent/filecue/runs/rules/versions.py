@@ -72,9 +72,11 @@ def bring_up_to_date(file: RunFile, finding: Finding | None) -> Finding:
 
 def decide(cursor: Cursor, findings: Mapping[str, Finding], *, after_hooks: bool = False) -> Decision:
     """`findings` has every file of the run."""
+    if not (troubled := {path: finding.kind for path, finding in findings.items() if finding.kind != "go"}):
+        return Decision("go", [], [], [])
 
     def those(*kinds: str) -> list[str]:
-        return [path for path, finding in findings.items() if finding.kind in kinds]
+        return [path for path, kind in troubled.items() if kind in kinds]
 
     if refused := those("refused"):
         return Decision("refused", [], [], refused)
@@ -83,7 +85,7 @@ def decide(cursor: Cursor, findings: Mapping[str, Finding], *, after_hooks: bool
     superseded = those("taken", "other") if cursor.is_bound else those("taken")
     held = those("wait") if cursor.is_bound else those("wait", "other")
     remaining = len(findings) - len(dropped) - len(superseded)
-    if findings and not remaining:
+    if not remaining:
         return Decision("superseded" if superseded else "vanished", superseded, dropped, [])
     # A batch that is bound stays together, so that a repeat of any of its files has the same run id.
     must_wait = bool(held) and (cursor.is_bound or len(held) == remaining)

@@ -1,0 +1,29 @@
+"""What the dispatcher lends to a run."""
+
+from collections.abc import Callable
+
+from filecue_backends.executor import Executor
+
+
+class Slot:
+    """One of the `concurrency` places in which actions run, and the locks that were taken for the run's next step."""
+
+    __slots__ = ("_on_given_up", "_on_unlock", "executor", "is_held", "is_shared", "locks", "seconds")
+
+    def __init__(
+        self, executor: Executor, locks: str, on_given_up: Callable[[float | None], None], on_unlock: Callable[[], None]
+    ) -> None:
+        self.executor, self.locks = executor, locks
+        self.is_held, self.is_shared = True, False
+        self.seconds: float | None = None  # How long the run's latest command took, which is infinite if that failed.
+        self._on_given_up, self._on_unlock = on_given_up, on_unlock
+
+    def give_up(self) -> None:
+        if self.is_held:
+            self.is_held = False
+            self._on_given_up(self.seconds)
+
+    def unlock(self) -> None:
+        if self.locks:
+            self.locks = ""
+            self._on_unlock()
