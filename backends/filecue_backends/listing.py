@@ -37,14 +37,6 @@ class Names(NamedTuple):
         return filter(_compile(self.search).search, names) if self.search else names
 
 
-class Visit(NamedTuple):
-    folder: str
-    names: Names
-    descend: bool
-    last_mount: "Mount | None"
-    sums_up: bool = False  # Whether `Listed.summary` is wanted.
-
-
 class Stamp(NamedTuple):
     """A folder's own stat. It moves when a name in it is made, removed or renamed."""
 
@@ -54,6 +46,24 @@ class Stamp(NamedTuple):
     ctime: int
 
 
+class Known(NamedTuple):
+    """An earlier listing that `lasts`. With `names`, which has slashes between them, the stats are compared too."""
+
+    stamp: Stamp
+    real: str
+    digests: tuple[bytes, ...]
+    names: bytes | None
+
+
+class Visit(NamedTuple):
+    folder: str
+    names: Names
+    descend: bool
+    last_mount: "Mount | None"
+    sums_up: bool = False  # Whether `Listed.summary` is wanted.
+    known: Known | None = None
+
+
 class Listed(NamedTuple):
     """The folder is there. Its pages follow."""
 
@@ -61,11 +71,19 @@ class Listed(NamedTuple):
     real: str
     mount: "Mount"
     stamp: Stamp
+    is_settled: bool  # The stamp is so old that any further change will move it.
     subfolders: dict[str, bool]  # name: whether it is a symbolic link
     files: int
     all_utf8: bool
     # It differs once the name or stat of any file in it does, wanted or not. Only where a listing gives that for free.
     summary: bytes | None = None
+    lasts: bool = False  # The same files and subfolders are there for as long as the stamp and `real` stay.
+
+
+class Unchanged(NamedTuple):
+    """The folder is as the visit knew it, and on the same mount. No pages follow."""
+
+    folder: str
 
 
 class Missing(NamedTuple):
@@ -94,14 +112,14 @@ class Page(NamedTuple):
     numbers: bytes
 
     @classmethod
-    def of(cls, folder: str, after: bytes, upto: bytes | None, names: list[bytes], numbers: list[bytes]) -> "Page":
-        joined, packed = b"/".join(names), b"".join(numbers)
-        digest = hashlib.sha256(b"\0".join((after, upto or b"", joined, packed))).digest()[:16]
-        return cls(folder, after, upto, digest, joined, packed)
+    def of(cls, folder: str, after: bytes, upto: bytes | None, names: list[bytes], numbers: bytes) -> "Page":
+        joined = b"/".join(names)
+        digest = hashlib.sha256(b"\0".join((after, upto or b"", joined, numbers))).digest()[:16]
+        return cls(folder, after, upto, digest, joined, numbers)
 
     @classmethod
     def empty(cls, folder: str) -> "Page":
-        return cls.of(folder, b"", None, [], [])
+        return cls.of(folder, b"", None, [], b"")
 
     def columns(self) -> tuple[list[bytes], "array[int]", "array[int]", "array[int]", "array[int]"]:
         """Names, sizes, mtimes, ctimes and inodes. A link that could not be followed has the size -1."""
@@ -109,7 +127,7 @@ class Page(NamedTuple):
         return self.names.split(b"/") if self.names else [], numbers[::4], numbers[1::4], numbers[2::4], numbers[3::4]
 
 
-Finding = Listed | Page | Missing | LeftOut | Unavailable
+Finding = Listed | Page | Unchanged | Missing | LeftOut | Unavailable
 
 
 class Expected(NamedTuple):

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from filecue.model.selection import Scope, Selection
 from filecue.store.snapshots import Baseline, FolderRow
 from filecue_backends.filesystem import FileSystem, Mount, Observation, Target
-from filecue_backends.listing import Stamp, Visit
+from filecue_backends.listing import Known, Stamp, Visit
 from filecue_backends.paths import Excluded, join, split, within
 
 
@@ -63,8 +63,8 @@ class Folder:
     def row(self, *, is_judged: bool) -> FolderRow:
         return FolderRow(self.path, self.mount, self.remote, () if is_judged else self.baselines)
 
-    def visit(self) -> Visit:
-        return Visit(self.path, self.scope.names, self.scope.descends, self.last_mount, sums_up=self.entries > 0)
+    def visit(self, known: Known | None = None) -> Visit:
+        return Visit(self.path, self.scope.names, self.scope.descends, self.last_mount, self.entries > 0, known)
 
     def target(self, names: list[str]) -> Target:
         return Target(self.path, names, self.scope.bases, self.last_mount, self.share)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from os import fsencode
 
 from filecue.model.records import Mark
+from filecue.store.bulk import insert_many
 from filecue.store.database import Db
 from filecue_backends.listing import Page
 
@@ -27,7 +28,7 @@ def page_is_recorded(db: Db, snapshot: int, page: Page, salt: bytes) -> bool:
 
 
 def record_page(db: Db, folder: int, page: Page, salt: bytes) -> None:
-    forget_page(db, folder, page)
+    """Call `forget_page` first."""
     db.execute("INSERT INTO pages VALUES (?, ?, ?, ?)", (folder, page.after, page.upto, page.digest + salt))
 
 
@@ -53,7 +54,9 @@ def rows_on(db: Db, folder: int, page: Page) -> Iterator[tuple[bytes, RawRow]]:
 
 
 def insert(db: Db, folder: int, mark: Mark, files: Iterable[tuple[bytes, int, int, int, int]]) -> None:
-    db.executemany(f"INSERT INTO files VALUES ({folder:d}, ?, ?, ?, ?, ?, {mark:d}, NULL)", files)
+    # The sqlite3 module looks for an adapter for each bytes object, but not for a bytearray.
+    rows = [(bytearray(name), size, mtime, ctime, inode) for name, size, mtime, ctime, inode in files]
+    insert_many(db, "INSERT INTO files", f"({folder:d}, ?, ?, ?, ?, ?, {mark:d}, NULL)", rows)
 
 
 def delete(db: Db, folder: int, names: Iterable[bytes]) -> None:

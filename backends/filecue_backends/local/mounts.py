@@ -22,6 +22,9 @@ _OTHER_REMOTE = frozenset(
     | {"webdav", "wekafs"}
 )
 _REMOTE = _NFS | _SMB | _OF_A_HOST | _OTHER_REMOTE
+# These move a folder's ctime with every name that comes or goes. An overlay does not: a folder that is merged from
+# several layers has the times of the topmost, whatever happens in the others.
+_KEEP_FOLDER_TIMES = frozenset({"btrfs", "ext3", "ext4", "f2fs", "tmpfs", "xfs", "zfs"})
 # An automounter's own entry stays when the share that it stands for is not mounted.
 _AUTOMOUNTER = "autofs"
 NOT_MOUNTED = "the automounter cannot mount it"
@@ -57,6 +60,7 @@ class _Table:
     def __init__(self, entries: tuple[MountEntry, ...]) -> None:
         self.entries = entries
         self.at = {entry.point: entry for entry in entries}
+        self.with_mounts_in_them = {split(point)[0] for point in self.at if point != "/"}
 
     def holding(self, real: str) -> MountEntry:
         while real not in self.at and real != "/":
@@ -96,6 +100,19 @@ def place_of(real: str) -> Place:
 
 def holding(real: str) -> Mount:
     return place_of(real).mount
+
+
+def vouching_for(real: str, device: int) -> str | None:
+    """The point of a folder's mount, if no name in the folder can come, go or become another file unstamped.
+
+    A mount on one of the names would do that. The device shows whether the table's entry lies hidden under another
+    mount; on Btrfs each subvolume has its own.
+    """
+    table = _table()
+    entry = table.holding(real)
+    if entry.type not in _KEEP_FOLDER_TIMES or real in table.with_mounts_in_them:
+        return None
+    return entry.point if entry.type == "btrfs" or entry.device == f"{os.major(device)}:{os.minor(device)}" else None
 
 
 def writes_show(real: str, place: Place) -> WritesShow:

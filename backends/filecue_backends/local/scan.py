@@ -7,25 +7,36 @@ as a plain string, whenever they make progress.
 import hashlib
 import heapq
 import os
-import stat
-import struct
+import time
 import zlib
 from collections.abc import Generator, Iterable, Iterator
 from itertools import chain, islice
 from operator import attrgetter
 
-from filecue_backends.filesystem import Stat, describe, lost_mount
-from filecue_backends.listing import Expected, Finding, LeftOut, Listed, Missing, Page, Stamp, Unavailable, Visit
-from filecue_backends.local import mounts
-from filecue_backends.local.stats import ABSENT, TOO_LONG, is_too_long, open_folder, stat_of, status, why_unavailable
-from filecue_backends.paths import Excluded, join, split
-from filecue_backends.system import linux
+from filecue_backends.filesystem import describe, lost_mount
+from filecue_backends.listing import (
+    Expected,
+    Finding,
+    Known,
+    LeftOut,
+    Listed,
+    Missing,
+    Page,
+    Stamp,
+    Unavailable,
+    Unchanged,
+    Visit,
+)
+from filecue_backends.local import mounts, page_stats
+from filecue_backends.local.stats import ABSENT, TOO_LONG, is_too_long, open_folder, status, why_unavailable
+from filecue_backends.paths import Excluded, split
+from filecue_backends.system import bulk_statx, linux
 
 _PAGE = 2048
 _CHUNK = 8192
-_pack = struct.Struct("4q").pack
+_SECOND = 10**9
+SETTLED_AFTER_NS = _SECOND // 10
 _stamp_of = attrgetter("st_dev", "st_ino", "st_mtime_ns", "st_ctime_ns")
-_UNREADABLE_LINK = Stat(-1, 0, 0, 0)
 
 
 def survey(visits: list[Visit], excluded: Excluded) -> Iterator[Finding | str]:
@@ -39,6 +50,8 @@ def survey(visits: list[Visit], excluded: Excluded) -> Iterator[Finding | str]:
         try:
             if excluded.excludes(real):
                 yield LeftOut(visit.folder)
+            elif visit.known and (yield from _is_as_known(fd, real, visit, visit.known, excluded)):
+                yield Unchanged(visit.folder)
             else:
                 yield from _list(fd, real, visit, excluded)
         except OSError as error:
@@ -117,6 +130,25 @@ def _too_long(folder: str) -> Missing | Unavailable:
     return Unavailable(folder, TOO_LONG + (f", so {held!r} below it cannot be handed on" if held else ""))
 
 
+def _is_as_known(fd: int, real: str, visit: Visit, known: Known, excluded: Excluded) -> Generator[str, None, bool]:
+    if (
+        real != known.real
+        or visit.last_mount != (mounts.vouching_for(real, known.stamp.device), False)
+        or _stamp_of(os.fstat(fd)) != known.stamp
+        or excluded.names_in(real)
+    ):
+        return False
+    if known.names is None:
+        return True
+    digests = iter(known.digests)
+    for after, upto, page in _paginate([sorted(known.names.split(b"/"))] if known.names else []):
+        numbers = page_stats.of_plain_files(fd, page)
+        if numbers is None or Page.of(visit.folder, after, upto, page, numbers).digest != next(digests, None):
+            return False
+        yield visit.folder
+    return True
+
+
 def _list(fd: int, real: str, visit: Visit, excluded: Excluded) -> Iterator[Finding | str]:
     place = mounts.place_of(real)
     mount = place.mount
@@ -124,8 +156,11 @@ def _list(fd: int, real: str, visit: Visit, excluded: Excluded) -> Iterator[Find
         linux.drop_cached(fd)  # A cached listing brings no stats, and the client would then ask for each by itself.
     elif mount.remote:
         status(fd, b".", fresh=True)  # Drops the client's cached listing if the server's is newer.
+    now = time.time_ns()
     stamp = Stamp._make(_stamp_of(os.fstat(fd)))
+    is_settled = _is_settled(stamp, now)
     hidden = excluded.names_in(real)
+    lasts = is_settled and not hidden and _can_vouch(fd, real, stamp)
     subfolders: dict[str, bool] = {}
     runs: list[list[bytes]] = []
     brought: dict[bytes, bytes] = {}  # The packed stats that came with the listing.
@@ -135,13 +170,19 @@ def _list(fd: int, real: str, visit: Visit, excluded: Excluded) -> Iterator[Find
         while entries := list(islice(listing, 256 if mount.remote else _CHUNK)):
             present = [entry.name for entry in entries]
             all_utf8 = all_utf8 and _is_utf8("".join(present))
-            if visit.descend:
-                others = [entry for entry in entries if not entry.is_file(follow_symlinks=False)]
-                subfolders.update((entry.name, entry.is_symlink()) for entry in others if _is_folder(entry))
-            if wanted := _encoded(visit.names.filter(set(present) - hidden if hidden else present)):
+            unwanted = hidden
+            # Some file systems need a stat to tell an entry's type, so it is asked for only where it is of use.
+            if (visit.descend or lasts) and (others := [e for e in entries if not e.is_file(follow_symlinks=False)]):
+                links = {entry.name for entry in others if entry.is_symlink()}
+                unwanted = hidden.union(entry.name for entry in others if entry.name not in links)
+                if visit.descend:
+                    subfolders.update((entry.name, entry.name in links) for entry in others if _is_folder(entry))
+                # What a link leads to can come and go while this folder stays as it is.
+                lasts = lasts and not (links and (visit.descend or any(visit.names.filter(links))))
+            if wanted := _encoded(visit.names.filter(set(present) - unwanted if unwanted else present)):
                 runs.append(sorted(wanted))
             if place.lists_stats:  # Now, since SMB keeps them for only a second.
-                brought |= yield from _stat_each(fd, real, wanted, excluded, visit.folder, fresh=False)
+                brought |= yield from page_stats.of_each(fd, real, wanted, excluded, visit.folder, fresh=False)
             if summary:
                 summary.update(repr([*map(_all_about, entries)]).encode())
             yield visit.folder
@@ -149,25 +190,37 @@ def _list(fd: int, real: str, visit: Visit, excluded: Excluded) -> Iterator[Find
     if visit.last_mount and mounts.is_lost(visit.last_mount, real):
         yield Unavailable(visit.folder, lost_mount(visit.last_mount))
         return
-    yield Listed(
-        visit.folder,
-        real,
-        mount,
-        stamp,
-        subfolders,
-        sum(map(len, runs)),
-        all_utf8,
-        summary.digest() if summary else None,
-    )
+    files, summed_up = sum(map(len, runs)), summary.digest() if summary else None
+    yield Listed(visit.folder, real, mount, stamp, is_settled, subfolders, files, all_utf8, summed_up, lasts)
     for after, upto, page in _paginate(runs):
-        numbers = None if mount.remote else _stat_plain_files(fd, page)
+        numbers = None if mount.remote else page_stats.of_plain_files(fd, page)
         if numbers is None:
             found = brought
             if not place.lists_stats:
-                found = yield from _stat_each(fd, real, page, excluded, visit.folder, fresh=mount.remote)
+                found = yield from page_stats.of_each(fd, real, page, excluded, visit.folder, fresh=mount.remote)
             page = [name for name in page if name in found]
-            numbers = [found[name] for name in page]
+            numbers = b"".join([found[name] for name in page])
         yield Page.of(visit.folder, after, upto, page, numbers)
+
+
+def _is_settled(stamp: Stamp, now: int) -> bool:
+    """A change within the same tick leaves a stamp as it is. The kernel's take up to 10 ms, and those of FAT 2 s."""
+    is_coarse = stamp.mtime % _SECOND == 0 or stamp.ctime % _SECOND == 0
+    return now - stamp.ctime > (2 * _SECOND if is_coarse else SETTLED_AFTER_NS)
+
+
+def _can_vouch(fd: int, real: str, stamp: Stamp) -> bool:
+    """Whether a folder's stamp can stand for its listing from one run to the next.
+
+    A time in whole seconds can come again once the clock has been set back. The names in an encrypted folder change
+    with its key. Without birth times, a write in place counts as another file.
+    """
+    return (
+        stamp.ctime % _SECOND != 0
+        and max(abs(stamp.mtime), abs(stamp.ctime)) < 2**63
+        and mounts.vouching_for(real, stamp.device) is not None
+        and bulk_statx.is_unencrypted_and_has_birth_time(fd)
+    )
 
 
 def _all_about(entry: os.DirEntry[str]) -> object:
@@ -212,46 +265,3 @@ def _paginate(runs: list[list[bytes]]) -> Iterator[tuple[bytes, bytes | None, li
             yield after, name, page
             after, page = name, []
     yield after, None, page
-
-
-def _stat_plain_files(fd: int, names: list[bytes]) -> list[bytes] | None:
-    """The packed stats of names that are all regular files, or None. A big scan spends its time here."""
-    lstat, is_regular, pack = os.lstat, stat.S_ISREG, _pack
-    try:
-        packed = [
-            pack(found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino)
-            for name in names
-            if is_regular((found := lstat(name, dir_fd=fd)).st_mode)
-        ]
-    except (FileNotFoundError, struct.error):
-        return None
-    return packed if len(packed) == len(names) else None
-
-
-def _stat_each(
-    fd: int, real: str, names: list[bytes], excluded: Excluded, progress: str, *, fresh: bool
-) -> Generator[str, None, dict[bytes, bytes]]:
-    """The packed stats of those that are regular files, or links to one."""
-    packed = {}
-    for name in names:
-        if found := _stat_carefully(fd, real, name, excluded, fresh=fresh):
-            packed[name] = _pack(*found)
-        yield progress
-    return packed
-
-
-def _stat_carefully(fd: int, real: str, name: bytes, excluded: Excluded, *, fresh: bool) -> Stat | None:
-    is_link = False
-    try:
-        found = status(fd, name, fresh=fresh)
-        if is_link := stat.S_ISLNK(found.mode):
-            if excluded.excludes(os.path.realpath(join(real, os.fsdecode(name)))):
-                return None
-            found = status(fd, name, follow=True, fresh=fresh)
-    except OSError as error:
-        if error.errno in ABSENT:
-            return None
-        if is_link:
-            return _UNREADABLE_LINK
-        raise
-    return stat_of(found) if stat.S_ISREG(found.mode) else None

@@ -6,6 +6,7 @@ import os
 from typing import NamedTuple
 
 from filecue.detect.context import Context
+from filecue.detect.scan.recall import Recall
 from filecue.detect.settle.diff import reports_existing
 from filecue.detect.tree import Folder, look_at
 from filecue.model.options import SETTLE_WHERE_THEY_DO_NOT
@@ -44,6 +45,7 @@ class Comparer:
         # With either, a row can equal the listing and still need a look, so "equal" means something else.
         self._salt = bytes((self._owes_baseline, self._by_content))
         self._leases_left = _LEASES
+        self.recall = Recall(context, self._salt)
 
     def recorded(self, db: Db, pages: list[Page]) -> list[bool]:
         return [stored.page_is_recorded(db, self._context.snapshot, page, self._salt) for page in pages]
@@ -84,6 +86,9 @@ class Comparer:
         folder = snapshots.folder_id(db, self._context.snapshot, page.folder)
         assert folder is not None
         rows = dict(stored.rows_on(db, folder, page))
+        stored.forget_page(db, folder, page)
+        if page.names and not (rows or task.baselines):
+            return Outcome(page.names.split(b"/"), 0)
         names, sizes, mtimes, ctimes, inodes = page.columns()
         listed = zip(names, sizes, mtimes, ctimes, inodes, strict=True)
         suspects: list[bytes] = []
@@ -101,11 +106,10 @@ class Comparer:
                     suspects.append(name)
         unselected = {name for name in rows if not task.folder.scope.wants(os.fsdecode(name))}
         suspects += (name for name in rows if name not in unselected)
-        if unselected or old or small:
+        if unselected:
             stored.delete(db, folder, unselected)
-            stored.insert(db, folder, Mark.BASELINE, old)
-            stored.insert(db, folder, Mark.SMALL, small)
-            stored.forget_page(db, folder, page)
+        stored.insert(db, folder, Mark.BASELINE, old)
+        stored.insert(db, folder, Mark.SMALL, small)
         if self._owes_baseline or self._by_content:
             suspects = sorted(itertools.chain(suspects, (file[0] for file in old)))
         if not suspects:

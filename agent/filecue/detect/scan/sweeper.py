@@ -164,7 +164,7 @@ class Sweeper:
     async def _walk(self, folders: Iterable[Folder], *, is_sweep: bool = False) -> None:
         self._distrusts_watch = is_sweep
         try:
-            await Walk(self._context, self._comparer, self).run(folders)
+            await Walk(self._context, self._comparer, self).run(folders, thorough=is_sweep)
         finally:
             self._distrusts_watch = False
 

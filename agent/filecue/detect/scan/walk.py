@@ -1,26 +1,25 @@
 """One walk over some folders, and over the new or changed folders that it finds below them."""
 
 import math
-import time
 from collections import deque
-from collections.abc import Iterable
-from typing import Protocol
+from collections.abc import Collection, Iterable
+from typing import NamedTuple, Protocol
 
 import msgspec
 
 from filecue.detect.context import Context
 from filecue.detect.scan.pages import Comparer, Outcome, Task
+from filecue.detect.scan.recall import Recalled
 from filecue.detect.tree import Folder
 from filecue.runtime.tasks import task_group
 from filecue.store import snapshots
 from filecue.store.database import Db
+from filecue.store.listings import Record
 from filecue_backends.filesystem import NO_ANSWER, FileSystem, Stalled, Unreachable
-from filecue_backends.listing import Finding, LeftOut, Listed, Missing, Page, Unavailable
+from filecue_backends.listing import Finding, LeftOut, Listed, Missing, Page, Unavailable, Unchanged, Visit
 
 _BATCH = 128
 _FILES_WORTH_PROCESSES = 50_000
-# A folder changed this recently may change again without its stamp moving: FAT counts in steps of 2 s.
-_STAMP_GRAIN_NS = 2 * 10**9
 
 
 class Observer(Protocol):
@@ -38,6 +37,15 @@ class Done(msgspec.Struct):
     seconds: float = 0  # Spent on the disk, which leaves out waiting for other monitors.
 
 
+class _Open(NamedTuple):
+    """A folder whose pages are still coming."""
+
+    writes: int  # Its count of them when it was listed.
+    listed: Listed | None
+    digests: list[bytes]
+    dirty: set[bytes]
+
+
 class Walk:
     """Each folder is listed at most once. Only a listing that came to its last page counts as one."""
 
@@ -45,20 +53,24 @@ class Walk:
         self._context, self._comparer, self._observer = context, comparer, observer
         self._queue: deque[Folder] = deque()
         self._queued: set[Folder] = set()
-        # Folders whose pages are still coming: their count of writes when listed, and their clean pages so far.
-        self._open: dict[Folder, tuple[int, list[bytes]]] = {}
+        self._open: dict[Folder, _Open] = {}
+        self._recalled: dict[Folder, Recalled | None] = {}  # For the folders whose listings are worth keeping.
+        self._is_thorough = False
         self._may_share_out = True
         self._done = done or Done()
+        # The folders without subfolders so far, and the stats that they took. They tell how much work is ahead.
+        self._leaves = self._stats = 0
 
-    async def run(self, folders: Iterable[Folder], *, hurry: bool = False) -> None:
-        """`hurry` allows several cores."""
+    async def run(self, folders: Iterable[Folder], *, hurry: bool = False, thorough: bool = False) -> None:
+        """`hurry` allows several cores. A `thorough` walk lists each folder, whatever its stamp says."""
+        self._is_thorough = thorough
         self._enqueue(folders)
         while self._queue:
-            ahead = self._done.files * len(self._queue) // max(self._done.folders, 1)
+            ahead = self._stats * len(self._queue) // max(self._leaves, 1)
             if hurry and self._may_share_out and ahead >= _FILES_WORTH_PROCESSES and len(self._queue) > 1:
                 await self._in_parallel()
             else:
-                await self._survey(self._batch(16 if hurry and self._done.folders < 32 else _BATCH), self._context.fs)
+                await self._survey(self._batch(16 if hurry and self._leaves < 8 else _BATCH), self._context.fs)
         self._queued.clear()
 
     def _enqueue(self, folders: Iterable[Folder]) -> None:
@@ -96,8 +108,7 @@ class Walk:
         await self._absorb([finding for f in waiting.values() if (finding := self._known_already(f))], waiting)
         if not waiting:
             return
-        visits = [folder.visit() for folder in waiting.values()]
-        stream = fs.survey(visits, context.excluded, batch[0].share)
+        stream = fs.survey(await self._visits(waiting.values()), context.excluded, batch[0].share)
         try:
             while not stream.finished:
                 await self._absorb(await stream.next(), waiting)
@@ -108,6 +119,14 @@ class Walk:
                 await self._absorb([Unavailable(blamed, NO_ANSWER)], waiting)
             self._queue.extend(waiting.values())
         self._done.seconds += stream.busy
+
+    async def _visits(self, folders: Collection[Folder]) -> list[Visit]:
+        recall = self._comparer.recall
+        if not recall.is_worth_it(folders):
+            return [folder.visit() for folder in folders]
+        found = await recall.read(folders, thorough=self._is_thorough)
+        self._recalled |= {folder: found.get(folder) for folder in folders}
+        return [folder.visit(found[folder].known if folder in found else None) for folder in folders]
 
     def _known_already(self, folder: Folder) -> Finding | None:
         if folder.severed:
@@ -124,8 +143,12 @@ class Walk:
                 continue
             if isinstance(finding, Page):
                 pages.append((folder, finding))
+            elif isinstance(finding, Unchanged):
+                self._unchanged(folder)
             elif isinstance(finding, Listed):
-                touched += await self._listed(folder, finding)
+                self._open[folder] = _Open(folder.writes, finding, [], set())
+                self._listed(folder, finding, stats=finding.files)
+                touched += [folder, *await self._heirs(folder, finding)] if folder.baselines else [folder]
             elif isinstance(finding, Missing):
                 touched.append(folder)
                 pages.append((folder, self._missing(folder)))
@@ -140,19 +163,26 @@ class Walk:
             await self._compare(pages, touched)
         await self._remove([*reversed(left_out)])
 
-    async def _listed(self, folder: Folder, listed: Listed) -> list[Folder]:
-        """Take note of a listing, and return the folders that may have to be saved."""
+    def _unchanged(self, folder: Folder) -> None:
+        recalled = self._recalled.pop(folder)
+        assert recalled and recalled.known
+        stats = 0 if recalled.known.names is None else recalled.record.files
+        self._listed(folder, recalled.as_listed(folder), stats)
+        folder.clean_pages = recalled.record.digests if recalled.writes == folder.writes else ()
+
+    def _listed(self, folder: Folder, listed: Listed, stats: int) -> None:
         identity = (listed.stamp.device, listed.stamp.inode)
         is_another = folder.visited and (identity, listed.real) != (folder.identity, folder.real)
         was_lost = folder.missing or folder.problem is not None
         folder.real = folder.path if listed.real == folder.path else listed.real
         folder.mount, folder.remote = listed.mount.point, listed.mount.remote
         folder.identity, folder.files, folder.all_utf8 = identity, listed.files, listed.all_utf8
-        folder.stamp = listed.stamp if time.time_ns() - listed.stamp.ctime > _STAMP_GRAIN_NS else None
+        folder.stamp = listed.stamp if listed.is_settled else None
         folder.missing, folder.problem, folder.visited, folder.summary = False, None, True, listed.summary
         self._done.folders += 1
         self._done.files += listed.files
-        self._open[folder] = (folder.writes, [])
+        if stats or not listed.subfolders:
+            self._leaves, self._stats = self._leaves + 1, self._stats + stats
         for name, is_link in listed.subfolders.items():
             self._context.tree.place_child(folder, name, is_link=is_link)
         for name, child in folder.children.items():
@@ -160,12 +190,13 @@ class Walk:
             if is_another or was_lost or not child.visited or child.missing != is_gone:
                 self._enqueue([child])
         self._observer.on_visited(folder, is_another=is_another or was_lost)
-        if not folder.baselines:
-            return [folder]
+
+    async def _heirs(self, folder: Folder, listed: Listed) -> list[Folder]:
+        """Hand a folder's baselines down to its new subfolders, and return those."""
         heirs = [child for child in folder.children.values() if child.saved is None and not child.visited]
         for child in await self._not_moved_in(folder, listed, heirs):
             child.baselines = folder.baselines
-        return [folder, *heirs]
+        return heirs
 
     async def _not_moved_in(self, folder: Folder, listed: Listed, children: list[Folder]) -> list[Folder]:
         """The files in a folder that was moved in after the baseline began are new, although their times are old."""
@@ -186,7 +217,7 @@ class Walk:
         is_news = not folder.missing
         folder.missing, folder.visited, folder.problem = True, True, None
         folder.files, folder.stamp, folder.summary, folder.baselines = 0, None, None, ()
-        self._open[folder] = (folder.writes, [])
+        self._open[folder] = _Open(folder.writes, None, [], set())
         for child in folder.children.values():
             child.severed |= folder.severed and not child.is_root
         self._enqueue(child for child in folder.children.values() if is_news or not child.missing)
@@ -212,28 +243,45 @@ class Walk:
         judged = {folder for folder in ended if folder.problem is None}
         rows = {folder: folder.row(is_judged=folder in judged) for folder in dict.fromkeys((*touched, *ended))}
         rows = {folder: row for folder, row in rows.items() if row != folder.saved}
-        outcomes = await context.db.write(self._write, list(rows.values()), tasks) if rows or tasks else []
+        for folder, page in pages:
+            self._open[folder].digests.append(page.digest)
+        records = {folder.path: record for folder in ended if (record := self._to_remember(folder))}
+        outcomes = []
+        if rows or tasks:
+            outcomes = await context.db.write(self._write, list(rows.values()), tasks, records)
+        elif records:  # To lose these costs only time.
+            await context.db.write_unsynced(lambda db: comparer.recall.save(db, records))
         for folder, row in rows.items():
             folder.saved, folder.baselines = row, row.baselines
-        dirty = set()
         for task, outcome in zip(tasks, outcomes, strict=True):
             self._done.baselined += outcome.baselined
             if outcome.suspects:
-                dirty.add((task.folder, task.page.after))
-        for folder, page in pages:
-            if (folder, page.after) not in dirty:
-                self._open[folder][1].append(page.digest)
+                self._open[task.folder].dirty.add(task.page.digest)
         for folder in ended:
-            writes, clean = self._open.pop(folder)
-            folder.clean_pages = tuple(clean) if writes == folder.writes else ()
+            writes, _, digests, dirty = self._open.pop(folder)
+            folder.clean_pages = tuple(one for one in digests if one not in dirty) if writes == folder.writes else ()
         for task, outcome in zip(tasks, outcomes, strict=True):
             if outcome.suspects:
                 await self._observer.on_suspects(task.folder, outcome.suspects)
         await self._remove_emptied(ended)
 
-    def _write(self, db: Db, rows: list[snapshots.FolderRow], tasks: list[Task]) -> list[Outcome]:
+    def _to_remember(self, folder: Folder) -> Record | None:
+        _, listed, digests, dirty = self._open[folder]
+        if folder not in self._recalled:
+            return None
+        recalled = self._recalled.pop(folder)
+        if dirty or not (listed and listed.lasts) or folder.problem:
+            return None
+        record = self._comparer.recall.record(folder, listed, digests)
+        return None if recalled and recalled.record == record else record
+
+    def _write(
+        self, db: Db, rows: list[snapshots.FolderRow], tasks: list[Task], records: dict[str, Record]
+    ) -> list[Outcome]:
         snapshots.save_folders(db, self._context.snapshot, rows)
-        return [self._comparer.reconcile(db, task) for task in tasks]
+        outcomes = [self._comparer.reconcile(db, task) for task in tasks]
+        self._comparer.recall.save(db, records)
+        return outcomes
 
     async def _remove_emptied(self, folders: list[Folder]) -> None:
         """A missing folder is remembered until the deletes of all its files have been delivered."""

@@ -1,0 +1,87 @@
+"""Remembering listings, so that a folder whose own stamp has not moved need not be read again."""
+
+import functools
+import hashlib
+from collections.abc import Iterable
+from os import fsdecode, fsencode
+from typing import NamedTuple
+
+from filecue.detect.context import Context
+from filecue.detect.tree import Folder
+from filecue.model.options import MonitorOptions
+from filecue.store import listings
+from filecue.store.database import Db
+from filecue.store.listings import Record
+from filecue_backends.listing import Known, Listed, Names, Stamp
+
+# Listing fewer files and folders than this takes less time than asking the state about them.
+WORTH_ASKING = 64
+
+
+class Recalled(NamedTuple):
+    record: Record
+    known: Known | None  # What the visit is told. With None, the folder is listed all the same.
+    writes: int  # The folder's count of them from before the state was read.
+
+    def as_listed(self, folder: Folder) -> Listed:
+        record, known, mount = self.record, self.known, folder.last_mount
+        assert known and mount
+        subfolders = dict.fromkeys(fsdecode(record.subfolders).split("/"), False) if record.subfolders else {}
+        return Listed(folder.path, known.real, mount, known.stamp, True, subfolders, record.files, record.all_utf8)
+
+
+def minds_writes(options: MonitorOptions) -> bool:
+    """Whether a write in place, to a file that is known and large enough, must be seen.
+
+    Also if nobody listens for it, it can use a marker up, or give the hash that a replacement is compared with.
+    """
+    return "modify" in options.events or options.gated or options.compare == "content"
+
+
+class Recall:
+    def __init__(self, context: Context, salt: bytes) -> None:
+        self._context, self._salt = context, salt
+        self._idle_from_size = None if minds_writes(context.options) else context.options.min_size
+
+    @staticmethod
+    def is_worth_it(folders: Iterable[Folder]) -> bool:
+        """A first visit has to ask the state anyway."""
+        return sum(folder.files + 1 if folder.visited else WORTH_ASKING for folder in folders) >= WORTH_ASKING
+
+    async def read(self, folders: Iterable[Folder], *, thorough: bool) -> dict[Folder, Recalled]:
+        context = self._context
+        asked = {
+            folder: folder.writes for folder in folders if folder.saved and not (folder.baselines or folder.remote)
+        }
+        if not asked:
+            return {}
+        paths = [folder.path for folder in asked]
+        found = await context.db.read(listings.read, context.snapshot, paths, with_names=not thorough)
+        recalled = {}
+        for (folder, writes), stored in zip(asked.items(), found, strict=True):
+            if stored:
+                record, needs_stats, names = stored
+                known = None
+                if not thorough and record.terms == self._terms(folder) and (names is not None or not needs_stats):
+                    real = fsdecode(record.real) if record.real else folder.path
+                    known = Known(Stamp._make(record.stamp), real, record.digests, names)
+                recalled[folder] = Recalled(record, known, writes)
+        return recalled
+
+    def record(self, folder: Folder, listed: Listed, digests: list[bytes]) -> Record:
+        real = b"" if listed.real == folder.path else fsencode(listed.real)
+        subfolders = fsencode("/".join(listed.subfolders))
+        return Record(self._terms(folder), listed.stamp, real, subfolders, listed.files, listed.all_utf8, (*digests,))
+
+    def save(self, db: Db, records: dict[str, Record]) -> None:
+        listings.save(db, self._context.snapshot, records, self._salt, self._idle_from_size)
+
+    def _terms(self, folder: Folder) -> bytes:
+        return _hashed(
+            folder.scope.names, folder.scope.descends, self._salt, self._context.options.min_size, self._idle_from_size
+        )
+
+
+@functools.lru_cache(maxsize=256)
+def _hashed(names: Names, *others: object) -> bytes:
+    return hashlib.sha256(ascii((*names, *others)).encode()).digest()[:16]

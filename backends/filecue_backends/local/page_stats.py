@@ -1,0 +1,60 @@
+"""The stats of the files on a page of a listing, packed as `Page.numbers` has them."""
+
+import os
+import stat
+import struct
+from collections.abc import Generator
+
+from filecue_backends.filesystem import Stat
+from filecue_backends.local.stats import ABSENT, stat_of, status
+from filecue_backends.paths import Excluded, join
+from filecue_backends.system import bulk_statx
+
+_pack = struct.Struct("4q").pack
+_UNREADABLE_LINK = Stat(-1, 0, 0, 0)
+_WORTH_BULK = 32
+
+
+def of_plain_files(fd: int, names: list[bytes]) -> bytes | None:
+    """None unless all are regular files. A big scan spends its time here."""
+    if len(names) >= _WORTH_BULK and (numbers := bulk_statx.of_regular_files(fd, names)):
+        return numbers
+    lstat, is_regular, pack = os.lstat, stat.S_ISREG, _pack
+    try:
+        packed = [
+            pack(found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino)
+            for name in names
+            if is_regular((found := lstat(name, dir_fd=fd)).st_mode)
+        ]
+    except (FileNotFoundError, struct.error):
+        return None
+    return b"".join(packed) if len(packed) == len(names) else None
+
+
+def of_each(
+    fd: int, real: str, names: list[bytes], excluded: Excluded, progress: str, *, fresh: bool
+) -> Generator[str, None, dict[bytes, bytes]]:
+    """The packed stats of those that are regular files, or links to one."""
+    packed = {}
+    for name in names:
+        if found := _carefully(fd, real, name, excluded, fresh=fresh):
+            packed[name] = _pack(*found)
+        yield progress
+    return packed
+
+
+def _carefully(fd: int, real: str, name: bytes, excluded: Excluded, *, fresh: bool) -> Stat | None:
+    is_link = False
+    try:
+        found = status(fd, name, fresh=fresh)
+        if is_link := stat.S_ISLNK(found.mode):
+            if excluded.excludes(os.path.realpath(join(real, os.fsdecode(name)))):
+                return None
+            found = status(fd, name, follow=True, fresh=fresh)
+    except OSError as error:
+        if error.errno in ABSENT:
+            return None
+        if is_link:
+            return _UNREADABLE_LINK
+        raise
+    return stat_of(found) if stat.S_ISREG(found.mode) else None
