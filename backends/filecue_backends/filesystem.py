@@ -271,6 +271,12 @@ class FileSystem(Protocol):
     async def digest(self, path: str, expected: Stat, algorithm: str, share: str | None = None) -> Content:
         """The hash of exactly that version, or none."""
 
+    async def read_all(self, files: list[tuple[str, Stat]], limit: int, share: str | None = None) -> list[Content]:
+        """As `read`, in one trip."""
+
+    async def digest_all(self, files: list[tuple[str, Stat, str]], share: str | None = None) -> list[Content]:
+        """As `digest`, in one trip."""
+
     async def create(self, file: Confined, data: bytes, excluded: Excluded) -> None:
         """Make a file appear whole, with its folders. Raises OSError, and FileExistsError if the name is taken."""
 

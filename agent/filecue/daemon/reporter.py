@@ -82,9 +82,9 @@ class Reporter:
             present["unavailable", ""] = report.failure
         alarmed = self._alarmed.get(name, set())
         long_ago = time.monotonic() - LONG_HOLD
-        for path, hold, since in source.held_since() if report.held_count else ():
-            if since <= long_ago or ("held", path) in alarmed:  # A restart does not end a hold.
-                present["held", path] = hold.detail
+        known = [path for kind, path in alarmed if kind == "held"]  # A restart does not end a hold.
+        for path, hold in source.long_held(long_ago, known) if report.held_count else ():
+            present["held", path] = hold.detail
         new = {problem: detail for problem, detail in present.items() if problem not in alarmed}
         over = alarmed - present.keys() if source.is_ready else set()
         if new or over:

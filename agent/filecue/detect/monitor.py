@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import math
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Iterable
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,10 +12,11 @@ import anyio
 
 from filecue.detect.context import Context, open_context
 from filecue.detect.scan.sweeper import Sweeper
-from filecue.detect.settle.entries import Entry, Stage
+from filecue.detect.settle.entries import Entry
 from filecue.detect.settle.inspector import Inspector
-from filecue.detect.settle.pending import BACKLOG, PendingChanges, is_held
-from filecue.detect.settle.tracker import SETTLING, Tracker
+from filecue.detect.settle.judge import SETTLING, Judge
+from filecue.detect.settle.pending import BACKLOG, PendingChanges
+from filecue.detect.settle.tracker import Tracker
 from filecue.detect.spec import Spec
 from filecue.model.errors import FilecueError
 from filecue.model.holds import Hold, HoldKind
@@ -23,7 +24,7 @@ from filecue.model.records import Held
 from filecue.model.reports import Report
 from filecue.model.text import count
 from filecue.runtime.engine import Engine
-from filecue.runtime.tasks import Crew
+from filecue.runtime.tasks import Chore, Crew
 from filecue.store import files
 from filecue.store.database import Db
 from filecue_backends.filesystem import FileSystem, Unreachable
@@ -32,6 +33,7 @@ from filecue_backends.paths import split
 T = TypeVar("T")
 
 _FRESH_FOR = 0.1
+_ONE_LOOK = 30e-6  # Seconds. By the end of a further look at very many files, the first would be as stale again.
 
 
 class Monitor:
@@ -43,12 +45,12 @@ class Monitor:
 
     def __init__(self, context: Context, crew: Crew, polling_because: str | None, ready_limit: float) -> None:
         self.context = context
-        self.pending = PendingChanges(ready_limit)
+        self.pending = PendingChanges(ready_limit, self._on_work, is_gated=context.options.gated)
         self.progress = self.pending.progress  # Fires whenever a consumer's condition may have come true.
         self.sweeper = Sweeper(context, self.pending, crew, polling_because)
         self.has_scanned = self.is_armed = self._has_ended = False
-        self._tracker = Tracker(context, self.pending, self.sweeper.saw_folder)
-        crew.start_soon(lambda: self._tracker.run(crew))  # type: ignore[arg-type]
+        self._judge = Judge(context, self.pending, crew)
+        self._tracking = Chore(crew, Tracker(context, self.pending, self._judge, self.sweeper.saw_folder).work)
         self._on_armed: Callable[[Monitor], None] = lambda _: None
         crew.start_soon(self._begin)
 
@@ -96,6 +98,9 @@ class Monitor:
         finally:
             if monitor:
                 monitor.end()
+
+    def _on_work(self) -> None:
+        self._tracking.wake()
 
     async def _begin(self) -> None:
         await self.sweeper.first_scan()
@@ -147,10 +152,10 @@ class Monitor:
         return await self.confirm(self.pending.take(limit))
 
     async def confirm(self, taken: list[Entry]) -> list[Entry]:
-        stale = time.monotonic() - _FRESH_FOR
+        stale = time.monotonic() - max(_FRESH_FOR, _ONE_LOOK * len(taken))
         is_fresh = all(entry.due > stale and not entry.hinted for entry in taken)
         try:
-            return taken if is_fresh else await self._tracker.confirm(taken)
+            return taken if is_fresh else await self._judge.confirm(taken)
         except asyncio.CancelledError:
             for entry in taken:
                 self.pending.give_back(entry, 0, SETTLING)
@@ -178,8 +183,9 @@ class Monitor:
                 for entry in entries:
                     self.give_back(entry, 1, "its acknowledgement could not be stored")
                 return
-            for entry in entries:
-                entry.hinted |= entry.path in written.result()[0]
+            outdated = written.result()[0]
+            for entry in entries if outdated else ():
+                entry.hinted |= entry.path in outdated
             self.pending.finish(entries)
 
         written = db.write(write) if synced else db.write_unsynced(write)
@@ -201,8 +207,7 @@ class Monitor:
                 self.pending.hint(known, name)
 
     def hold_of(self, path: str) -> Hold | None:
-        entry = self.pending.entries.get(path)
-        return entry.hold if entry else None
+        return self.pending.hold_of(path)
 
     # How it is doing
 
@@ -219,13 +224,6 @@ class Monitor:
 
     def held(self) -> list[Held]:
         return [Held(one.path, one.reason) for one in self.pending.held()[1]]
-
-    def held_since(self) -> Iterator[tuple[str, Hold, float]]:
-        """Each held path, and since when on the monotonic clock. A file that only has its first quiet time is not."""
-        for entry in self.pending.entries.values():
-            if entry.hold and is_held(entry):
-                is_kept = entry.stage is Stage.HELD or entry.quiet_since > entry.first_seen
-                yield entry.path, entry.hold, entry.first_seen if is_kept else math.inf
 
     def unavailable(self) -> list[Held]:
         """The topmost folders that cannot be looked at."""

@@ -2,7 +2,7 @@
 
 import abc
 import logging
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import anyio
@@ -208,8 +208,8 @@ class SupervisedSource(abc.ABC):
     def last_good_scan(self) -> float | None:
         return self._monitor.last_good_scan if self._monitor else None
 
-    def held_since(self) -> Iterator[tuple[str, Hold, float]]:
-        return self._monitor.held_since() if self._monitor else iter(())
+    def long_held(self, before: float, known: Collection[str]) -> Iterator[tuple[str, Hold]]:
+        return self._monitor.pending.long_held(before, known) if self._monitor else iter(())
 
     def report(self) -> Report:
         report = self._monitor.report(HELD_IN_REPORT) if self._monitor else Report()

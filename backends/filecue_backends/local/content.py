@@ -3,14 +3,25 @@
 import hashlib
 import os
 import stat
-from collections.abc import Generator, Iterator
-from typing import BinaryIO
+from collections.abc import Callable, Generator, Iterator
 
 from filecue_backends.filesystem import Content, Stat, describe
 from filecue_backends.local import mounts
 from filecue_backends.local.stats import stat_of, status_of
 from filecue_backends.paths import split
 from filecue_backends.system import linux
+
+_BLOCK = 1 << 20
+
+
+def digest_all(files: list[tuple[str, Stat, str]]) -> Iterator[Content | str]:
+    for file in files:
+        yield from digest(*file)
+
+
+def read_all(files: list[tuple[str, Stat]], limit: int) -> Iterator[Content | str]:
+    for file in files:
+        yield from read(*file, limit)
 
 
 def digest(path: str, expected: Stat, algorithm: str) -> Iterator[Content | str]:
@@ -22,37 +33,50 @@ def digest(path: str, expected: Stat, algorithm: str) -> Iterator[Content | str]
 
 def hashed(path: str, expected: Stat, algorithm: str) -> Generator[str, None, bytes | None]:
     """None if the file is not that version, or does not stay so."""
-    folder = split(path)[0]
-    yield folder
     so_far = hashlib.new(algorithm, usedforsecurity=False)
-    with _open(path) as file:
-        while _is(file, expected) and (block := file.read(1 << 20)):
-            so_far.update(block)
-            yield folder
-        return so_far.digest() if _is(file, expected) else None
+    return so_far.digest() if (yield from _pass_on(path, expected, so_far.update)) else None
 
 
 def read(path: str, expected: Stat, limit: int) -> Iterator[Content | str]:
-    yield split(path)[0]
     if expected.size > limit:
         yield Content(None, f"it is larger than the limit of {limit:,} bytes")
         return
+    blocks: list[bytes] = []
     try:
-        with _open(path) as file:
-            data = file.read(limit) if _is(file, expected) else b""
-            yield Content(data if _is(file, expected) else None)
+        yield Content(b"".join(blocks) if (yield from _pass_on(path, expected, blocks.append)) else None)
     except OSError as error:
         yield Content(None, describe(error))
 
 
-def _open(path: str) -> BinaryIO:
+def _pass_on(path: str, expected: Stat, take: Callable[[bytes], None]) -> Generator[str, None, bool]:
+    """Give `take` the file's content block by block. Returns whether it was that version from beginning to end."""
+    yield (folder := split(path)[0])
     # Without O_NONBLOCK, a FIFO put in the file's place would block the open for ever.
     fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
-    if mounts.holding(linux.path_of(fd) or path).remote:
-        linux.drop_cached(fd)  # The client trusts its cache for as long as the stat stands, which proves nothing.
-    return open(path, "rb", opener=lambda *_: fd)
+    try:
+        if not (found := _if_it_is(fd, expected)):
+            return False
+        if _is_remote(fd, path, found.st_dev):
+            linux.drop_cached(fd)  # The client trusts its cache for as long as the stat stands, which proves nothing.
+        left = expected.size
+        while left > 0 and (block := os.read(fd, min(left, _BLOCK))):
+            take(block)
+            left -= len(block)
+            if not _if_it_is(fd, expected):
+                return False
+            yield folder
+        return left == 0 or bool(_if_it_is(fd, expected))
+    finally:
+        os.close(fd)
 
 
-def _is(file: BinaryIO, expected: Stat) -> bool:
-    found = os.fstat(file.fileno())
-    return stat.S_ISREG(found.st_mode) and stat_of(status_of(found)) == expected
+def _is_remote(fd: int, path: str, device: int) -> bool:
+    """A device with a major number is a disk, whose cache is never behind. Only others need their mount looked up."""
+    return (not linux.AVAILABLE or not os.major(device)) and mounts.holding(linux.path_of(fd) or path).remote
+
+
+def _if_it_is(fd: int, expected: Stat) -> os.stat_result | None:
+    found = os.fstat(fd)
+    plain = (found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino)
+    is_same = plain == expected or stat_of(status_of(found)) == expected
+    return found if is_same and stat.S_ISREG(found.st_mode) else None

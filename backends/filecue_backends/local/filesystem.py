@@ -189,6 +189,12 @@ class LocalFileSystem:
     async def digest(self, path: str, expected: Stat, algorithm: str, share: str | None = None) -> Content:
         return await self._disk.call(content.digest, path, expected, algorithm, share=share)
 
+    async def read_all(self, files: list[tuple[str, Stat]], limit: int, share: str | None = None) -> list[Content]:
+        return await self._disk.stream(content.read_all, files, limit, share=share).next(math.inf) if files else []
+
+    async def digest_all(self, files: list[tuple[str, Stat, str]], share: str | None = None) -> list[Content]:
+        return await self._disk.stream(content.digest_all, files, share=share).next(math.inf) if files else []
+
     async def create(self, file: Confined, data: bytes, excluded: Excluded) -> None:
         await self._disk.call(writing.create, file, data, excluded)
 

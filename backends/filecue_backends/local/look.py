@@ -127,7 +127,7 @@ class _OpenFolder:
                 return Observation("unknown", reason=TOO_LONG)
             check: WriterCheck = "quiet time"
             if self._writers:
-                is_writing, check, sees_all = self._writers.probe(fd, raw, real, place, found.owner)
+                is_writing, check, sees_all = self._writers.probe(fd, raw, real, place, found)
                 is_unfilled = shows != "at once" and not is_writing and ends_in_zeros(fd, raw, found.size)
                 # After the probe, so that a writer who finished just before it shows in the stat.
                 found = status(fd, raw, follow=is_link, fresh=remote)

@@ -2,7 +2,6 @@
 
 import contextlib
 import errno
-import functools
 import os
 import time
 from typing import NamedTuple
@@ -11,6 +10,8 @@ from filecue_backends.filesystem import WriterCheck
 from filecue_backends.local.mounts import Place
 from filecue_backends.system import linux, procfs
 
+_CLOCK_TICK_NS = 10**7  # By which a file's times can be behind.
+_FOR_ANY_FILE = -1
 _TAIL = 256  # Bytes. Few finished files end in so many zeros, but for tar archives and disk images.
 
 
@@ -27,23 +28,31 @@ class Writers:
     """For one batch of files, which shares each pass over /proc."""
 
     def __init__(self) -> None:
-        self._open_paths = functools.cache(procfs.paths_open_for_writing)
+        self._open_paths: frozenset[str] | None = None
+        self._ours: tuple[frozenset[str], int] | None = None
 
-    def probe(self, folder_fd: int, name: bytes, real: str, place: Place, owner: int) -> Probe:
-        if may_lease(place, owner):
+    def probe(self, folder_fd: int, name: bytes, real: str, place: Place, found: linux.Status) -> Probe:
+        if may_lease(place, found.owner):
             # Closing the lease's descriptor would drop the POSIX locks that a host application holds on the file.
-            is_writing = real in (self._open_paths(True) or ()) or linux.lease_finds_writer(folder_fd, name)
+            is_writing = self._is_ours(real, found.ctime) or linux.lease_finds_writer(folder_fd, name)
             if is_writing is False and place.is_overlay:
                 mapped, is_complete = _mappings.recent()
                 return Probe(real in mapped, "/proc" if real in mapped else "lease", is_complete)
             if is_writing is not None:
                 return _REFUSED if is_writing else _LEASED
-        paths = self._open_paths(False)
+        if (paths := self._open_paths) is None:
+            paths = self._open_paths = procfs.paths_open_for_writing()
         if paths is not None and real in paths:
             return Probe(True, "/proc")
         if place.is_smb:
             return Probe(_denies_sharing(folder_fd, name), "sharing")
         return Probe(False, "quiet time" if paths is None else "/proc")
+
+    def _is_ours(self, real: str, changed: int) -> bool:
+        paths, trusted_before = self._ours = self._ours or _our_own.recent()
+        if trusted_before != _FOR_ANY_FILE and (changed >= trusted_before or real in paths):
+            paths, _ = self._ours = _our_own.afresh()
+        return real in paths
 
 
 def may_lease(place: Place, owner: int) -> bool:
@@ -74,6 +83,24 @@ def ends_in_zeros(folder_fd: int, name: bytes, size: int) -> bool:
     return False
 
 
+class _OurOwn:
+    """What this process has open for writing. One pass over its descriptors serves a burst of short looks."""
+
+    def __init__(self) -> None:
+        self._latest: tuple[frozenset[str], int, float] = (frozenset(), 0, 0.0)
+
+    def recent(self) -> tuple[frozenset[str], int]:
+        """The paths, and the time in ns before which a file must have last changed for them to be trusted about it."""
+        paths, taken_at, good_until = self._latest
+        return (paths, taken_at - _CLOCK_TICK_NS) if time.monotonic() < good_until else self.afresh()
+
+    def afresh(self) -> tuple[frozenset[str], int]:
+        taken_at, began = time.time_ns(), time.monotonic()
+        paths = procfs.paths_open_for_writing(only_ours=True) or frozenset()
+        self._latest = paths, taken_at, (ended := time.monotonic()) + min(20 * (ended - began), 0.05)
+        return paths, _FOR_ANY_FILE
+
+
 class _Mappings:
     """On overlayfs a mapping holds the file beneath the overlay, so a lease does not see it.
 
@@ -90,4 +117,4 @@ class _Mappings:
         return self._found
 
 
-_mappings = _Mappings()
+_mappings, _our_own = _Mappings(), _OurOwn()

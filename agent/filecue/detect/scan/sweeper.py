@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import os
 import time
 from collections.abc import Iterable
 
@@ -238,14 +237,16 @@ class Sweeper:
 
     async def on_suspects(self, folder: Folder, names: list[bytes]) -> None:
         pending = self._pending
-        for name in names:
+        while names:
             while pending.is_flooded or pending.is_backed_up:
                 if pending.is_backed_up and not self._is_under_way:  # The consumer waits for this walk to end.
                     self._has_put_off = True
                     self._ask(folder)
                     return
                 await pending.progress.wait()
-            if pending.hint_from_listing(folder, os.fsdecode(name)) and self._distrusts_watch:
+            room = pending.room_for_hints
+            some, names = names[:room], names[room:]
+            if pending.hint_from_listing(folder, some) and self._distrusts_watch:
                 self.coverage.consider(folder, renew=True)
 
     def on_visited(self, folder: Folder, *, is_another: bool) -> None:

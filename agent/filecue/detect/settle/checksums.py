@@ -1,5 +1,6 @@
 """Reading checksum files."""
 
+import functools
 import json
 import os
 import posixpath
@@ -41,10 +42,17 @@ def _text(data: bytes) -> str:
     return data.decode(encoding, "surrogateescape" if encoding.startswith("utf-8") else "replace")
 
 
+@functools.cache
+def _forms() -> list[re.Pattern[str]]:
+    return [re.compile(form, re.IGNORECASE) for form in _FORMS]
+
+
 def _lines(text: str) -> list[_Listed]:
     listed: list[_Listed] = []
-    forms, heading = [re.compile(form, re.IGNORECASE) for form in _FORMS], ""
+    forms, heading = _forms(), ""
     for line in map(str.strip, text.replace("\r", "\n").split("\n")):
+        if not line:
+            continue
         if match := next(filter(None, (form.fullmatch(line) for form in forms)), None):
             fields, digits = match.groupdict(), match["hex"].replace(" ", "")
             path = fields.get("name") or heading
@@ -60,6 +68,7 @@ def _lines(text: str) -> list[_Listed]:
     return listed
 
 
+@functools.lru_cache(maxsize=64)
 def _algorithm(tag: str, digits: int) -> str | None:
     """As hashlib names it. Without a tag that says otherwise, the length means MD5, SHA-1 or SHA-2."""
     if re.match(r"SHA-?3[-_]", tag, re.IGNORECASE):
@@ -77,6 +86,20 @@ def names(data: bytes) -> set[str]:
     return {os.fsdecode(name.encode(errors="surrogateescape")) for name in found if len(name) <= _LONGEST_NAME}
 
 
+@functools.lru_cache(maxsize=1)
+def _parsed(data: bytes) -> tuple[str, list[_Listed], dict[str, list[_Listed]]]:
+    """Its text, its lines, and those by `_ending`. One list may be asked about for each of thousands of files."""
+    listed = _lines(text := _text(data))
+    by_ending: dict[str, list[_Listed]] = {}
+    for one in listed if len(listed) > 1 else ():
+        by_ending.setdefault(_ending(one.path), []).append(one)
+    return text, listed, by_ending
+
+
+def _ending(path: str) -> str:
+    return path.replace("\\", "/").rpartition("/")[2].lower()
+
+
 def _named(listed: list[_Listed], spelt: list[str], fold: Callable[[str], str]) -> list[_Listed]:
     endings = tuple(fold(separator + name) for separator in "/\\" for name in spelt)
     return [one for one in listed if fold("/" + one.path).endswith(endings)]
@@ -84,7 +107,7 @@ def _named(listed: list[_Listed], spelt: list[str], fold: Callable[[str], str]) 
 
 def expected(data: bytes, name: str) -> tuple[str, bytes]:
     """The algorithm and digest for the file `name`. The ValueError never quotes `data`, which may be anything."""
-    listed = _lines(text := _text(data))
+    text, listed, by_ending = _parsed(data)
     if not listed and _CUT_SHORT.search(text):
         raise ValueError("PowerShell has cut its digest short to fit a table; write (Get-FileHash FILE).Hash instead")
     if not listed:
@@ -92,11 +115,14 @@ def expected(data: bytes, name: str) -> tuple[str, bytes]:
     # A lone digest counts whatever name stands beside it: senders hash a file before they rename it.
     if len(listed) > 1:
         spelt = spellings(os.fsencode(name).decode(errors="surrogateescape"))
+        listed = [one for ending in dict.fromkeys(map(_ending, spelt)) for one in by_ending.get(ending, ())]
         # A Windows sender may list it in another letter case.
         listed = _named(listed, spelt, str) or _named(listed, spelt, str.lower)
     if not listed:
         has_other_names = not name.isascii() and re.search(r"[\udc80-\udcff]", text)
         raise ValueError("it does not list this file" + "; save it as UTF-8" * bool(has_other_names))
+    if len(listed) == 1:
+        return listed[0].algorithm, listed[0].digest
     # The list may also have a file of this name in a subfolder. Ours is the one that lies highest.
     nearest = min(listed, key=lambda one: posixpath.normpath(one.path.replace("\\", "/")).count("/"))
     return nearest.algorithm, nearest.digest

@@ -67,4 +67,7 @@ def reports_existing(options: MonitorOptions) -> bool:
 
 
 def _first_heard(options: MonitorOptions, *events: Event) -> Event | None:
-    return next((event for event in events if event in options.events), None)
+    for event in events:
+        if event in options.events:
+            return event
+    return None

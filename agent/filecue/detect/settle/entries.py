@@ -2,6 +2,7 @@
 
 import enum
 import math
+from collections.abc import Collection
 
 from filecue.detect.settle.diff import Verdict
 from filecue.detect.settle.gates import Evidence
@@ -11,7 +12,6 @@ from filecue.model.options import MonitorOptions
 from filecue.model.records import Change, Event, Row
 from filecue.store.files import Update
 from filecue_backends.filesystem import Stat
-from filecue_backends.paths import split
 
 
 class Stage(enum.Enum):
@@ -25,12 +25,12 @@ class Stage(enum.Enum):
 
 class Entry:
     __slots__ = (
-        *("due", "evidence", "first_seen", "folder", "hinted", "hold", "path", "quiet_since", "row", "settle"),
-        *("stage", "stat", "summary", "verdict"),
+        *("awaits", "due", "evidence", "first_seen", "folder", "hinted", "hold", "name", "path", "quiet_since", "row"),
+        *("settle", "stage", "stat", "summary", "verdict"),
     )
 
-    def __init__(self, path: str, folder: Folder, now: float) -> None:
-        self.path, self.folder = path, folder
+    def __init__(self, path: str, folder: Folder, name: str, now: float) -> None:
+        self.path, self.folder, self.name = path, folder, name
         self.stage = Stage.SETTLING
         self.hold: Hold | None = None
         self.row: Row | None = None
@@ -42,10 +42,7 @@ class Entry:
         self.due = math.inf  # When it is looked at next; once it is ready, when it last was.
         self.hinted = False  # While it was taken.
         self.summary: bytes | None = None  # Its folder's, from before the latest look.
-
-    @property
-    def name(self) -> str:
-        return split(self.path)[1]
+        self.awaits: Collection[str] = ()  # While it is held: the siblings whose change may end that.
 
     @property
     def event(self) -> Event:
@@ -86,7 +83,7 @@ class Entry:
         evidence, mark = self.evidence, self.verdict.mark
         after = None
         if self.stat is not None and mark is not None:
-            digest = self.digest
+            digest = self.digest if evidence else None
             if digest is None and self.row and not self.verdict.must_settle:
                 digest = self.row.digest
             after = Row(self.stat, mark, digest)
@@ -96,7 +93,8 @@ class Entry:
 
 
 def settled_at(entry: Entry, options: MonitorOptions) -> float:
-    return min(entry.quiet_since + entry.settle, must_go_at(entry, options))
+    quiet_at = entry.quiet_since + entry.settle
+    return min(quiet_at, must_go_at(entry, options)) if options.max_settle else quiet_at
 
 
 def must_go_at(entry: Entry, options: MonitorOptions) -> float:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from filecue.detect.settle import checksums
-from filecue.detect.settle.readiness import Candidate, Reading, Role, Sibling
+from filecue.detect.settle.readiness import NOT_READ, Candidate, Reading, Role, Sibling
 from filecue.detect.settle.samples import Samples
 from filecue.model import siblings
 from filecue.model.options import MonitorOptions
@@ -54,9 +54,12 @@ class Evidence:
 
 
 _NO_PAST = Past()
+_Unread = tuple[str, Stat, Evidence]
 
 
 class Gates:
+    __slots__ = ("_options", "_since", "needs_evidence", "templates")
+
     def __init__(self, options: MonitorOptions, since: int = 0) -> None:
         """`since` is when the snapshot got these gates."""
         self._options, self._since = options, since
@@ -67,9 +70,15 @@ class Gates:
 
     def siblings_of(self, path: str) -> list[tuple[Role, str, str]]:
         """The role, template and path of each. A file that is its own sibling does not wait for itself."""
-        folder, name = split(path)
-        named = ((role, template, siblings.name_for(template, name)) for role, template in self.templates)
-        return [(role, template, join(folder, other)) for role, template, other in named if other != name]
+        folder, _, name = path.rpartition("/")
+        return [
+            (role, template, f"{folder}/{other}")
+            for role, template in self.templates
+            if (other := siblings.name_for(template, name)) != name
+        ]
+
+    def sibling_names(self, name: str) -> list[str]:
+        return [siblings.name_for(template, name) for _, template in self.templates]
 
     def sibling_paths(self, path: str) -> list[str]:
         return [sibling for _, _, sibling in self.siblings_of(path)] if self.templates else []
@@ -77,6 +86,8 @@ class Gates:
     def pasts(self, db: Db, snapshot: int, paths: Iterable[str]) -> dict[str, Past]:
         named = {path: self.sibling_paths(path) for path in paths}
         releases = files.releases(db, snapshot, {*named, *(one for its in named.values() for one in its)})
+        if not releases:
+            return dict.fromkeys(named, _NO_PAST)
         return {
             path: Past(
                 releases.get(path), {one: releases[one] for one in its if one in releases and not releases[one].file}
@@ -124,7 +135,7 @@ class Gates:
         is_outdated = row and row.mark is Mark.LOOPING and seen.stat and not self._is_still(row.stat, seen)
         mark = row.mark if row and not is_outdated else None
         if evidence is None or seen.stat is None:
-            return Candidate(seen, False, settle, quiet_for, mark=mark)
+            return Candidate(seen, False, settle, quiet_for, (), NOT_READ, mark)
         evidence.samples.follow(path, seen, self._options, settle)
         self.note_siblings(path, evidence, looked, now, settle)
         earlier, found = evidence.past.release, []
@@ -146,7 +157,7 @@ class Gates:
     def reading(self, path: str, stat: Stat, evidence: Evidence, now: float) -> Reading:
         """A failure is reported once, so that the next round reads again."""
         failure, evidence.failure = evidence.failure, ""
-        if not evidence.samples.are_confirmed:
+        if evidence.samples and not evidence.samples.are_confirmed:
             return Reading(evidence.samples.are_due(now), failure, is_resting=True)
         is_due = bool(self._unread_checksum(path, evidence) or self._algorithms(stat, evidence))
         if isinstance(evidence.checksum, tuple):
@@ -160,8 +171,8 @@ class Gates:
         Returns whether a sample has shown a write that the stat does not.
         """
 
-        async def hashed(file: str, version: Stat, algorithm: str = "sha256") -> bytes | None:
-            data, problem = await fs.digest(file, version, algorithm, share)
+        async def hashed(file: str, version: Stat) -> bytes | None:
+            data, problem = await fs.digest(file, version, "sha256", share)
             evidence.failure = problem and f"cannot read {'it' if file == path else show(split(file)[1])}: {problem}"
             return data
 
@@ -169,31 +180,50 @@ class Gates:
         try:
             if await samples.take(hashed):
                 return True
-            if samples.are_confirmed and await self._read_checksum(path, evidence, fs, share):
-                if path in samples and (digest := samples[path].digest) and digest != evidence.hashes.get("sha256"):
-                    evidence.hashes = {"sha256": digest}  # Any others are of what it had in it before.
-                for algorithm in self._algorithms(stat, evidence):
-                    if (data := await hashed(path, stat, algorithm)) is None:
-                        break
-                    evidence.hashes[algorithm] = data
         except Unreachable as error:
             evidence.failure = f"cannot read it: {error}"
+        if samples.are_confirmed:
+            if path in samples and (digest := samples[path].digest) and digest != evidence.hashes.get("sha256"):
+                evidence.hashes = {"sha256": digest}  # Any others are of what it had in it before.
+            await self.read_contents([(path, stat, evidence)], fs, share)
         return False
 
-    async def _read_checksum(self, path: str, evidence: Evidence, fs: FileSystem, share: str | None) -> bool:
-        """False if there is a checksum file that could not be read."""
-        if unread := self._unread_checksum(path, evidence):
-            sibling, version = unread
-            data, problem = await fs.read(sibling, version, checksums.LIMIT, share)
-            if data is None:
-                evidence.failure = problem and f"cannot read the checksum file {show(split(sibling)[1])}: {problem}"
-                return False
-            evidence.checksum_read = version
-            try:
-                evidence.checksum = checksums.expected(data, split(path)[1])
-            except ValueError as error:
-                evidence.checksum = str(error)
-        return True
+    async def read_contents(self, batch: list[_Unread], fs: FileSystem, share: str | None = None) -> None:
+        """For each file, its checksum file and then the hashes that are wanted of it, if those are not known yet."""
+        try:
+            readable = await self._read_checksums(batch, fs, share) if self._options.checksum else batch
+            wanted = [(one, name) for one in readable for name in self._algorithms(one[1], one[2])]
+            hashed = await fs.digest_all([(path, stat, name) for (path, stat, _), name in wanted], share)
+        except Unreachable as error:
+            for _, _, evidence in batch:
+                evidence.failure = f"cannot read it: {error}"
+            return
+        for ((_, _, evidence), algorithm), (data, problem) in zip(wanted, hashed, strict=True):
+            if data is not None:
+                evidence.hashes[algorithm] = data
+            elif problem:
+                evidence.failure = f"cannot read it: {problem}"
+
+    async def _read_checksums(self, batch: list[_Unread], fs: FileSystem, share: str | None) -> list[_Unread]:
+        """Returns those whose checksum file is known now. One that lists many files is read once for them all."""
+        sources = [self._unread_checksum(path, evidence) for path, _, evidence in batch]
+        distinct = [*dict.fromkeys(filter(None, sources))]
+        contents = dict(zip(distinct, await fs.read_all(distinct, checksums.LIMIT, share), strict=True))
+        known = []
+        for (path, stat, evidence), source in zip(batch, sources, strict=True):
+            if source:
+                data, problem = contents[source]
+                if data is None:
+                    name = show(split(source[0])[1])
+                    evidence.failure = problem and f"cannot read the checksum file {name}: {problem}"
+                    continue
+                evidence.checksum_read = source[1]
+                try:
+                    evidence.checksum = checksums.expected(data, split(path)[1])
+                except ValueError as error:
+                    evidence.checksum = str(error)
+            known.append((path, stat, evidence))
+        return known
 
     def _is_still(self, known: Stat, seen: Observation) -> bool:
         """Without a hash at hand, only an untouched file is known to have the same content."""

@@ -3,59 +3,80 @@
 import heapq
 import itertools
 import math
+import os
 import time
 from collections import OrderedDict
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
+from typing import TypeVar
 
+from filecue.detect.settle.awaiting import Awaiting
 from filecue.detect.settle.entries import Entry, Stage
 from filecue.detect.tree import Folder
 from filecue.model.holds import Hold
 from filecue.model.reports import HeldFile
 from filecue.runtime.tasks import Pulse
-from filecue_backends.paths import join, split
+from filecue_backends.paths import join
 
 # Beyond this many, changes are left on the disk, where the next look at their folder finds them again.
 BACKLOG = 10_000
 
+K = TypeVar("K")
+Hint = tuple[Folder, str]
+_order = itertools.count()
+
 
 class PendingChanges:
-    """A path has at most one entry, and is in `ready` exactly while that is READY.
+    """A path has at most one entry, and is in `ready` exactly while that is READY. One that is `awaiting` has none.
 
     Only SETTLING and HELD entries are on the schedule. A hint for a TAKEN entry is kept on it, and followed once its
     consumer is done. Every entry that is not READY or TAKEN has a hold that says why.
     """
 
-    def __init__(self, ready_limit: float) -> None:
+    __slots__ = (
+        *("_asleep", "_dependents", "_hints", "_hints_given", "_hints_served", "_limit", "_on_work", "_owed"),
+        *("_listings_owed", "_schedule", "_to_list", "awaiting", "entries", "progress", "ration", "ready"),
+    )
+
+    def __init__(self, limit: float, on_work: Callable[[], None], *, is_gated: bool) -> None:
+        """`limit` bounds the hints and the ready changes. `on_work` is called when there is more for the tracker."""
         self.entries: dict[str, Entry] = {}
         self.ready: OrderedDict[str, Entry] = OrderedDict()
-        self.work = Pulse()  # For the tracker.
+        self.awaiting = Awaiting() if is_gated else None
         self.progress = Pulse()  # For consumers, and for sweeps that wait for room.
-        self._ready_limit = ready_limit
-        self._hints: OrderedDict[str, Folder] = OrderedDict()
-        self._hints_given = self._hints_served = 0
+        # Says which names of a listing are to be looked at now, and sees to the others itself.
+        self.ration: Callable[[Folder, list[bytes]], list[bytes]] | None = None
+        self._limit, self._on_work = limit, on_work
+        self._hints: OrderedDict[str, Hint] = OrderedDict()
+        self._hints_given = self._hints_served = self._listings_owed = 0
+        self._to_list: dict[Folder, None] = {}
         self._schedule: list[tuple[float, int, Entry]] = []
-        self._order = itertools.count()
-        self._owed: set[Entry] = set()
+        self._owed: dict[Entry, None] = {}
         self._asleep: dict[Folder, set[Entry]] = {}  # Those that wait for their folder.
-        self._dependents: dict[str, set[Entry]] = {}
-        self._awaited: dict[Entry, list[str]] = {}
+        self._dependents: dict[str, set[Entry]] = {}  # Held ones, by the path of a sibling.
+
+    def __contains__(self, path: str) -> bool:
+        return path in self.entries or bool(self.awaiting and self.awaiting.hold_of(path))
 
     @property
     def has_hints(self) -> bool:
-        return bool(self._hints)
+        return bool(self._hints or self._to_list)
 
     @property
     def has_unserved_hints(self) -> bool:
-        return self._hints_served < self._hints_given
+        return self._hints_served < self._hints_given or self._listings_owed > 0
+
+    @property
+    def room_for_hints(self) -> int:
+        return int(min(self._limit - len(self._hints), BACKLOG))
 
     @property
     def is_flooded(self) -> bool:
-        return len(self._hints) >= BACKLOG
+        return len(self._hints) >= self._limit
 
     @property
     def is_backed_up(self) -> bool:
-        return len(self.ready) >= self._ready_limit
+        return len(self.ready) >= self._limit
 
     @property
     def has_undelivered(self) -> bool:
@@ -64,6 +85,8 @@ class PendingChanges:
     @property
     def owes_settle(self) -> bool:
         return bool(self._owed)
+
+    # Hints
 
     def hint(self, folder: Folder, name: str) -> bool:
         """Ask for a look at a file. Returns whether nothing was known of it."""
@@ -74,45 +97,70 @@ class PendingChanges:
         if entry and entry.stage is Stage.TAKEN:
             entry.hinted = True
         else:
-            self._hints[path] = folder
+            self._hints[path] = (folder, name)
             self._hints_given += 1
-            self.work.fire()
+            if len(self._hints) == 1:
+                self._on_work()
         return entry is None
 
-    def hint_from_listing(self, folder: Folder, name: str) -> bool:
-        """As `hint`, for a file that differs from the snapshot. A held one does so at every poll."""
-        entry = self.entries.get(join(folder.path, name))
-        return not (entry and entry.waits_for_its_folder) and self.hint(folder, name)
+    def hint_from_listing(self, folder: Folder, names: list[bytes]) -> bool:
+        """As `hint`, for files that differ from the snapshot. A held one does so at every poll."""
+        if self.ration and not (names := self.ration(folder, names)):
+            return False
+        resting = {entry.name for entry in self._asleep.get(folder, ())}
+        awaiting = self.awaiting.names_in(folder) if self.awaiting else ()
+        listed = os.fsdecode(b"/".join(names)).split("/")
+        return sum(self.hint(folder, name) for name in listed if name not in resting and name not in awaiting) > 0
 
     def folder_seen(self, folder: Folder) -> None:
         for entry in self._asleep.get(folder, ()):
             if entry.summary != folder.summary:
                 self.schedule(entry, time.monotonic())
-        if not folder.entries:
-            self._asleep.pop(folder, None)
+        if self.awaiting is not None and self.awaiting.may_have_some(folder) and folder not in self._to_list:
+            self._to_list[folder] = None
+            self._listings_owed += 1
+            self._on_work()
 
     def hint_sibling(self, path: str) -> None:
-        for entry in self._dependents.get(path, ()):
-            if entry.stage is Stage.HELD:
+        if self.awaiting is not None:
+            for entry in self._dependents.get(path, ()):
                 self.schedule(entry, time.monotonic())
+            for folder, name in self.awaiting.woken_by_event(path):
+                self.hint(folder, name)
 
-    def take_hints(self, limit: int) -> list[tuple[str, Folder]]:
-        return [self._hints.popitem(last=False) for _ in range(min(limit, len(self._hints)))]
+    def take_hints(self, limit: int) -> dict[str, Hint]:
+        """By path. Call `served` once they have been followed."""
+        return dict([self._hints.popitem(last=False) for _ in range(min(limit, len(self._hints)))])
 
     def served(self, hints: int) -> None:
         self._hints_served += hints
 
+    def folders_to_list(self) -> list[Folder]:
+        """Those in which an awaited sibling may have come unannounced. Call `listed` for each."""
+        folders = list(self._to_list)
+        self._to_list.clear()
+        return folders
+
+    def listed(self, folder: Folder, names: list[str]) -> None:
+        assert self.awaiting is not None
+        for name in self.awaiting.woken_by_listing(folder, names):
+            self.hint(folder, name)
+        self._listings_owed -= 1
+
     async def all_hints_served(self) -> None:
         """Wait for the hints given so far, however many more keep coming."""
+        await self.progress.wait_for(lambda: not self._listings_owed)
         given = self._hints_given
         await self.progress.wait_for(lambda: self._hints_served >= given)
+
+    # Settling
 
     def owe_settle(self, due_by: float = math.inf) -> None:
         """Start a count, kept in `owes_settle`, that ends when all that settle now have done so or changed again."""
         waiting = (Stage.SETTLING, Stage.READING, Stage.TAKEN)
         self._owed = {
-            entry
-            for entry in self.entries.values()
+            entry: None
+            for entry in (self.entries.values() if len(self.entries) > len(self.ready) else ())
             if entry.stage in waiting
             and (entry.stage is not Stage.TAKEN or not (entry.verdict and entry.verdict.event))
             and entry.settles_by <= due_by
@@ -126,22 +174,17 @@ class PendingChanges:
                 lambda: not self._owed or (self.ready and all(entry.stage is Stage.READING for entry in self._owed))
             )
 
-    def add(self, path: str, folder: Folder, now: float) -> Entry:
-        self.entries[path] = entry = Entry(path, folder, now)
+    def add(self, path: str, folder: Folder, name: str, now: float) -> Entry:
+        self.entries[path] = entry = Entry(path, folder, name, now)
         folder.entries += 1
         return entry
-
-    def await_siblings(self, entry: Entry, paths: list[str]) -> None:
-        if entry not in self._awaited:
-            self._awaited[entry] = paths
-            for path in self._awaited[entry]:
-                self._dependents.setdefault(path, set()).add(entry)
 
     def schedule(self, entry: Entry, due: float) -> None:
         if due != entry.due:
             entry.due = due
-            heapq.heappush(self._schedule, (due, next(self._order), entry))
-            self.work.fire()
+            heapq.heappush(self._schedule, (due, next(_order), entry))
+            if self._schedule[0][2] is entry:
+                self._on_work()
             if len(self._schedule) > 4 * len(self.entries) + 1000:  # A file that never rests leaves stale dates.
                 self._schedule = [item for item in self._schedule if _stands(item)]
                 heapq.heapify(self._schedule)
@@ -153,32 +196,41 @@ class PendingChanges:
 
     def take_due(self, now: float, limit: int) -> list[Entry]:
         due: list[Entry] = []
-        while len(due) < limit and self.next_due() <= now:
-            due.append(entry := heapq.heappop(self._schedule)[2])
-            entry.due = -math.inf
+        while len(due) < limit and self._schedule and self._schedule[0][0] <= now:
+            if _stands(item := heapq.heappop(self._schedule)):
+                due.append(item[2])
+                item[2].due = -math.inf
         return due
 
     def move(self, entry: Entry, stage: Stage, hold: Hold | None = None, *, still_owed: bool = False) -> None:
-        self.ready.pop(entry.path, None)
+        if entry.stage is Stage.READY:
+            del self.ready[entry.path]
+        elif entry.stage is Stage.HELD:
+            _discard(self._asleep, entry.folder, entry)
+            for path in entry.awaits:
+                _discard(self._dependents, path, entry)
+            entry.awaits = ()
         entry.stage, entry.hold = stage, hold
-        if entry.waits_for_its_folder:
-            self._asleep.setdefault(entry.folder, set()).add(entry)
-        elif entry in self._asleep.get(entry.folder, ()):
-            self._asleep[entry.folder].remove(entry)
-        if not still_owed:
-            self._owed.discard(entry)
+        if self._owed and not still_owed:
+            self._owed.pop(entry, None)
         if stage is Stage.READY:
             self.ready[entry.path] = entry
-        if stage in (Stage.READY, Stage.DONE):
-            for path in self._awaited.pop(entry, ()):
-                self._dependents.get(path, set()).discard(entry)
-                if not self._dependents.get(path):
-                    self._dependents.pop(path, None)
+
+    def hold(self, entry: Entry, hold: Hold, siblings: Collection[str] = ()) -> None:
+        """It is looked at again when one of `siblings` is heard of. The caller puts it on the schedule."""
+        self.move(entry, Stage.HELD, hold)
+        entry.awaits = siblings
+        for path in siblings:
+            self._dependents.setdefault(path, set()).add(entry)
+        if entry.waits_for_its_folder:
+            self._asleep.setdefault(entry.folder, set()).add(entry)
 
     def drop(self, entry: Entry) -> None:
         self.move(entry, Stage.DONE)
         del self.entries[entry.path]
         entry.folder.entries -= 1
+
+    # For consumers
 
     def take(self, limit: int) -> list[Entry]:
         """Hand the oldest ready changes to a consumer."""
@@ -194,24 +246,48 @@ class PendingChanges:
             self.drop(entry)
             entry.folder.rows_changed()
             if entry.hinted:
-                self.hint(entry.folder, split(entry.path)[1])
+                self.hint(entry.folder, entry.name)
 
     def give_back(self, entry: Entry, after: float, hold: Hold) -> None:
-        self.move(entry, Stage.HELD, hold)
+        self.hold(entry, hold)
         entry.hinted = False
         self.schedule(entry, time.monotonic() + after)
 
+    def hold_of(self, path: str) -> Hold | None:
+        entry = self.entries.get(path)
+        return entry.hold if entry else self.awaiting.hold_of(path) if self.awaiting else None
+
     def held(self, limit: int | None = None) -> tuple[int, list[HeldFile]]:
         """How many changes wait, and the first of them by path, with their reasons."""
-        waiting = [entry for entry in self.entries.values() if is_held(entry)]
-        first = heapq.nsmallest(limit or len(waiting), waiting, key=lambda entry: entry.path)
-        return len(waiting), [HeldFile(Path(e.path), e.hold.detail, e.hold.kind) for e in first if e.hold]
+        found = [(entry.path, entry.hold) for entry in self.entries.values() if entry.hold and _is_heard(entry)]
+        count = len(found) + len(self.awaiting or ())
+        found += self.awaiting.first(limit or count) if self.awaiting else ()
+        first = heapq.nsmallest(limit or count, found, key=lambda one: one[0])
+        return count, [HeldFile(Path(path), hold.detail, hold.kind) for path, hold in first]
+
+    def long_held(self, before: float, known: Collection[str]) -> Iterator[tuple[str, Hold]]:
+        """Those that have been held since before that monotonic time, and those of `known` that are held at all."""
+        for entry in self.entries.values():
+            has_had_its_quiet = entry.stage is Stage.HELD or entry.quiet_since > entry.first_seen
+            if entry.hold and entry.first_seen <= before and has_had_its_quiet and _is_heard(entry):
+                yield entry.path, entry.hold
+        yield from self.awaiting.since_before(before) if self.awaiting else ()
+        for path in known:
+            if (hold := self.hold_of(path)) and (path not in self.entries or _is_heard(self.entries[path])):
+                yield path, hold
 
 
-def is_held(entry: Entry) -> bool:
-    return entry.hold is not None and (entry.verdict is None or entry.verdict.event is not None)
+def _is_heard(entry: Entry) -> bool:
+    return entry.verdict is None or entry.verdict.event is not None
+
+
+def _discard(groups: dict[K, set[Entry]], key: K, entry: Entry) -> None:
+    if group := groups.get(key):
+        group.discard(entry)
+        if not group:
+            del groups[key]
 
 
 def _stands(item: tuple[float, int, Entry]) -> bool:
     due, _, entry = item
-    return entry.due == due and entry.stage in (Stage.SETTLING, Stage.HELD)
+    return entry.due == due and (entry.stage is Stage.SETTLING or entry.stage is Stage.HELD)

@@ -37,7 +37,7 @@ class Sibling(NamedTuple):
     is_spent: bool = False  # It has let another version through.
 
     def __str__(self) -> str:
-        return f"the {self.role.value} {text.show(self.name)}"
+        return _named(self.role, self.name)
 
 
 class Reading(NamedTuple):
@@ -51,6 +51,9 @@ class Reading(NamedTuple):
     is_resting: bool = False  # Its content has yet to stay the same for a settle.
 
 
+NOT_READ = Reading()
+
+
 class Candidate(NamedTuple):
     """One version of a file, and all that is known of it."""
 
@@ -59,7 +62,7 @@ class Candidate(NamedTuple):
     settle: float = 0
     quiet_for: float = math.inf
     siblings: Sequence[Sibling] = ()
-    reading: Reading = Reading()
+    reading: Reading = NOT_READ
     mark: Mark | None = None  # What the snapshot says of it.
 
 
@@ -77,7 +80,16 @@ def why_held(file: Candidate, options: MonitorOptions) -> Hold | None:
         may_fill_late = file.settle and sibling.role is Role.REQUIRED and sibling.seen.writes_show != "at once"
         if sibling.quiet_for < max(file.settle, options.settle_of(sibling.seen) if may_fill_late else 0):
             return Hold(HoldKind.SIBLING_BUSY, f"{sibling} is still settling")
-    return _of_the_content(file.reading, next((one for one in siblings if one.role is Role.CHECKSUM), None))
+    checksum = next((one for one in siblings if one.role is Role.CHECKSUM), None) if siblings else None
+    return _of_the_content(file.reading, checksum)
+
+
+def waiting_for(role: Role, name: str) -> Hold:
+    return Hold(HoldKind.GATE, f"waiting for {_named(role, name)}")
+
+
+def _named(role: Role, name: str) -> str:
+    return f"the {role.value} {text.show(name)}"
 
 
 def _of_the_file(file: Candidate, options: MonitorOptions) -> Hold | None:
@@ -106,7 +118,7 @@ def _of_a_sibling(sibling: Sibling, options: MonitorOptions) -> Hold | None:
     if sibling.seen.kind == "unknown":
         return Hold(HoldKind.UNAVAILABLE, f"could not look at {sibling}: {sibling.seen.reason}")
     if sibling.seen.stat is None:
-        return Hold(HoldKind.GATE, f"waiting for {sibling}")
+        return waiting_for(sibling.role, sibling.name)
     if sibling.seen.outside and not options.outside_links:
         return Hold(HoldKind.GATE, f"{sibling} is {_OUTSIDE}")
     if sibling.is_spent:

@@ -92,7 +92,7 @@ async def _delivered_earlier(monitor: Monitor) -> list[str]:
 
     def is_left_out(path: str) -> bool:
         folder = context.tree.get(split(path)[0])
-        return bool(folder and not (folder.missing or folder.problem)) and path not in monitor.pending.entries
+        return bool(folder and not (folder.missing or folder.problem)) and path not in monitor.pending
 
     known = await context.db.read(deliveries.delivered, context.snapshot, _ROWS)
     paths = list(itertools.islice(filter(is_left_out, known), 2))

@@ -6,7 +6,7 @@ import functools
 import math
 import os
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 
 import anyio
 import msgspec
@@ -15,6 +15,7 @@ from filecue.detect.monitor import Monitor
 from filecue.detect.settle.entries import Entry, Stage
 from filecue.detect.spec import Spec
 from filecue.detect.waiting import turns
+from filecue.detect.waiting.backlog import Backlog
 from filecue.detect.waiting.misses import near_misses
 from filecue.model import values
 from filecue.model.errors import ConfigError, PathMissingError
@@ -137,33 +138,52 @@ class Wait:
     async def _find(self, monitor: Monitor) -> list[Entry]:
         pending, options = monitor.pending, self._options
         one_settle = functools.partial(pending.one_settle, hashing_for=1 + options.settle_for(writers_visible=True))
-        began = time.monotonic()
+        # A baseline that is compared by content is whole only once all of it has been read.
+        needs_all = options.batch or (options.compare == "content" and monitor.context.first_run)
+        backlog, began = None if needs_all else Backlog(pending), time.monotonic()
+
+        async def settle_what_was_found() -> None:
+            await pending.all_hints_served()
+            took = time.monotonic() - began
+            pending.owe_settle()
+            await pending.progress.wait_for(lambda: pending.ready or not pending.owes_settle)
+            if pending.ready:
+                # What one scan found settles within that scan's duration, and should be chosen from as a whole.
+                await one_settle(math.inf if options.batch else time.monotonic() + took)
+
         await monitor.scanned()
         scanned = time.monotonic()
         if notice := monitor.baseline_notice(self._existing_as):
             self._tell(notice)
         if options.require_path:
             _require_paths(monitor)
-        backlog = set(pending.entries)
-        pending.owe_settle()
-        await pending.progress.wait_for(lambda: pending.ready or not pending.owes_settle)
-        if pending.ready:
-            # What one scan found settles within that scan's duration, and should be chosen from as a whole.
-            await one_settle(math.inf if options.batch else time.monotonic() + scanned - began)
-            if chosen := await self._choose(monitor, backlog):
+        if backlog and backlog.is_long:
+            self._deferred = await monitor.context.db.read(files.deferred, self.snapshot)
+            last = backlog.let_in_the_first(but_for=self._deferred)
+            await settle_what_was_found()
+            line = [entry for entry in self._in_line(monitor) if entry.path not in self._deferred]
+            if chosen := await _first_that_stands(monitor, ([e] for e in line if os.fsencode(e.path) <= last)):
                 return chosen
+        if backlog:
+            backlog.let_in_all()
+        from_before = (
+            {*pending.entries, *(str(held.path) for held in monitor.held())} if options.batch_only_backlog else set()
+        )
+        await settle_what_was_found()
+        if chosen := await self._choose(monitor, from_before):
+            return chosen
         if not self._only_polls and time.monotonic() < self._deadline:
             await self._say_if_polling(monitor)
         while await pending.progress.wait_for(lambda: pending.ready and not options.periodic, self._deadline):
             if options.batch and not options.batch_only_backlog:
                 await one_settle()
-            if chosen := await self._choose(monitor, backlog):
+            if chosen := await self._choose(monitor, from_before):
                 return chosen
         if scanned < self._deadline:
             await monitor.sweeper.look_at_all()
             await pending.all_hints_served()
             await one_settle(math.inf if options.settle_past_timeout else time.monotonic())
-        return await self._choose(monitor, backlog)
+        return await self._choose(monitor, from_before)
 
     async def _poll_in_time(self, monitor: Monitor) -> None:
         """What the last look finds cannot settle any more, so there is a poll one settle before it."""
@@ -184,29 +204,38 @@ class Wait:
         if mode != "events" and not self._options.poll:
             self._tell(f"polling every {duration(self._engine.settings.poll_interval)}: {why}")
 
-    async def _choose(self, monitor: Monitor, backlog: set[str]) -> list[Entry]:
-        while monitor.pending.ready:
-            if chosen := await self._choose_among_ready(monitor, backlog):
-                return chosen
+    async def _choose(self, monitor: Monitor, from_before: set[str]) -> list[Entry]:
+        pending, options, context = monitor.pending, self._options, monitor.context
+        while pending.ready:
+            deferred = await context.db.read(files.deferred, context.snapshot)
+            self._deferred = {path: turn for path, turn in deferred.items() if path in pending}
+            line = self._in_line(monitor)
+            if options.batch and options.batch_only_backlog:
+                line = [entry for entry in line if entry.path in from_before and not context.first_run] or line[:1]
+            choices = [_as_many_as_fit(line) if options.exec else line] if options.batch else ([one] for one in line)
+            if chosen := await _first_that_stands(monitor, choices):
+                return _by_path(chosen) if self._deferred else chosen
         return []
 
-    async def _choose_among_ready(self, monitor: Monitor, backlog: set[str]) -> list[Entry]:
-        """Nothing, if a last look shows that those it chose have changed or gone."""
-        pending, options, context = monitor.pending, self._options, monitor.context
-        deferred = await context.db.read(files.deferred, context.snapshot)
-        self._deferred = {path: turn for path, turn in deferred.items() if path in pending.entries}
-        line = sorted(pending.ready.values(), key=lambda entry: (deferred.get(entry.path, 0), os.fsencode(entry.path)))
-        if options.batch and options.batch_only_backlog:
-            line = [entry for entry in line if entry.path in backlog and not context.first_run] or line[:1]
-        for tried in (
-            [_as_many_as_fit(line) if options.exec else line] if options.batch else ([entry] for entry in line)
-        ):
-            taken = [entry for entry in tried if entry.stage is Stage.READY]
-            for entry in taken:
-                pending.move(entry, Stage.TAKEN)
-            if chosen := await monitor.confirm(taken):
-                return sorted(chosen, key=lambda entry: os.fsencode(entry.path))
-        return []
+    def _in_line(self, monitor: Monitor) -> list[Entry]:
+        """The ready changes by path, with those whose command has failed at the back."""
+        line = _by_path(monitor.pending.ready.values())
+        return sorted(line, key=lambda entry: self._deferred.get(entry.path, 0)) if self._deferred else line
+
+
+def _by_path(entries: Iterable[Entry]) -> list[Entry]:
+    return sorted(entries, key=lambda entry: os.fsencode(entry.path))
+
+
+async def _first_that_stands(monitor: Monitor, choices: Iterable[list[Entry]]) -> list[Entry]:
+    """Of the first choice in which a last look leaves any, those that it leaves."""
+    for choice in choices:
+        taken = [entry for entry in choice if entry.stage is Stage.READY]
+        for entry in taken:
+            monitor.pending.move(entry, Stage.TAKEN)
+        if chosen := await monitor.confirm(taken):
+            return chosen
+    return []
 
 
 def _require_paths(monitor: Monitor) -> None:

@@ -1,0 +1,255 @@
+"""From a file that has had its quiet time to a ready change, or to the reason why it is held."""
+
+import time
+from collections import OrderedDict
+from collections.abc import Iterable, Mapping
+
+import msgspec
+
+from filecue.detect.context import Context
+from filecue.detect.settle.awaiting import Lack
+from filecue.detect.settle.diff import Verdict, diff, with_content
+from filecue.detect.settle.entries import Entry, Stage, must_go_at, next_try, settled_at
+from filecue.detect.settle.gates import Evidence, Gates
+from filecue.detect.settle.pending import Hint, PendingChanges
+from filecue.detect.settle.readiness import Candidate, Reading, why_held
+from filecue.detect.tree import look_at
+from filecue.model.holds import Hold, HoldKind
+from filecue.model.records import Mark
+from filecue.runtime.tasks import Crew
+from filecue.store import files
+from filecue_backends.filesystem import Observation
+
+SETTLING = Hold(HoldKind.SETTLING, "settling")
+STILL_CHANGING = Hold(HoldKind.SETTLING, "settling: it is still changing")
+FORGET = Verdict(None, None, must_settle=False)
+_SAMPLING = Hold(HoldKind.UNREAD, "settling by its content, since writes to this share may not show in its stat")
+_READERS = 4
+_SMALL = 32 << 10  # Bytes. Reading such a file costs about as much as looking at it again would.
+_BETWEEN_SPARE_LOOKS = 10.0  # Over all entries. They find what no listing shows, such as a link's target.
+
+
+class Judge:
+    """Only `decide` makes an entry READY, and only after a look that probed for writers.
+
+    The tracker calls it, one batch at a time. A change that nobody listens for ends in a note to the snapshot.
+    """
+
+    __slots__ = ("_context", "_crew", "_options", "_pending", "_readers", "_to_read", "gates")
+
+    def __init__(self, context: Context, pending: PendingChanges, crew: Crew) -> None:
+        self._context, self._options, self._pending, self._crew = context, context.options, pending, crew
+        self.gates = Gates(context.options, context.since)
+        self._to_read: OrderedDict[Entry, None] = OrderedDict()
+        self._readers = 0
+
+    async def look(self, wanted: Iterable[Hint], *, probe: bool) -> dict[str, Observation]:
+        """At these files and their siblings."""
+        if self.gates.templates:
+            wanted = [(folder, one) for folder, name in wanted for one in (name, *self.gates.sibling_names(name))]
+        return await look_at(self._context.fs, self._context.excluded, wanted, probe=probe)
+
+    async def decide(self, due: list[Entry], looked: Mapping[str, Observation]) -> None:
+        """`looked` is from a look that has just probed for writers."""
+        context, now = self._context, time.monotonic()
+        if self.gates.templates:
+            gone = [entry for entry in due if self._options.marker and _has_gone_unreported(entry)]
+            for entry in gone:
+                entry.evidence = Evidence()
+            await self._recall([*gone, *filter(self.is_gated, due)])
+            for entry in gone:
+                assert entry.evidence
+                self.gates.spend_marker(entry.path, entry.evidence, looked)
+        small: list[Entry] = []
+        settled = [entry for entry in due if self._has_settled(entry, looked, now, small)]
+        if small:
+            await self.gates.read_contents(
+                [(e.path, e.stat, e.evidence) for e in small if e.stat and e.evidence], context.fs
+            )
+            settled += (entry for entry in small if self._has_settled(entry, looked, now))
+        if noted := [entry for entry in settled if self._release(entry, now)]:
+            updates = [entry.update() for entry in noted]
+            skipped = set(await context.db.write(files.advance, context.snapshot, updates, only_if_unchanged=True))
+            for entry in noted:
+                entry.hinted |= entry.path in skipped
+            self._pending.finish(noted)
+
+    async def _recall(self, entries: list[Entry]) -> None:
+        """What the snapshot remembers of their gates. After the look, since a run records a move before it makes it."""
+        if evidence := {entry.path: entry.evidence for entry in entries if entry.evidence}:
+            for path, past in (await self._context.db.read(self.gates.pasts, self._context.snapshot, evidence)).items():
+                evidence[path].past = past
+
+    def _has_settled(
+        self, entry: Entry, looked: Mapping[str, Observation], now: float, small: list[Entry] | None = None
+    ) -> bool:
+        """One that lacks only a reading, and a short one, is put into `small`, for the caller to read at once."""
+        pending, options, seen = self._pending, self._options, looked[entry.path]
+        if seen.kind == "unknown":
+            self.cannot_look(entry, seen, now)
+            return False
+        has_moved = seen.stat != entry.stat
+        if has_moved and entry.verdict and entry.stat and seen.stat and now >= must_go_at(entry, options):
+            verdict = diff(entry.row, seen.stat, seen.birth, options)
+            if verdict and verdict.event and not options.checksum:
+                entry.stat, entry.verdict, has_moved = seen.stat, verdict, False
+        if entry.verdict is None or has_moved or (seen.kind == "excluded" and entry.verdict != FORGET):
+            entry.verdict = None
+            pending.hold(entry, STILL_CHANGING)
+            pending.hint(entry.folder, entry.name)
+            return False
+        if options.settle is None and entry.stat and entry.verdict.must_settle:
+            entry.settle = max(entry.settle, options.settle_of(seen))  # A lease that was expected to work may not have.
+        if now >= settled_at(entry, options):
+            hold = self._why_held(entry, looked, now)
+        elif entry.needs_first_sample and why_held(Candidate(seen), options) is None:
+            hold = _SAMPLING  # Now, so that the content's quiet time runs together with the stat's.
+        else:
+            pending.schedule(entry, settled_at(entry, options))
+            return False
+        if hold is None:
+            return True
+        if hold.kind is not HoldKind.UNREAD:
+            if not self._set_aside(entry, hold, looked):
+                self._hold(entry, hold, now)
+        elif small is not None and _is_quick_to_read(entry, seen):
+            small.append(entry)
+        else:
+            pending.move(entry, Stage.READING, hold, still_owed=True)
+            self._to_read[entry] = None
+            if self._readers < _READERS:
+                self._readers += 1
+                self._crew.start_soon(self._read)
+        return False
+
+    def _why_held(self, entry: Entry, looked: Mapping[str, Observation], now: float) -> Hold | None:
+        """For an entry that has had its quiet time. Nothing holds a delete."""
+        options, verdict = self._options, entry.verdict
+        if entry.stat is None or verdict is None or verdict.mark is None:
+            return None
+        if verdict.event or self.is_gated(entry):
+            facts = self.gates.candidate(entry.path, entry.row, entry.evidence, looked, now, settle=entry.settle)
+            return why_held(facts, options)
+        # It is only noted. That waits for a writer if the writer's further work must not be reported as a change.
+        reading = self.gates.reading(entry.path, entry.stat, entry.evidence, now) if entry.evidence else Reading()
+        if not (reading.is_due or (verdict.must_settle and not self._hears_only_deletes)):
+            return None
+        if self._hears_only_deletes:
+            options = msgspec.structs.replace(options, allow_open=True)
+        return why_held(Candidate(looked[entry.path], has_passed=True, reading=reading), options)
+
+    def _release(self, entry: Entry, now: float) -> bool:
+        """Make a settled change ready, or return True if the snapshot only has to take note of it."""
+        assert entry.verdict
+        if entry.evidence and self._options.compare == "content" and "sha256" in entry.evidence.hashes:
+            entry.verdict = with_content(entry.verdict, entry.row, entry.evidence.hashes["sha256"], self._options)
+        if entry.verdict.event is None:
+            self._pending.move(entry, Stage.TAKEN, still_owed=True)
+            return True
+        entry.due = now
+        self._pending.move(entry, Stage.READY)
+        return False
+
+    def is_gated(self, entry: Entry) -> bool:
+        """A rewrite that nobody listens for is gated too, or its marker would be left over for the next file."""
+        verdict, row = entry.verdict, entry.row
+        if not (self.gates.templates and entry.stat and verdict):
+            return False
+        is_rewrite = row is not None and row.mark is Mark.KNOWN and verdict.must_settle and not self._hears_only_deletes
+        return verdict.event is not None or (is_rewrite and entry.stat.size >= self._options.min_size)
+
+    @property
+    def _hears_only_deletes(self) -> bool:
+        return "create" not in self._options.events and "modify" not in self._options.events
+
+    def cannot_look(self, entry: Entry, seen: Observation, now: float) -> None:
+        entry.verdict = None
+        hold = why_held(Candidate(seen), self._options)
+        assert hold
+        self._hold(entry, hold, now)
+
+    def _hold(self, entry: Entry, hold: Hold, now: float) -> None:
+        self._pending.hold(entry, hold, self.gates.sibling_paths(entry.path))
+        # The more files are held, the less often each is tried, so that trying takes a bounded share of the time.
+        longest = max(0.5 if hold.ends_by_itself else 2.0, len(self._pending.entries) / 1000)
+        if entry.waits_for_its_folder:
+            self._pending.schedule(entry, now + _BETWEEN_SPARE_LOOKS * len(self._pending.entries))
+        else:
+            self._pending.schedule(entry, next_try(entry, now, longest))
+
+    async def set_aside_those_that_lack(
+        self, entries: list[Entry], looked: Mapping[str, Observation], now: float
+    ) -> None:
+        """They need no quiet time yet, and a great many that had one together would take much memory."""
+        lacking = [entry for entry in entries if self._first_lack(entry, looked)]
+        await self._recall(lacking)
+        for entry in lacking:
+            if hold := self._why_held(entry, looked, now):
+                self._set_aside(entry, hold, looked)
+
+    def _first_lack(self, entry: Entry, looked: Mapping[str, Observation]) -> Lack | None:
+        """On a share a listing can be behind, or show what a look does not, so it could not be relied on to wake it."""
+        if entry.stat and entry.verdict and entry.verdict.event and not entry.folder.remote:
+            for role, template, path in self.gates.siblings_of(entry.path):
+                if looked[path].kind == "absent":
+                    return Lack(role, template, entry.first_seen)
+        return None
+
+    def _set_aside(self, entry: Entry, hold: Hold, looked: Mapping[str, Observation]) -> bool:
+        """If what holds it is a sibling that is not there."""
+        awaiting = self._pending.awaiting
+        lack = self._first_lack(entry, looked) if hold.kind is HoldKind.GATE else None
+        if awaiting is None or not lack or hold != lack.hold(entry.name):
+            return False
+        if is_set_aside := awaiting.add(entry.folder, entry.name, lack):
+            self._pending.drop(entry)
+        return is_set_aside
+
+    async def _read(self) -> None:
+        """Reading has tasks of its own, so that a big file holds up no other."""
+        while self._to_read:
+            entry, _ = self._to_read.popitem(last=False)
+            if entry.stage is not Stage.READING or not (entry.stat and (evidence := entry.evidence)):
+                continue
+            has_changed = await self.gates.read(entry.path, entry.stat, evidence, self._context.fs, entry.folder.share)
+            if entry.stage is Stage.READING:
+                entry.quiet_since = max(entry.quiet_since, evidence.samples.since)
+                hold = STILL_CHANGING if has_changed else entry.hold
+                self._pending.move(entry, Stage.SETTLING, hold, still_owed=not has_changed)
+                self._pending.schedule(entry, max(time.monotonic(), settled_at(entry, self._options)))
+        self._readers -= 1
+
+    async def confirm(self, entries: list[Entry]) -> list[Entry]:
+        """Those of these taken changes that still stand. The others start over."""
+        looked = await self.look(((entry.folder, entry.name) for entry in entries), probe=True)
+        standing = []
+        for entry in entries:
+            if self._stands(entry, looked[entry.path]) and self.gates.siblings_stand(entry.evidence, looked):
+                standing.append(entry)
+            else:
+                self._pending.give_back(entry, 0, SETTLING)
+        return standing
+
+    def _stands(self, entry: Entry, seen: Observation) -> bool:
+        options = self._options
+        if entry.stat is None:
+            return seen.stat is None and seen.kind != "unknown"
+        is_same = seen.stat == entry.stat
+        # A file that never rests goes as it is, unless a marker or checksum vouched for just one version of it.
+        goes_as_it_is = time.monotonic() >= must_go_at(entry, options) and not options.is_vouched_for
+        return (is_same or goes_as_it_is) and why_held(Candidate(seen, has_passed=is_same), options) is None
+
+
+def _is_quick_to_read(entry: Entry, seen: Observation) -> bool:
+    is_nearby = seen.writes_show == "at once" and not entry.folder.remote
+    return (
+        is_nearby
+        and entry.stat is not None
+        and entry.stat.size <= _SMALL
+        and not (entry.evidence and entry.evidence.samples)
+    )
+
+
+def _has_gone_unreported(entry: Entry) -> bool:
+    was_unreported = entry.row is not None and entry.row.mark in (Mark.SMALL, Mark.BASELINE)
+    return was_unreported and entry.stat is None and entry.verdict is not None
