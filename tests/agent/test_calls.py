@@ -9,7 +9,9 @@ import textwrap
 
 import psutil
 
-from harness import is_alive, until
+import filecue
+
+from harness import eventually, is_alive, until
 
 MONITOR = "[monitors.m]\npath = 'in/*'\nsettle = 0\n"
 # Each file names the function that is to be called for it.
@@ -67,7 +69,7 @@ def test_a_fork_looks_like_a_new_interpreter(site):
     assert (fork.pop("optimized"), new.pop("optimized")) == (0, 1)
     assert fork == new and fork["zone"] == "ABC" and fork["leads"]
     agent.stop()
-    until(lambda: not is_alive(first["parent"]))
+    assert not is_alive(first["parent"])
 
 
 def test_each_call_imports_afresh_and_sees_an_edit_within_the_second(site):
@@ -95,9 +97,9 @@ def test_each_call_imports_afresh_and_sees_an_edit_within_the_second(site):
 
 
 def test_a_module_beside_the_configuration_shadows_one_that_is_preloaded(site):
-    site.agent(f"{MONITOR}call = 'pkgutil:extend_path'")
+    site.agent(f"{MONITOR}call = 'mmap:work'")
     assert call(site, "a")["status"] == "failed"
-    site.write("pkgutil.py", "def resolve_name(name): return lambda: {'by': 'ours'}")
+    site.write("mmap.py", "def work(): return {'by': 'ours'}")
     assert call(site, "a")["params"] == {"by": "ours"}
 
 
@@ -192,3 +194,39 @@ def test_the_warm_interpreter_ends_with_an_app_whose_fork_holds_its_socket(site)
     with site.spawn(sys.executable, "-Wignore", "-c", textwrap.dedent(app), stdin=subprocess.PIPE).process:
         (warm,) = site.has_lines("warm", 1)
         until(lambda: not is_alive(warm))
+
+
+async def test_an_embedded_agent_leaves_no_process_behind(site, monkeypatch):
+    monkeypatch.setenv("FILECUE_STATE", str(site.state))
+    write_tasks(site, "def parent(): open('warm', 'w').write(f'{os.getppid()}\\n')")
+    site.configure(BY_NAME)
+    async with filecue.Agent.from_file(site / "agent.toml"):
+        site.write("in/parent")
+        (warm,) = await eventually(lambda: site.lines("warm"))
+    assert not psutil.pid_exists(int(warm))
+
+
+def test_a_reload_withholds_a_new_secret_and_lets_a_call_finish(site):
+    write_tasks(
+        site,
+        """
+        def looks(): return {"seen": os.environ.get("WORD", "nothing")}
+        def waits():
+            print(os.getppid(), file=open("warm", "w"), flush=True)
+            while not os.path.exists("go"):
+                time.sleep(0.01)
+        """,
+    )
+    site.env["WORD"] = "hush"
+    agent = site.agent(BY_NAME)
+    site.write("in/waits")
+    (warm,) = site.has_lines("warm", 1)
+    os.kill(int(warm), signal.SIGTERM)  # As from a service manager that signals every process.
+    unused = "name = 's'\nwait = { path = 'x', user = 'nobody', password_env = 'WORD' }"
+    site.configure(f"{BY_NAME}[[chains.unused.steps]]\n{unused}")
+    agent.signal(signal.SIGHUP)
+    agent.logged("reloaded")
+    assert call(site, "looks")["params"] == {"seen": "nothing"}
+    site.write("go")
+    assert [run["status"] for run in site.ended(2)] == ["succeeded"] * 2
+    until(lambda: not is_alive(warm))

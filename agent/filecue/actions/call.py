@@ -5,7 +5,6 @@ import inspect
 import json
 import mmap
 import os
-import pkgutil
 import sys
 import time
 from collections.abc import Awaitable, Callable, Mapping
@@ -48,7 +47,7 @@ def serve(agent: str) -> None:
 
 
 def _call(name: str) -> None:
-    function = pkgutil.resolve_name(name)
+    function = _find(name)
     if _takes_job(function):
         with open(os.environ["FILECUE_RUN_FILE"], "rb", buffering=0) as run_file:
             job = _job(run_file.read())
@@ -62,6 +61,15 @@ def _call(name: str) -> None:
     if result is not None and isinstance(result, Mapping):
         with open(os.environ["FILECUE_OUTPUT"], "a") as output:
             print("\n" + json.dumps(dict(result), default=str), file=output)
+
+
+def _find(name: str) -> Any:
+    module, _, attributes = name.partition(":")
+    __import__(module)
+    found = sys.modules[module]
+    for attribute in attributes.split("."):
+        found = getattr(found, attribute)
+    return found
 
 
 def _takes_job(function: Callable[..., Any]) -> bool:
@@ -83,7 +91,7 @@ def _job(run_file: bytes) -> Job:
 def _rehearse() -> None:
     """Do once what Python and msgspec put off until its first use, so that no fork has to."""
     for _ in range(10):
-        _takes_job(pkgutil.resolve_name(f"{__name__}:_job"))
+        _takes_job(_find(f"{__name__}:_job"))
         _job(_SAMPLE_RUN)
         compile("def function(job): pass", "", "exec")
 

@@ -10,7 +10,6 @@ A fork pays for each page of memory that it touches, so this module imports litt
 import _signal  # type: ignore[import-not-found]  # The enums of `signal` would cost a fork a tenth more.
 import _thread
 import atexit
-import contextlib
 import ctypes
 import gc
 import marshal
@@ -59,6 +58,7 @@ class Server:
         getenv.restype = ctypes.POINTER(ctypes.c_char * ROOM_FOR_MARK)
         self._mark = getenv(MARK).contents
         self._preloaded: frozenset[str] = frozenset()
+        self._filler: list[bytes] = []
 
     def serve(self, between_forks: Callable[[], bool]) -> list[str]:
         """Returns only in a fork, with the argv that it stands in for. `between_forks` says if it has imported more."""
@@ -107,6 +107,7 @@ class Server:
         """The collector then leaves alone, and so does not copy, what the forks share."""
         self._preloaded = frozenset(sys.modules)
         gc.collect()
+        self._filler += _fill_gaps()
         gc.freeze()
 
     def _fork(self, fds: list[int]) -> bool:
@@ -152,9 +153,17 @@ class Server:
         return list(argv)
 
 
+def _fill_gaps() -> list[bytes]:
+    """Objects of each small size, to use up the gaps in the heap. A fork's own objects then lie on fewer pages."""
+    empty = sys.getsizeof(b"")
+    return [bytes(size - empty) for size in range(48, 513, 16) for _ in range(40_000 // size)]
+
+
 def _say(channel: int, kind: int, number: int) -> None:
-    with contextlib.suppress(OSError):
+    try:
         os.write(channel, NEWS.pack(kind, number))
+    except OSError:
+        return  # The agent no longer listens.
 
 
 def _read(channel: int, size: int) -> bytes:
