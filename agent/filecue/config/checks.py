@@ -97,6 +97,8 @@ class Checks:
 
     def _unused_tables(self) -> None:
         config = self._config
+        if not config.locks and not any(hook.enforce for hook in config.hooks.values()):
+            return
         jobs = [*config.chains.items(), *(job for source in config.sources for job in config.jobs_of(source))]
         reached = {hook for name, job in jobs for step in job.steps for hook, _ in config.hooks_for(name, step)}
         for name in (name for name, hook in config.hooks.items() if hook.enforce and name not in reached):
@@ -182,8 +184,7 @@ class Checks:
         if any(work.chain and (work.edits_file or source.edits_file) for work in (source, *source.routes)):
             advice = "so a resend during any of them passes for its edit; set it on the step that rewrites the file"
             self._warn(place, f"edits_file applies to every step of the chain, {advice}")
-        jobs = list(config.jobs_of(name))
-        if source.archive and any(step.trigger or step.publish for _, job in jobs for step in job.steps):
+        if source.archive and any(task.trigger or task.publish for task in config.tasks_of(name)):
             advice = "the receiver would not find it; let the inbox archive it"
             place.complain(
                 f"this would move a file that has only been handed on, so {advice}", "archive", source.archive
@@ -195,18 +196,18 @@ class Checks:
             if (first := next(taking)) != name:
                 place.complain(f"the inbox {first} takes these already; use routes in one inbox", "triggers", folder)
         if isinstance(source, MonitorTable):
-            self._monitor(place, name, source, jobs)
+            self._monitor(place, name, source)
         elif config.inboxes[name].subject and "nats" not in self._raw:
             place.complain("needs a [nats] table", "subject", config.inboxes[name].subject)
 
-    def _monitor(self, place: Place, name: str, monitor: MonitorTable, jobs: list[tuple[str, Chain]]) -> None:
+    def _monitor(self, place: Place, name: str, monitor: MonitorTable) -> None:
         config = self._config
         denied, own = ([*map(self._real, paths)] for paths in (config.settings.deny, config.own_folders(name)))
-        for text in monitor.options.path:
+        for text in monitor.options.path if denied or own else ():
             pattern = patterns.parse(text, config.base)
             if problem := pattern.inside(self._real(pattern.fixed), denied, own):
                 place.complain(problem, "path", text)
-        for chain, job in jobs if monitor.batch else ():
+        for chain, job in config.jobs_of(name) if monitor.batch else ():
             for use in dict.fromkeys(self._uses_of_one_file(chain, job)):
                 place.complain(f"a batch has many files, but {use}; use {{paths}} or FILECUE_RUN_FILE", "batch")
         if expect := monitor.expect:

@@ -108,9 +108,17 @@ class Config:
             if work.actions() and (job := self.job(source, _match(work), name)):
                 yield name, job
 
+    def tasks_of(self, source: str) -> Iterator[Task]:
+        """The tables that its jobs are made of. It is for questions to every monitor, since a job is built and kept."""
+        table = self.sources[source]
+        for work in (table, *table.routes):
+            yield work
+            if chain := self.chains.get(work.chain or ""):
+                yield from chain.steps
+
     def own_folders(self, source: str) -> tuple[str, ...]:
         table = self.sources[source]
-        triggers = [step.trigger for _, job in self.jobs_of(source) for step in job.steps]
+        triggers = [task.trigger for task in self.tasks_of(source)]
         return tuple(self.absolute(folder) for folder in (table.archive, table.quarantine, *triggers) if folder)
 
     def hooks_for(self, chain: str, step: Step) -> list[tuple[str, Hook]]:
@@ -158,11 +166,11 @@ class Config:
         """The monitors and inboxes that have a step or a hook with `edits_file`."""
 
         def edits(chain: str, step: Step) -> bool:
-            hooks = (hook for _, hook in self.hooks_for(chain, step))
-            parts = (part for hook in hooks for part in (hook, hook.before, hook.after))
-            return step.edits or any(part and part.edits_file for part in parts)
+            return step.edits or any(hook.edits for _, hook in self.hooks_for(chain, step))
 
-        jobs = ((source, name, job) for source in self.sources for name, job in self.jobs_of(source))
+        any_hook_edits = any(hook.edits for hook in self.hooks.values())
+        able = (name for name in self.sources if any_hook_edits or any(task.edits_file for task in self.tasks_of(name)))
+        jobs = ((source, name, job) for source in able for name, job in self.jobs_of(source))
         return [source for source, name, job in jobs if any(edits(name, step) for step in job.steps)]
 
     def able_to_skip(self, chains: Iterable[str], only_critical: bool) -> list[str]:

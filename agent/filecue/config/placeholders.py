@@ -1,5 +1,6 @@
 """`{path}` and its kin in commands: finding them, and refusing them where a value would become code."""
 
+import functools
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -45,10 +46,15 @@ def mistakes(text: str, *, is_argument: bool = False) -> Iterator[str]:
             yield "{paths} must be a whole argument of run"
 
 
+@functools.lru_cache(maxsize=256)
+def _option_for_code(program: str) -> str | None:
+    return next((o for p, o in _INTERPRETERS.items() if re.fullmatch(p, os.path.basename(program))), None)
+
+
 def scripts_in(argv: Sequence[str]) -> Iterator[str]:
     """The arguments that an interpreter would run as code, also behind `env`, `sudo` or `timeout`."""
     for index, program in enumerate(argv):
-        option = next((o for p, o in _INTERPRETERS.items() if re.fullmatch(p, os.path.basename(program))), None)
+        option = _option_for_code(program)
         takes_operand_first = os.path.basename(program) in ("su", "runuser", "flock")
         expects_script = is_value = False
         for argument in argv[index + 1 :] if option else ():

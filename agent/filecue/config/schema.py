@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from datetime import time
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, ClassVar, Literal, NamedTuple
 
 from filecue.config import placeholders
 from filecue.config.tables import Inline, Nested
@@ -116,17 +116,16 @@ class Command(Table, frozen=True, kw_only=True):
     timeout: Annotated[float | None, Key(values.interval)] = None
     edits_file: Annotated[bool | None, Key(values.switch)] = None
 
-    def choices(self) -> tuple[str, ...]:
-        return ("run", "shell", "call")
+    CHOICES: ClassVar[tuple[str, ...]] = ("run", "shell", "call")  # The keys that ask for an action.
 
     def actions(self) -> list[str]:
-        return [key for key in self.choices() if getattr(self, key)]
+        return [key for key in self.CHOICES if getattr(self, key)]
 
     def conflicts(self) -> Iterator[str]:
-        if len(self.actions()) > 1:
-            yield f"has both {' and '.join(self.actions())}; keep one"
-        elif not self.actions() and not isinstance(self, MonitorTable):
-            yield f"needs one of {', '.join(self.choices())}"
+        if len(actions := self.actions()) > 1:
+            yield f"has both {' and '.join(actions)}; keep one"
+        elif not actions and not isinstance(self, MonitorTable):
+            yield f"needs one of {', '.join(self.CHOICES)}"
 
 
 class Task(Command, frozen=True, kw_only=True):
@@ -143,8 +142,7 @@ class Task(Command, frozen=True, kw_only=True):
     locks: Annotated[tuple[str, ...], Key(values.several(_lock_name))] = ()
     handler: Handler | None = None  # It has no key, since only an application can give one.
 
-    def choices(self) -> tuple[str, ...]:
-        return (*super().choices(), "trigger", "publish")
+    CHOICES: ClassVar[tuple[str, ...]] = (*Command.CHOICES, "trigger", "publish")
 
     def actions(self) -> list[str]:
         return ["handler", *super().actions()] if self.handler else super().actions()
@@ -161,14 +159,13 @@ class Step(Task, frozen=True, kw_only=True):
     on_error: Annotated[str | None, Key(values.text)] = None
     next: Annotated[str | None, Key(values.text)] = None
 
+    CHOICES: ClassVar[tuple[str, ...]] = (*Task.CHOICES, "wait", "skip", "unskip")
+
     @property
     def edits(self) -> bool:
         """A step takes `edits_file` from its monitor too, but only a command or a handler can edit anything."""
         does_work = self.run or self.shell or self.call or self.handler or (self.wait and self.wait.exec)
         return bool(self.edits_file and does_work)
-
-    def choices(self) -> tuple[str, ...]:
-        return (*super().choices(), "wait", "skip", "unskip")
 
 
 class Chain(Table, frozen=True, kw_only=True):
@@ -196,12 +193,15 @@ class Hook(Table, frozen=True, kw_only=True):
     enforce: Annotated[tuple[str, ...], Key(values.several(values.text))] = ()
     except_: Annotated[tuple[str, ...], Key(values.several(values.text), aliases=("except",))] = ()
 
+    @property
+    def edits(self) -> bool:
+        return self.edits_file or any(part and part.edits_file for part in (self.before, self.after))
+
 
 class Work(Task, frozen=True, kw_only=True):
     chain: Annotated[str | None, Key(values.text)] = None
 
-    def choices(self) -> tuple[str, ...]:
-        return (*super().choices(), "chain")
+    CHOICES: ClassVar[tuple[str, ...]] = (*Task.CHOICES, "chain")
 
 
 class Route(Work, frozen=True, kw_only=True):
@@ -216,8 +216,7 @@ class Source(Work, frozen=True, kw_only=True):
     archive: Annotated[str | None, Key(values.path, holds="path")] = None
     quarantine: Annotated[str | None, Key(values.path, holds="path")] = None
 
-    def choices(self) -> tuple[str, ...]:
-        return (*super().choices(), "routes")
+    CHOICES: ClassVar[tuple[str, ...]] = (*Work.CHOICES, "routes")
 
 
 class Batch(Table, frozen=True, kw_only=True):
@@ -240,7 +239,7 @@ class MonitorTable(Source, frozen=True, kw_only=True):
 
     def conflicts(self) -> Iterator[str]:
         yield from super().conflicts()
-        if not self.actions() and (self.archive or self.quarantine or self.batch):
+        if (self.archive or self.quarantine or self.batch) and not self.actions():
             yield "archive, quarantine and batch need an action"
 
 

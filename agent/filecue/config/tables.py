@@ -1,5 +1,6 @@
 """Reading a mapping into a struct, with every mistake in it named at once."""
 
+import functools
 import json
 import re
 from collections.abc import Callable, Mapping
@@ -31,6 +32,19 @@ class Nested(NamedTuple):
 
 class Inline(Nested):
     """The keys of another table, written in this one."""
+
+
+class _Layout(NamedTuple):
+    fields: dict[str, str]  # By each key that may be written for them.
+    inlines: dict[str, type[Table]]
+    required: list[str]
+
+
+@functools.cache
+def _layout(table: type[Table]) -> _Layout:
+    inlines = {name: key.read.table for name, key in keys(table).items() if isinstance(key.read, Inline)}
+    fields = {alias: name for name, key in keys(table).items() if name not in inlines for alias in (name, *key.aliases)}
+    return _Layout(fields, inlines, [field.name for field in msgspec.structs.fields(table) if field.required])
 
 
 def toml_key(key: str, shown: str | None) -> str:
@@ -90,14 +104,11 @@ class Place:
         if not isinstance(raw, Mapping):
             self.complain("must be a table")
             return None
-        known = dict(keys(table))
-        for inline, declared in keys(table).items():
-            if isinstance(declared.read, Inline):
-                del known[inline]
-                inner = {alias for field, its in keys(declared.read.table).items() for alias in (field, *its.aliases)}
-                fixed[inline] = self.read(declared.read.table, {k: v for k, v in raw.items() if k in inner})
-                raw = {k: v for k, v in raw.items() if k not in inner}
-        fields = {alias: name for name, key in known.items() for alias in (name, *key.aliases)}
+        known, (fields, inlines, required) = keys(table), _layout(table)
+        for inline, its_table in inlines.items():
+            inner = _layout(its_table).fields
+            fixed[inline] = self.read(its_table, {k: v for k, v in raw.items() if k in inner})
+            raw = {k: v for k, v in raw.items() if k not in inner}
         problems_before = len(self.problems)
         given: dict[str, Any] = {}
         seen: dict[str, str] = {}
@@ -109,11 +120,11 @@ class Place:
                 self.complain(f"says the same as {seen[name]}; keep one", key, value)
             elif value is not None and (result := self._value(table, known[name], key, value)) is not None:
                 given[name] = result
-        missing = [f.name for f in msgspec.structs.fields(table) if f.required and f.name not in given | fixed]
+        missing = [name for name in required if name not in given and name not in fixed]
         for name in missing:
             if name not in seen or raw[seen[name]] is None:
                 self.complain("is required", name)
-        if missing or any(fixed[name] is None for name in keys(table).keys() - known.keys()):
+        if missing or any(fixed[name] is None for name in inlines):
             return None
         result = table(**given, **fixed)
         is_sound = len(self.problems) == problems_before
