@@ -1,6 +1,5 @@
 """The process in which a `call` action runs: a fork of a warm interpreter, or failing that a new one."""
 
-import importlib
 import inspect
 import json
 import mmap
@@ -96,6 +95,15 @@ def _rehearse() -> None:
         compile("def function(job): pass", "", "exec")
 
 
+def _rehearse_asyncio() -> None:
+    import asyncio
+
+    for _ in range(10):
+        # With a factory, it leaves no trace in asyncio's idea of the current loop.
+        with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
+            runner.run(_await(asyncio.sleep(0)))
+
+
 class _Preloaded:
     """The modules that the warm interpreter has imported."""
 
@@ -112,7 +120,7 @@ class _Preloaded:
         """asyncio is slow to import, but makes every fork dearer, so it is left out until a call has used it."""
         if "asyncio" in self._names or not self._wants_asyncio[0]:
             return False
-        importlib.import_module("asyncio")
+        _rehearse_asyncio()
         self._take_stock()
         return True
 
