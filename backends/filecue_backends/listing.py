@@ -45,6 +45,10 @@ class Stamp(NamedTuple):
     mtime: int
     ctime: int
 
+    def is_of(self, other: "Stamp | None") -> bool:
+        """Whether both are of the same folder."""
+        return other is not None and (self.device, self.inode) == (other.device, other.inode)
+
 
 class Known(NamedTuple):
     """An earlier listing that `lasts`. With `names`, which has slashes between them, the stats are compared too."""
@@ -120,6 +124,9 @@ class Page(NamedTuple):
     @classmethod
     def empty(cls, folder: str) -> "Page":
         return cls.of(folder, b"", None, [], b"")
+
+    def newest_ctime(self) -> int:
+        return max(array("q", self.numbers)[2::4])
 
     def columns(self) -> tuple[list[bytes], "array[int]", "array[int]", "array[int]", "array[int]"]:
         """Names, sizes, mtimes, ctimes and inodes. A link that could not be followed has the size -1."""

@@ -17,7 +17,7 @@ class Folder:
     """
 
     __slots__ = (
-        *("all_utf8", "baselines", "children", "clean_pages", "entries", "files", "identity", "is_root", "missing"),
+        *("all_utf8", "baselines", "children", "clean_pages", "entries", "files", "is_root", "listed_as", "missing"),
         *("mount", "parent", "path", "problem", "real", "remote", "saved", "scope", "severed", "stamp", "visited"),
         *("summary", "watched_as", "writes"),
     )
@@ -37,8 +37,8 @@ class Folder:
         self.severed = False  # A link that no pattern follows has taken its place, or that of a folder above.
         self.problem: str | None = None
         self.real: str | None = None
-        self.identity: tuple[int, int] | None = None
-        self.stamp: Stamp | None = None
+        self.listed_as: Stamp | None = None
+        self.stamp: Stamp | None = None  # The same, while any further change is sure to move it.
         self.summary: bytes | None = None
         self.files = 0
         self.all_utf8 = True

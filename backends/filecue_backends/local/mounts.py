@@ -63,9 +63,9 @@ class _Table:
         self.with_mounts_in_them = {split(point)[0] for point in self.at if point != "/"}
 
     def holding(self, real: str) -> MountEntry:
-        while real not in self.at and real != "/":
-            real = split(real)[0]
-        return self.at.get(real) or MountEntry("/", "")
+        while real not in self.at and real:
+            real = real.rpartition("/")[0]
+        return self.at.get(real or "/") or MountEntry("/", "")
 
     def on_its_device(self, real: str) -> str:
         """A name for a path that is the same through every bind mount."""

@@ -40,6 +40,7 @@ _stamp_of = attrgetter("st_dev", "st_ino", "st_mtime_ns", "st_ctime_ns")
 
 
 def survey(visits: list[Visit], excluded: Excluded) -> Iterator[Finding | str]:
+    with_excluded_files = {split(path)[0] for path in excluded.files}
     for visit in visits:
         yield visit.folder
         try:
@@ -48,9 +49,10 @@ def survey(visits: list[Visit], excluded: Excluded) -> Iterator[Finding | str]:
             yield _not_opened(visit, error)
             continue
         try:
+            known = None if real in with_excluded_files else visit.known
             if excluded.excludes(real):
                 yield LeftOut(visit.folder)
-            elif visit.known and (yield from _is_as_known(fd, real, visit, visit.known, excluded)):
+            elif known and (yield from _is_as_known(fd, real, visit, known)):
                 yield Unchanged(visit.folder)
             else:
                 yield from _list(fd, real, visit, excluded)
@@ -130,12 +132,11 @@ def _too_long(folder: str) -> Missing | Unavailable:
     return Unavailable(folder, TOO_LONG + (f", so {held!r} below it cannot be handed on" if held else ""))
 
 
-def _is_as_known(fd: int, real: str, visit: Visit, known: Known, excluded: Excluded) -> Generator[str, None, bool]:
+def _is_as_known(fd: int, real: str, visit: Visit, known: Known) -> Generator[str, None, bool]:
     if (
         real != known.real
         or visit.last_mount != (mounts.vouching_for(real, known.stamp.device), False)
         or _stamp_of(os.fstat(fd)) != known.stamp
-        or excluded.names_in(real)
     ):
         return False
     if known.names is None:

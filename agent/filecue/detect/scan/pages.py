@@ -3,6 +3,7 @@
 import functools
 import itertools
 import os
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from filecue.detect.context import Context
@@ -29,7 +30,7 @@ class Task(NamedTuple):
     folder: Folder
     page: Page
     baselines: tuple[Baseline, ...]
-    busy: frozenset[bytes]  # Still being written when the baseline began.
+    busy: set[bytes]  # Still being written when the baseline began.
 
 
 class Outcome(NamedTuple):
@@ -50,36 +51,45 @@ class Comparer:
     def recorded(self, db: Db, pages: list[Page]) -> list[bool]:
         return [stored.page_is_recorded(db, self._context.snapshot, page, self._salt) for page in pages]
 
-    async def task(self, folder: Folder, page: Page) -> Task:
+    async def tasks(self, pages: list[tuple[Folder, Page]]) -> list[Task]:
+        tasks = [Task(folder, page, folder.baselines, set()) for folder, page in pages]
         # To a monitor that does not hear of creates, "new" would only mean missing the file's next change.
-        asks = folder.baselines and page.names and "create" in self._options.events
-        return Task(folder, page, folder.baselines, await self._busy(folder, page) if asks else frozenset())
+        if "create" in self._options.events and (first := [t for t in tasks if t.baselines and t.page.names]):
+            await self._find_busy(first)
+        return tasks
 
-    async def _busy(self, folder: Folder, page: Page) -> frozenset[bytes]:
+    async def _find_busy(self, tasks: list[Task]) -> None:
         context, options = self._context, self._options
-        started = folder.baselines[-1].started
-        busy = set(map(os.fsencode, (await context.fs.being_written()).get(folder.real or "", ())))
+        being_written = await context.fs.being_written()
+        doubtful = []
+        for task in tasks:
+            task.busy.update(map(os.fsencode, being_written.get(task.folder.real or "", ())))
+            doubtful += [(task, os.fsdecode(name), ctime) for name, ctime in self._judge_by_age(task)]
+        if not doubtful:
+            return
+        looked = await look_at(context.fs, context.excluded, ((t.folder, name) for t, name, _ in doubtful), probe=True)
+        for task, name, ctime in doubtful:
+            seen, started = looked[join(task.folder.path, name)], task.baselines[-1].started
+            if seen.open_for_writing or ctime >= started - options.settle_for(seen.writers_visible) * 10**9:
+                task.busy.add(os.fsencode(name))
+
+    def _judge_by_age(self, task: Task) -> Iterator[tuple[bytes, int]]:
+        """Take the files that are surely new as busy, and yield those that only a look can judge, with their ctimes."""
+        options, started = self._options, task.baselines[-1].started
         surely_old = started - int(max(options.settle or 0, SETTLE_WHERE_THEY_DO_NOT) * 10**9)
-        surely_new = started - int(options.settle_for(writers_visible=True) * 10**9)
         since = min(surely_old, started - _LATELY_NS) if self._leases_left > 0 else surely_old
-        names, _, _, ctimes, _ = page.columns()
-        if max(ctimes) < since:
-            return frozenset(busy)
-        sees_all = context.fs.traits.sees_all_writers and not folder.remote
+        if task.page.newest_ctime() < since:
+            return
+        surely_new = started - int(options.settle_for(writers_visible=True) * 10**9)
+        sees_all = self._context.fs.traits.sees_all_writers and not task.folder.remote
         settle_varies = options.settle is None and not sees_all
-        doubtful = {}
+        names, _, _, ctimes, _ = task.page.columns()
         for name, ctime in zip(names, ctimes, strict=True):
             if ctime >= surely_new:
-                busy.add(name)
+                task.busy.add(name)
             elif ctime >= since and (self._leases_left > 0 or (ctime >= surely_old and settle_varies)):
                 self._leases_left -= 1
-                doubtful[os.fsdecode(name)] = ctime
-        looked = await look_at(context.fs, context.excluded, ((folder, name) for name in doubtful), probe=True)
-        for text, ctime in doubtful.items():
-            seen = looked[join(folder.path, text)]
-            if seen.open_for_writing or ctime >= started - options.settle_for(seen.writers_visible) * 10**9:
-                busy.add(os.fsencode(text))
-        return frozenset(busy)
+                yield name, ctime
 
     def reconcile(self, db: Db, task: Task) -> Outcome:
         page = task.page
@@ -108,8 +118,10 @@ class Comparer:
         suspects += (name for name in rows if name not in unselected)
         if unselected:
             stored.delete(db, folder, unselected)
-        stored.insert(db, folder, Mark.BASELINE, old)
-        stored.insert(db, folder, Mark.SMALL, small)
+        if old:
+            stored.insert(db, folder, Mark.BASELINE, old)
+        if small:
+            stored.insert(db, folder, Mark.SMALL, small)
         if self._owes_baseline or self._by_content:
             suspects = sorted(itertools.chain(suspects, (file[0] for file in old)))
         if not suspects:

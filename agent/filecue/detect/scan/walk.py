@@ -171,12 +171,11 @@ class Walk:
         folder.clean_pages = recalled.record.digests if recalled.writes == folder.writes else ()
 
     def _listed(self, folder: Folder, listed: Listed, stats: int) -> None:
-        identity = (listed.stamp.device, listed.stamp.inode)
-        is_another = folder.visited and (identity, listed.real) != (folder.identity, folder.real)
+        is_another = folder.visited and not (listed.real == folder.real and listed.stamp.is_of(folder.listed_as))
         was_lost = folder.missing or folder.problem is not None
         folder.real = folder.path if listed.real == folder.path else listed.real
         folder.mount, folder.remote = listed.mount.point, listed.mount.remote
-        folder.identity, folder.files, folder.all_utf8 = identity, listed.files, listed.all_utf8
+        folder.listed_as, folder.files, folder.all_utf8 = listed.stamp, listed.files, listed.all_utf8
         folder.stamp = listed.stamp if listed.is_settled else None
         folder.missing, folder.problem, folder.visited, folder.summary = False, None, True, listed.summary
         self._done.folders += 1
@@ -238,7 +237,7 @@ class Walk:
         if asked := [(folder, page) for folder, page in unsure if folder.saved and not folder.baselines]:
             answers = await context.db.read(comparer.recorded, [page for _, page in asked])
             recorded = {(folder, page.after) for (folder, page), yes in zip(asked, answers, strict=True) if yes}
-        tasks = [await comparer.task(folder, page) for folder, page in unsure if (folder, page.after) not in recorded]
+        tasks = await comparer.tasks([(f, page) for f, page in unsure if (f, page.after) not in recorded])
         ended = [folder for folder, page in pages if page.upto is None]
         judged = {folder for folder in ended if folder.problem is None}
         rows = {folder: folder.row(is_judged=folder in judged) for folder in dict.fromkeys((*touched, *ended))}
