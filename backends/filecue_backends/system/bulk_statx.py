@@ -4,7 +4,7 @@ import ctypes
 import sys
 import threading
 from array import array
-from itertools import repeat
+from itertools import repeat, starmap
 
 from filecue_backends.system import linux
 
@@ -40,10 +40,10 @@ def of_regular_files(folder_fd: int, names: list[bytes]) -> bytes | None:
     if not hasattr(_of_thread, "answers"):
         _of_thread.answers = _Answers()
     answers, packed = _of_thread.answers, []
-    folder, flags, mask = (repeat(ctypes.c_int.from_param(number)) for number in (folder_fd, _AS_LSTAT, _BASIC_STATS))
     for start in range(0, len(names), _AT_ONCE):
         some = names[start : start + _AT_ONCE]
-        if any(map(_statx, folder, some, flags, mask, answers.places)) or not (rows := _rows(answers, len(some))):
+        calls = zip(repeat(folder_fd), some, repeat(_AS_LSTAT), repeat(_BASIC_STATS), answers.places)
+        if any(starmap(_statx, calls)) or not (rows := _rows(answers, len(some))):
             return None
         packed.append(rows)
     return b"".join(packed)
