@@ -33,7 +33,8 @@ from filecue_backends.paths import split
 T = TypeVar("T")
 
 _FRESH_FOR = 0.1
-_ONE_LOOK = 30e-6  # Seconds. By the end of a further look at very many files, the first would be as stale again.
+# No one look can cover a big batch at one moment, so its files may have been seen as far apart as its making took.
+_FRESH_FOR_EACH, _FRESH_AT_MOST = 0.0002, 5.0
 
 
 class Monitor:
@@ -152,10 +153,12 @@ class Monitor:
         return await self.confirm(self.pending.take(limit))
 
     async def confirm(self, taken: list[Entry]) -> list[Entry]:
-        stale = time.monotonic() - max(_FRESH_FOR, _ONE_LOOK * len(taken))
-        is_fresh = all(entry.due > stale and not entry.hinted for entry in taken)
+        """Those that still stand. The others start over."""
+        long_ago = time.monotonic() - min(max(_FRESH_FOR, _FRESH_FOR_EACH * len(taken)), _FRESH_AT_MOST)
+        stale = [entry for entry in taken if entry.due <= long_ago or self.pending.is_hinted(entry)]
         try:
-            return taken if is_fresh else await self._judge.confirm(taken)
+            fallen = set(stale).difference(await self._judge.confirm(stale)) if stale else ()
+            return [entry for entry in taken if entry not in fallen] if fallen else taken
         except asyncio.CancelledError:
             for entry in taken:
                 self.pending.give_back(entry, 0, SETTLING)

@@ -9,7 +9,7 @@ from collections.abc import AsyncIterator, Iterable
 
 from filecue_backends.blocking import users
 from filecue_backends.blocking.disk import Disk, Traffic
-from filecue_backends.blocking.helpers import Helpers, command
+from filecue_backends.blocking.helpers import HelperError, Helpers, command
 from filecue_backends.blocking.threads import Threads
 from filecue_backends.filesystem import (
     NO_ANSWER,
@@ -154,16 +154,20 @@ class LocalFileSystem:
             if not self.is_stuck(target.share or target.folder):
                 by_share.setdefault(target.share, []).append(target)
         found: dict[str, Observation] = {}
+        scanners = self._scanners if linux.passes_cap_lease_on() else None
         unanswered = Observation("unknown", reason=NO_ANSWER)
         for share, batch in by_share.items():
-            stream = self._disk.stream(look.look, batch, excluded, probe, share=share)
+            stream = self._disk.stream(look.look, batch, excluded, probe, share=share, helpers=scanners)
             try:
                 results = await stream.next(math.inf)
             except Unreachable as error:
+                if scanners and isinstance(error, HelperError):  # An embedded interpreter may not start one.
+                    self._scanners = None
+                    return await self.look(targets, excluded, probe=probe)
                 results, unanswered = stream.salvage(), Observation("unknown", reason=str(error))
             for result in results:
                 found |= result
-        for target in targets:
+        for target in targets if len(found) < sum(len(target.names) for target in targets) else ():
             for name in target.names:
                 found.setdefault(join(target.folder, name), unanswered)
         return found

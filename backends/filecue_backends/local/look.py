@@ -20,6 +20,8 @@ from filecue_backends.local.writers import Writers, ends_in_zeros, may_lease
 from filecue_backends.paths import Excluded, join, split, within
 from filecue_backends.system import linux, procfs
 
+_NAMES_IN_A_STEP = 16  # On a local disk, reporting each as progress would be a good part of the work.
+
 
 def look(targets: list[Target], excluded: Excluded, probe: bool) -> Iterator[dict[str, Observation] | str]:
     """Yield, for each target, its observations by path. `probe` also checks for writers."""
@@ -45,9 +47,10 @@ def _look_into(
         fd, real = open_folder(target.folder)
         try:
             folder = _OpenFolder(fd, real, target, excluded, writers)
-            for name in target.names:
+            for count, name in enumerate(target.names):
                 observations[prefix + name] = folder.observe(name)
-                yield target.folder
+                if folder.is_remote or count % _NAMES_IN_A_STEP == 0:
+                    yield target.folder
         finally:
             os.close(fd)
     except OSError as error:
@@ -99,6 +102,7 @@ class _OpenFolder:
         self._bases = [real if base == target.folder else os.path.realpath(base) for base in target.bases]
         self._left_out = set(target.names) if excluded.excludes(real) else excluded.children_of(real)
         self._where = self._locate(real)
+        self.is_remote = self._where[0].mount.remote
 
     def _locate(self, real: str) -> tuple[mounts.Place, WritesShow, bool]:
         """Its place, when writes show there, and whether it lies outside."""
@@ -112,27 +116,31 @@ class _OpenFolder:
         place, shows, outside = self._where
         is_link, remote = False, place.mount.remote
         try:
-            found = status(fd, raw, fresh=remote)
-            if is_link := stat.S_ISLNK(found.mode):
+            if self._writers and not remote:  # A further status follows, so the quickest kind will do for now.
+                first = os.lstat(raw, dir_fd=fd)
+                mode, owner, changed = first.st_mode, first.st_uid, first.st_ctime_ns
+            else:
+                mode, owner, _, _, changed, _, _ = found = status(fd, raw, fresh=remote)
+            if is_link := stat.S_ISLNK(mode):
                 real = os.path.realpath(real)
                 if self._excluded.excludes(real):
                     return Observation("excluded")
                 place, shows, outside = self._locate(real)
                 remote = place.mount.remote
-                found = status(fd, raw, follow=True, fresh=remote)
-            if not stat.S_ISREG(found.mode):
-                kind: Kind = "other" if not stat.S_ISDIR(found.mode) else "folder link" if is_link else "folder"
+                mode, owner, _, _, changed, _, _ = found = status(fd, raw, follow=True, fresh=remote)
+            if not stat.S_ISREG(mode):
+                kind: Kind = "other" if not stat.S_ISDIR(mode) else "folder link" if is_link else "folder"
                 return Observation(kind, writers_visible=linux.AVAILABLE and not remote)
             if is_too_long(self._prefix + name):
                 return Observation("unknown", reason=TOO_LONG)
             check: WriterCheck = "quiet time"
             if self._writers:
-                is_writing, check, sees_all = self._writers.probe(fd, raw, real, place, found)
-                is_unfilled = shows != "at once" and not is_writing and ends_in_zeros(fd, raw, found.size)
+                is_writing, check, sees_all = self._writers.probe(fd, raw, real, place, owner, changed)
+                is_unfilled = shows != "at once" and not is_writing and ends_in_zeros(fd, raw)
                 # After the probe, so that a writer who finished just before it shows in the stat.
                 found = status(fd, raw, follow=is_link, fresh=remote)
             else:
-                is_writing, is_unfilled, sees_all = False, False, may_lease(place, found.owner)
+                is_writing, is_unfilled, sees_all = False, False, may_lease(place, owner)
         except OSError as error:
             if error.errno not in ABSENT:
                 return Observation("unknown", writers_visible=linux.AVAILABLE and not remote, reason=describe(error))

@@ -90,6 +90,11 @@ def _has_ambient_cap_lease() -> bool:
     return bool(_libc.prctl(_PR_CAP_AMBIENT, *map(ctypes.c_ulong, (_PR_CAP_AMBIENT_IS_SET, _CAP_LEASE, 0, 0))) == 1)
 
 
+def passes_cap_lease_on() -> bool:
+    """Whether a process that we start is sure to have it if we do."""
+    return not (AVAILABLE and _has_ambient_cap_lease())
+
+
 def keep_cap_lease_to_ourselves() -> None:
     """Programs that this thread starts from now on do not inherit it. The thread itself still has it."""
     if AVAILABLE and _has_ambient_cap_lease():

@@ -14,7 +14,7 @@ from filecue.model.text import show
 from filecue.store import files
 from filecue.store.database import Db
 from filecue_backends.filesystem import FileSystem, Observation, Stat, Unreachable, Version
-from filecue_backends.paths import join, split
+from filecue_backends.paths import split
 
 # In the release that is kept under a sibling's own path: it is on its way back, and its version is not known yet.
 ANY_VERSION = "*"
@@ -34,11 +34,12 @@ class Evidence:
     `hashes` are of that version alone. `checksum` is what the sibling said when it had the stat `checksum_read`.
     """
 
-    __slots__ = ("checksum", "checksum_read", "failure", "hashes", "past", "release", "samples", "siblings")
+    __slots__ = ("checksum", "checksum_read", "failure", "hashes", "named", "past", "release", "samples", "siblings")
 
     def __init__(self, earlier: "Evidence | None" = None) -> None:
         # By path: its stat, and since when. That stays true whatever becomes of the file.
         self.siblings: dict[str, tuple[Stat, float]] = earlier.siblings if earlier else {}
+        self.named: list[tuple[Role, str, str]] | None = None  # What `Gates.siblings_of` gives for it.
         self.past = _NO_PAST
         self.release: Release | None = None  # What goes on record if the file is let through now.
         self.checksum_read: Stat | None = None
@@ -99,7 +100,8 @@ class Gates:
         self, path: str, evidence: Evidence, looked: Mapping[str, Observation], now: float, settle: float
     ) -> None:
         known = evidence.siblings
-        for role, _, sibling in self.siblings_of(path):
+        evidence.named = evidence.named or self.siblings_of(path)
+        for role, _, sibling in evidence.named:
             if role is Role.REQUIRED:  # A job reads it too.
                 evidence.samples.follow(sibling, looked[sibling], self._options, settle)
             stat = looked[sibling].stat
@@ -136,14 +138,15 @@ class Gates:
         mark = row.mark if row and not is_outdated else None
         if evidence is None or seen.stat is None:
             return Candidate(seen, False, settle, quiet_for, (), NOT_READ, mark)
-        evidence.samples.follow(path, seen, self._options, settle)
+        if evidence.samples or seen.writes_show == "on close":
+            evidence.samples.follow(path, seen, self._options, settle)
         self.note_siblings(path, evidence, looked, now, settle)
         earlier, found = evidence.past.release, []
         if earlier and earlier.file and self._is_still(earlier.file, seen):
             evidence.release = Release(earlier.siblings, seen.stat)
             evidence.siblings.clear()
         elif self.templates:
-            for role, template, sibling in self.siblings_of(path):
+            for role, template, sibling in evidence.named or ():
                 since = evidence.siblings[sibling][1] if sibling in evidence.siblings else now
                 is_spent = self._is_spent(role, template, sibling, looked[sibling], evidence.past)
                 if role is Role.MARKER and row and (marker := looked[sibling].stat):
@@ -152,14 +155,14 @@ class Gates:
             evidence.release = Release(tuple(siblings.version_of(one.seen) for one in found), seen.stat)
         if path in evidence.samples and evidence.fails_its_checksum:
             evidence.samples[path].doubt(now)
-        return Candidate(seen, False, settle, quiet_for, found, self.reading(path, seen.stat, evidence, now), mark)
+        return Candidate(seen, False, settle, quiet_for, found, self.reading(seen.stat, evidence, now), mark)
 
-    def reading(self, path: str, stat: Stat, evidence: Evidence, now: float) -> Reading:
+    def reading(self, stat: Stat, evidence: Evidence, now: float) -> Reading:
         """A failure is reported once, so that the next round reads again."""
         failure, evidence.failure = evidence.failure, ""
         if evidence.samples and not evidence.samples.are_confirmed:
             return Reading(evidence.samples.are_due(now), failure, is_resting=True)
-        is_due = bool(self._unread_checksum(path, evidence) or self._algorithms(stat, evidence))
+        is_due = bool(self._unread_checksum(evidence) or self._algorithms(stat, evidence))
         if isinstance(evidence.checksum, tuple):
             algorithm, listed = evidence.checksum
             return Reading(is_due, failure, "", listed, evidence.hashes.get(algorithm))
@@ -206,7 +209,7 @@ class Gates:
 
     async def _read_checksums(self, batch: list[_Unread], fs: FileSystem, share: str | None) -> list[_Unread]:
         """Returns those whose checksum file is known now. One that lists many files is read once for them all."""
-        sources = [self._unread_checksum(path, evidence) for path, _, evidence in batch]
+        sources = [self._unread_checksum(evidence) for _, _, evidence in batch]
         distinct = [*dict.fromkeys(filter(None, sources))]
         contents = dict(zip(distinct, await fs.read_all(distinct, checksums.LIMIT, share), strict=True))
         known = []
@@ -263,13 +266,11 @@ class Gates:
             if role is Role.MARKER and looked[sibling].stat:
                 evidence.release = earlier._replace(siblings=(*earlier.siblings, siblings.version_of(looked[sibling])))
 
-    def _unread_checksum(self, path: str, evidence: Evidence) -> tuple[str, Stat] | None:
-        if not self._options.checksum:
-            return None
-        folder, name = split(path)
-        sibling = join(folder, siblings.name_for(self._options.checksum, name))
-        noted = evidence.siblings.get(sibling)
-        return (sibling, noted[0]) if noted and noted[0] != evidence.checksum_read else None
+    def _unread_checksum(self, evidence: Evidence) -> tuple[str, Stat] | None:
+        for role, _, sibling in evidence.named or ():
+            if role is Role.CHECKSUM and (noted := evidence.siblings.get(sibling)):
+                return (sibling, noted[0]) if noted[0] != evidence.checksum_read else None
+        return None
 
     def _algorithms(self, stat: Stat, evidence: Evidence) -> set[str]:
         by_content = self._options.compare == "content" and stat.size >= self._options.min_size

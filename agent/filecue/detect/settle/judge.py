@@ -4,21 +4,19 @@ import time
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping
 
-import msgspec
-
 from filecue.detect.context import Context
 from filecue.detect.settle.awaiting import Lack
 from filecue.detect.settle.diff import Verdict, diff, with_content
 from filecue.detect.settle.entries import Entry, Stage, must_go_at, next_try, settled_at
 from filecue.detect.settle.gates import Evidence, Gates
 from filecue.detect.settle.pending import Hint, PendingChanges
-from filecue.detect.settle.readiness import Candidate, Reading, why_held
+from filecue.detect.settle.readiness import NOT_READ, Candidate, why_held
 from filecue.detect.tree import look_at
 from filecue.model.holds import Hold, HoldKind
 from filecue.model.records import Mark
 from filecue.runtime.tasks import Crew
 from filecue.store import files
-from filecue_backends.filesystem import Observation
+from filecue_backends.filesystem import FileSystem, Observation
 
 SETTLING = Hold(HoldKind.SETTLING, "settling")
 STILL_CHANGING = Hold(HoldKind.SETTLING, "settling: it is still changing")
@@ -43,11 +41,11 @@ class Judge:
         self._to_read: OrderedDict[Entry, None] = OrderedDict()
         self._readers = 0
 
-    async def look(self, wanted: Iterable[Hint], *, probe: bool) -> dict[str, Observation]:
+    async def look(self, wanted: Iterable[Hint], fs: FileSystem, *, probe: bool) -> dict[str, Observation]:
         """At these files and their siblings."""
         if self.gates.templates:
             wanted = [(folder, one) for folder, name in wanted for one in (name, *self.gates.sibling_names(name))]
-        return await look_at(self._context.fs, self._context.excluded, wanted, probe=probe)
+        return await look_at(fs, self._context.excluded, wanted, probe=probe)
 
     async def decide(self, due: list[Entry], looked: Mapping[str, Observation]) -> None:
         """`looked` is from a look that has just probed for writers."""
@@ -60,13 +58,17 @@ class Judge:
             for entry in gone:
                 assert entry.evidence
                 self.gates.spend_marker(entry.path, entry.evidence, looked)
-        small: list[Entry] = []
+        small: dict[Entry, Candidate] = {}
         settled = [entry for entry in due if self._has_settled(entry, looked, now, small)]
         if small:
-            await self.gates.read_contents(
-                [(e.path, e.stat, e.evidence) for e in small if e.stat and e.evidence], context.fs
-            )
-            settled += (entry for entry in small if self._has_settled(entry, looked, now))
+            unread = [(entry.path, entry.stat, entry.evidence) for entry in small if entry.stat and entry.evidence]
+            await self.gates.read_contents(unread, context.fs)
+            for (entry, facts), (_, stat, evidence) in zip(small.items(), unread, strict=True):
+                facts = facts._replace(reading=self.gates.reading(stat, evidence, now))
+                if hold := why_held(facts, self._options):
+                    self._keep(entry, hold, looked, now)
+                else:
+                    settled.append(entry)
         if noted := [entry for entry in settled if self._release(entry, now)]:
             updates = [entry.update() for entry in noted]
             skipped = set(await context.db.write(files.advance, context.snapshot, updates, only_if_unchanged=True))
@@ -81,7 +83,7 @@ class Judge:
                 evidence[path].past = past
 
     def _has_settled(
-        self, entry: Entry, looked: Mapping[str, Observation], now: float, small: list[Entry] | None = None
+        self, entry: Entry, looked: Mapping[str, Observation], now: float, small: dict[Entry, Candidate]
     ) -> bool:
         """One that lacks only a reading, and a short one, is put into `small`, for the caller to read at once."""
         pending, options, seen = self._pending, self._options, looked[entry.path]
@@ -101,42 +103,44 @@ class Judge:
         if options.settle is None and entry.stat and entry.verdict.must_settle:
             entry.settle = max(entry.settle, options.settle_of(seen))  # A lease that was expected to work may not have.
         if now >= settled_at(entry, options):
-            hold = self._why_held(entry, looked, now)
+            facts = self._facts(entry, looked, now)
+            hold = facts and why_held(facts, options)
+            if facts and hold and hold.kind is HoldKind.UNREAD and _is_quick_to_read(entry, seen):
+                small[entry] = facts
+                return False
         elif entry.needs_first_sample and why_held(Candidate(seen), options) is None:
             hold = _SAMPLING  # Now, so that the content's quiet time runs together with the stat's.
         else:
             pending.schedule(entry, settled_at(entry, options))
             return False
-        if hold is None:
-            return True
-        if hold.kind is not HoldKind.UNREAD:
-            if not self._set_aside(entry, hold, looked):
-                self._hold(entry, hold, now)
-        elif small is not None and _is_quick_to_read(entry, seen):
-            small.append(entry)
-        else:
-            pending.move(entry, Stage.READING, hold, still_owed=True)
+        if hold:
+            self._keep(entry, hold, looked, now)
+        return hold is None
+
+    def _keep(self, entry: Entry, hold: Hold, looked: Mapping[str, Observation], now: float) -> None:
+        if hold.kind is HoldKind.UNREAD:
+            self._pending.move(entry, Stage.READING, hold, still_owed=True)
             self._to_read[entry] = None
             if self._readers < _READERS:
                 self._readers += 1
                 self._crew.start_soon(self._read)
-        return False
+        elif not self._set_aside(entry, hold, looked):
+            self._hold(entry, hold, now)
 
-    def _why_held(self, entry: Entry, looked: Mapping[str, Observation], now: float) -> Hold | None:
-        """For an entry that has had its quiet time. Nothing holds a delete."""
-        options, verdict = self._options, entry.verdict
+    def _facts(self, entry: Entry, looked: Mapping[str, Observation], now: float) -> Candidate | None:
+        """For an entry that has had its quiet time. None if nothing can hold it, as nothing holds a delete."""
+        verdict = entry.verdict
         if entry.stat is None or verdict is None or verdict.mark is None:
             return None
         if verdict.event or self.is_gated(entry):
-            facts = self.gates.candidate(entry.path, entry.row, entry.evidence, looked, now, settle=entry.settle)
-            return why_held(facts, options)
+            return self.gates.candidate(entry.path, entry.row, entry.evidence, looked, now, settle=entry.settle)
         # It is only noted. That waits for a writer if the writer's further work must not be reported as a change.
-        reading = self.gates.reading(entry.path, entry.stat, entry.evidence, now) if entry.evidence else Reading()
+        reading = self.gates.reading(entry.stat, entry.evidence, now) if entry.evidence else NOT_READ
         if not (reading.is_due or (verdict.must_settle and not self._hears_only_deletes)):
             return None
-        if self._hears_only_deletes:
-            options = msgspec.structs.replace(options, allow_open=True)
-        return why_held(Candidate(looked[entry.path], has_passed=True, reading=reading), options)
+        seen = looked[entry.path]
+        seen = seen._replace(open_for_writing=False) if self._hears_only_deletes else seen
+        return Candidate(seen, has_passed=True, reading=reading)
 
     def _release(self, entry: Entry, now: float) -> bool:
         """Make a settled change ready, or return True if the snapshot only has to take note of it."""
@@ -184,7 +188,7 @@ class Judge:
         lacking = [entry for entry in entries if self._first_lack(entry, looked)]
         await self._recall(lacking)
         for entry in lacking:
-            if hold := self._why_held(entry, looked, now):
+            if hold := (facts := self._facts(entry, looked, now)) and why_held(facts, self._options):
                 self._set_aside(entry, hold, looked)
 
     def _first_lack(self, entry: Entry, looked: Mapping[str, Observation]) -> Lack | None:
@@ -221,7 +225,7 @@ class Judge:
 
     async def confirm(self, entries: list[Entry]) -> list[Entry]:
         """Those of these taken changes that still stand. The others start over."""
-        looked = await self.look(((entry.folder, entry.name) for entry in entries), probe=True)
+        looked = await self.look(((entry.folder, entry.name) for entry in entries), self._context.fs, probe=True)
         standing = []
         for entry in entries:
             if self._stands(entry, looked[entry.path]) and self.gates.siblings_stand(entry.evidence, looked):

@@ -59,6 +59,14 @@ class PendingChanges:
         return path in self.entries or bool(self.awaiting and self.awaiting.hold_of(path))
 
     @property
+    def is_unbounded(self) -> bool:
+        return self._limit == math.inf
+
+    @property
+    def hints(self) -> int:
+        return len(self._hints)
+
+    @property
     def has_hints(self) -> bool:
         return bool(self._hints or self._to_list)
 
@@ -128,9 +136,12 @@ class PendingChanges:
             for folder, name in self.awaiting.woken_by_event(path):
                 self.hint(folder, name)
 
-    def take_hints(self, limit: int) -> dict[str, Hint]:
-        """By path. Call `served` once they have been followed."""
-        return dict([self._hints.popitem(last=False) for _ in range(min(limit, len(self._hints)))])
+    def take_hints(self, limit: int) -> list[tuple[str, Hint]]:
+        """With their paths. Call `served` once they have been followed."""
+        return [self._hints.popitem(last=False) for _ in range(min(limit, len(self._hints)))]
+
+    def is_hinted(self, entry: Entry) -> bool:
+        return entry.hinted or entry.path in self._hints
 
     def served(self, hints: int) -> None:
         self._hints_served += hints

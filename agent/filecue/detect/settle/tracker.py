@@ -3,7 +3,8 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
+from typing import TypeVar
 
 from filecue.detect.context import Context
 from filecue.detect.settle.diff import diff
@@ -16,10 +17,14 @@ from filecue.detect.tree import Folder
 from filecue.model.holds import Hold, HoldKind
 from filecue.model.records import Row
 from filecue.model.text import duration
+from filecue.runtime.tasks import task_group
 from filecue.store import files
-from filecue_backends.filesystem import Observation, Unreachable
+from filecue_backends.filesystem import FileSystem, Observation, Unreachable
+
+T = TypeVar("T")
 
 _BATCH = 500
+_WORTH_PROCESSES = 20_000
 _BEING_DECIDED = -math.inf
 
 
@@ -46,19 +51,38 @@ class Tracker:
                 names = await self._names_in(folder) if awaiting.names_in(folder) else []
                 pending.listed(folder, names)
             awaiting.begin_look()
-        if hints := pending.take_hints(_BATCH):
-            await self._follow(hints)
+        if hints := pending.take_hints(self._at_once(pending.hints)):
+            await self._in_batches(hints, self._follow)
             pending.served(len(hints))
-        if due := pending.take_due(time.monotonic(), _BATCH):
-            for entry in due:
-                entry.summary = entry.folder.summary
-            await self._judge.decide(
-                due, await self._judge.look(((entry.folder, entry.name) for entry in due), probe=True)
-            )
+        if due := pending.take_due(time.monotonic(), self._at_once(len(pending.entries))):
+            await self._in_batches(due, self._look_again)
         if awaiting is not None:
             awaiting.end_look()
         pending.progress.fire()
         return 0 if pending.has_hints else pending.next_due()
+
+    def _at_once(self, waiting: int) -> int:
+        return waiting if self._pending.is_unbounded and waiting >= _WORTH_PROCESSES else _BATCH
+
+    async def _in_batches(self, items: list[T], work: Callable[[list[T], FileSystem], Awaitable[None]]) -> None:
+        """Each item is of another path, so batches can go side by side, with their looks in other processes."""
+        batches = (items[start : start + _BATCH] for start in range(0, len(items), _BATCH))
+
+        async def work_through(fs: FileSystem) -> None:
+            for batch in batches:
+                await work(batch, fs)
+
+        if len(items) >= _WORTH_PROCESSES:
+            async with self._context.fs.in_parallel() as workers, task_group() as group:
+                for fs in workers:
+                    group.start_soon(work_through, fs)
+        await work_through(self._context.fs)
+
+    async def _look_again(self, due: list[Entry], fs: FileSystem) -> None:
+        for entry in due:
+            entry.summary = entry.folder.summary
+        looked = await self._judge.look(((entry.folder, entry.name) for entry in due), fs, probe=True)
+        await self._judge.decide(due, looked)
 
     async def _names_in(self, folder: Folder) -> list[str]:
         """Empty if it cannot be listed. Each file is then looked at, which gives the reason."""
@@ -67,16 +91,17 @@ class Tracker:
         except Unreachable:
             return []
 
-    async def _follow(self, hints: dict[str, Hint]) -> None:
+    async def _follow(self, batch: list[tuple[str, Hint]], fs: FileSystem) -> None:
         """Where there is no quiet time to wait out, the first look is the last as well."""
         pending, context, is_last_look = self._pending, self._context, self._options.settle == 0
+        hints = dict(batch)
         before = {path: (entry, entry.stage) for path in hints if (entry := pending.entries.get(path))}
         summaries = {folder: folder.summary for folder, _ in hints.values()}
         # A run may write a row after this read. It then gives a hint, and until that the acknowledgement is refused.
         rows = await context.db.read(files.rows, context.snapshot, hints)
-        looked = await self._judge.look(hints.values(), probe=is_last_look)
+        looked = await self._judge.look(hints.values(), fs, probe=is_last_look)
         wanted, now, changed = _wanted(hints.values()), time.monotonic(), []
-        for path, (folder, name) in hints.items():
+        for path, (folder, name) in batch:
             entry, stage = before.get(path, (None, None))
             if entry and (stage is Stage.TAKEN or entry.stage in (Stage.TAKEN, Stage.DONE)):
                 pending.hint(folder, name)  # Its acknowledgement may have overtaken the row that we read.
@@ -88,7 +113,13 @@ class Tracker:
             if self._compare(entry, path, folder, name, seen, rows.get(path), name in wanted[folder], now):
                 changed.append(entry := pending.entries[path])
                 entry.first_seen, entry.summary = lack.since if lack else entry.first_seen, summaries[folder]
-            if entry and entry.evidence and self._judge.is_gated(entry) and entry.stage is not Stage.READY:
+            if (
+                entry
+                and entry.evidence
+                and entry.settle
+                and self._judge.is_gated(entry)
+                and entry.stage is not Stage.READY
+            ):
                 self._judge.gates.note_siblings(path, entry.evidence, looked, now, entry.settle)
         if is_last_look:
             await self._judge.decide(changed, looked)

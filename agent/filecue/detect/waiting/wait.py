@@ -139,7 +139,7 @@ class Wait:
         pending, options = monitor.pending, self._options
         one_settle = functools.partial(pending.one_settle, hashing_for=1 + options.settle_for(writers_visible=True))
         # A baseline that is compared by content is whole only once all of it has been read.
-        needs_all = options.batch or (options.compare == "content" and monitor.context.first_run)
+        needs_all = options.compare == "content" and monitor.context.first_run
         backlog, began = None if needs_all else Backlog(pending), time.monotonic()
 
         async def settle_what_was_found() -> None:
@@ -157,7 +157,7 @@ class Wait:
             self._tell(notice)
         if options.require_path:
             _require_paths(monitor)
-        if backlog and backlog.is_long:
+        if backlog and backlog.is_long and not options.batch:
             self._deferred = await monitor.context.db.read(files.deferred, self.snapshot)
             last = backlog.let_in_the_first(but_for=self._deferred)
             await settle_what_was_found()

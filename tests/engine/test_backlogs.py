@@ -1,0 +1,120 @@
+"""Very many changes at once. The thresholds are lowered, so that a few files take the ways that very many would."""
+
+import asyncio
+import hashlib
+import os
+import random
+
+import pytest
+
+import filecue
+from filecue.detect.settle import tracker
+from filecue.detect.waiting import backlog
+from filecue_backends.local import look
+from filecue_backends.local.events import Events
+
+from harness import eventually, names
+
+
+@pytest.fixture
+def options(site, monkeypatch):
+    monkeypatch.setattr(backlog, "_ENOUGH", 3)
+    return {"state": site.state, "settle": 0, "existing": True}
+
+
+@pytest.fixture
+def looked_at(monkeypatch):
+    asked, observe = [], look._OpenFolder.observe
+    monkeypatch.setattr(look._OpenFolder, "observe", lambda self, name: asked.append(name) or observe(self, name))
+    return asked
+
+
+async def first(site, **options):
+    result = await filecue.wait(site / "in/**/*", timeout=0, **options)
+    return [os.path.relpath(change.path, site / "in") for change in result.changes]
+
+
+async def test_one_wait_after_another_takes_a_backlog_in_order(site, options):
+    chance = random.Random(5)
+    paths = sorted({"/".join([*chance.choices("ab", k=n % 3), chance.choice("ab-z") + str(n)]) for n in range(14)})
+    for path in paths:
+        site.write(f"in/{path}")
+    assert [await first(site, **options) for _ in range(len(paths) + 1)] == [*([path] for path in paths), []]
+
+
+async def test_a_wait_for_one_file_does_not_look_at_the_rest(site, options, looked_at):
+    await first(site, **options)
+    for number in range(10, 60):
+        site.write(f"in/{number}")
+    assert await first(site, **options) == ["10"]
+    assert set(looked_at) == {"10", "11", "12"}
+
+
+async def test_held_files_at_the_head_hide_nothing(site, options):
+    for name in ("a", "b", "c", "d", "e", "f", "e.ok", "f.ok"):
+        site.write(f"in/{name}")
+    assert [await first(site, marker="{name}.ok", **options) for _ in range(3)] == [["e"], ["f"], []]
+
+
+async def test_a_file_whose_command_failed_stays_behind_a_long_backlog(site, options):
+    for name in "abcdef":
+        site.write(f"in/{name}")
+    with pytest.raises(filecue.FilecueError):
+        await first(site, exec="false", **options)
+    assert [(await first(site, **options))[0] for _ in range(6)] == [*"bcdefa"]
+
+
+@pytest.mark.parametrize(("settle", "python"), [(0, None), (0.05, None), (0, "/no/python")])
+async def test_looks_in_other_processes_see_writers_too(site, options, monkeypatch, settle, python):
+    monkeypatch.setattr(tracker, "_WORTH_PROCESSES", 4)
+    monkeypatch.setattr(tracker, "_BATCH", 2)
+    if python:
+        monkeypatch.setattr("sys.executable", python)
+    for name in "abcdefgh":
+        site.write(f"in/{name}")
+    with (site / "in/g").open("a"):
+        assert await first(site, batch=True, **options | {"settle": settle}) == [*"abcdefh"]
+
+
+@pytest.mark.parametrize("settle", [0, 0.05])
+async def test_a_file_that_awaits_its_marker_is_left_alone_until_that_comes(site, options, looked_at, settle):
+    site.write("in/a"), site.write("in/b")
+    async with filecue.watch(site / "in", marker="{name}.ok", **options | {"settle": settle}) as changes:
+        await eventually(lambda: len(changes.pending) == 2 and not changes._monitor.pending.has_unserved_hints)
+        looked_at.clear()
+        await changes._monitor.sweeper.look_at_all()
+        site.write("in/b.ok")
+        assert (await anext(changes)).path.name == "b"
+        assert "a" not in looked_at
+        assert [(held.path.name, held.reason) for held in changes.pending] == [("a", "waiting for the marker a.ok")]
+
+
+async def test_a_marker_or_a_delete_that_no_event_announced_is_found(site, options, monkeypatch):
+    monkeypatch.setattr(Events, "_dispatch", lambda *_: None)
+    site.write("in/a"), site.write("in/b"), site.write("in/c")
+    async with filecue.watch(site / "in", marker="{stem}.ok", **options) as changes:
+        await eventually(lambda: len(changes.pending) == 3)
+        site.write("in/a.ok"), (site / "in/b").unlink()
+        await changes._monitor.sweeper.look_at_all()
+        assert (await anext(changes)).path.name == "a"
+        await eventually(lambda: names(held.path for held in changes.pending) == ["c"])
+
+
+@pytest.mark.parametrize("marker", ["{name}.ok", "ALL.ok"])
+async def test_no_marker_slips_past_the_look_that_missed_it(site, options, marker):
+    chance, wanted = random.Random(2), [f"{number}.csv" for number in range(60)]
+    async with filecue.watch(site / "in/*.csv", marker=marker, **options) as changes, asyncio.timeout(6 * len(wanted)):
+        for name in wanted:
+            site.write(f"in/{name}")
+            await asyncio.sleep(chance.uniform(0, 0.006))
+            site.write("in/" + marker.format(name=name))
+        assert names([(await anext(changes)).path for _ in wanted]) == sorted(wanted)
+
+
+async def test_one_list_of_checksums_serves_all_its_files(site, options):
+    contents = {f"F{number}.csv": str(number) * (1 + number % 2 * 40_000) for number in range(20)}
+    lines = [f"{hashlib.sha256(data.encode()).hexdigest()}  ./{name.lower()}\n" for name, data in contents.items()]
+    for name, data in (contents | {"F6.csv": "other", "F7.csv": "other" * 10_000}).items():
+        site.write(f"in/{name}", data)
+    site.write("in/SUMS", "".join(lines))
+    assert await first(site, checksum="SUMS", batch=True, **options) == sorted(contents.keys() - {"F6.csv", "F7.csv"})
