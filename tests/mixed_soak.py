@@ -1,4 +1,4 @@
-"""One agent with all its features at once, under kills, resends, reloads and an operator's commands.
+"""An agent with all its features, and an application, under kills, resends, reloads and an operator's commands.
 
 A job is handed a path, so a file that is replaced between filecue's look and the job's own read is beyond any agent.
 Files are therefore sent again only while the agent is down, or by the job that has just read them.
@@ -10,6 +10,7 @@ import json
 import os
 import random
 import signal
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -32,6 +33,28 @@ for path; do
     [ ! -e fails/$name.$FILECUE_STEP ] || exit 1
 done
 """
+_CALLED = """
+import subprocess, sys
+def job(job):
+    sys.exit(subprocess.call(["sh", "job.sh", *job.paths]))
+"""
+_APPLICATION = """
+import asyncio, logging, os, sys, filecue
+logging.getLogger("filecue.handlers").disabled = True  # The failures that are asked for.
+agent = filecue.Agent(state=sys.argv[1])
+
+@agent.on("in/awaited/*.dat", settle=0.05, archive="in/done", retries=1, retry_delay=0.1)
+async def awaited(job):
+    env = os.environ | {"FILECUE_RUN_ID": job.id, "FILECUE_STEP": job.step}
+    if await (await asyncio.create_subprocess_exec("sh", "job.sh", job.path, env=env)).wait():
+        raise RuntimeError
+
+async def main():
+    async with agent:
+        while sys.argv[2:] != ["once"] or os.listdir("in/awaited"):
+            await asyncio.sleep(0.1)
+asyncio.run(main())
+"""
 _STAMP = b"edited\n"
 _EDIT = '[ "$(tail -c 7 "$1")" = edited ] || echo edited >> "$1"'
 _RUN = 'run = ["sh", "job.sh", "{paths}"]\nretries = 1\nretry_delay = 0.1\n'
@@ -42,9 +65,10 @@ _KEYS = {
     "hashed": 'compare = "content"\nchain = "steps"\nquarantine = "FAR/failed"',
     "edited": 'chain = "edit"',
     "handed": 'trigger = "in/triggers"',
+    "called": 'call = "called:job"\nretries = 1\nretry_delay = 0.1',
 }
 _GATED = ("summed", "marked")
-_STEPS = {"plain": ["plain"], "marked": ["marked"]}
+_STEPS = {kind: [kind] for kind in ("plain", "marked", "called", "awaited")}
 
 
 def _configuration(far, kinds, variant):
@@ -226,10 +250,14 @@ class _Operator:
             self._oracle.replays.update(json.loads(done.stdout or "{}").get("queued", []))
 
 
+def _application(site):
+    return [sys.executable, "application.py", site.state.with_name("application.db")]
+
+
 def _wait_for_orphans(site):
     def is_ours(process):
         with contextlib.suppress(psutil.Error):
-            return process.name() in ("sh", "python", "filecue") and process.cwd() == str(site.root)
+            return process.name().startswith(("sh", "python", "filecue")) and process.cwd() == str(site.root)
 
     until(lambda: not any(map(is_ours, psutil.process_iter())))
 
@@ -244,11 +272,12 @@ def soak(site, files, kills, seed, *, far=None, cut_power=None):
 
 def _soak(site, far, kinds, files, kills, chance, cut_power):
     oracle = Oracle()
-    partner, operator = _Partner(site, kinds, chance, oracle), _Operator(site, kinds, far, chance, oracle)
+    partner, operator = _Partner(site, [*kinds, "awaited"], chance, oracle), _Operator(site, kinds, far, chance, oracle)
+    site.write("called.py", _CALLED), site.write("application.py", _APPLICATION)
     site.write("job.sh", _JOB), site.write("edit.sh", _EDIT), (site / "fails").mkdir()
     site.configure(_configuration(far, kinds, 0))
     for kill in range(1, kills + 1):
-        agent = site.start("run")
+        agent, application = site.start("run"), site.spawn(*_application(site))
         if is_ready := chance.random() < 0.8:  # The other kills fall into start-up and recovery.
             agent.logged("ready: ")
         partner.send(files * (2 * kill - 1) // (2 * kills))
@@ -256,7 +285,8 @@ def _soak(site, far, kinds, files, kills, chance, cut_power):
             operator.meddle(agent)
         partner.send(files * kill // kills)
         time.sleep(chance.uniform(0, 0.6))
-        agent.kill()
+        assert application.process.poll() is None, application.log
+        agent.kill(), application.kill()
         _wait_for_orphans(site)
         if cut_power:
             partner.finish()
@@ -270,7 +300,7 @@ def _soak(site, far, kinds, files, kills, chance, cut_power):
 
 def _drain(site, far, kinds, partner, operator):
     """Until all that was sent has left the watched folders and the quarantines, with its siblings."""
-    folders = [*(site / "in" / name for name in (*kinds, "failed")), far / "failed"]
+    folders = [*(site / "in" / name for name in (*kinds, "awaited", "failed")), far / "failed"]
 
     def left():
         return [path for folder in folders for path in folder.glob("*")]
@@ -278,6 +308,7 @@ def _drain(site, far, kinds, partner, operator):
     for _ in range(12):
         operator.mend()
         site.cli("run", "--once", code=None, timeout=600)
+        assert site.spawn(*_application(site), "once").process.wait(600) == 0
         was_done = partner.is_done
         partner.complete_resends()
         if was_done and not left() and not site.json("history", "--status", "queued"):
