@@ -5,9 +5,8 @@ import sys
 import click
 
 from filecue.cli import common
-from filecue.cli.operating import confirm, mention_if_down, operate
+from filecue.cli.operating import Target, confirm, mention_if_down, operate, target_options
 from filecue.ops import drawing
-from filecue.ops.configuration import load_as_the_agent_did
 from filecue.ops.operations import Operations
 
 _exclude_option = click.option("--exclude", multiple=True, metavar="CHAIN", help="Leave this one out; repeatable.")
@@ -17,9 +16,9 @@ _exclude_option = click.option("--exclude", multiple=True, metavar="CHAIN", help
 @click.argument("chain")
 @click.option("--param", "-p", "pairs", multiple=True, metavar="KEY=VALUE", help="A run parameter; repeatable.")
 @click.option("--wait", is_flag=True, help="Wait for its end, and exit 0 only if it succeeded.")
-@common.config_option
+@target_options
 @common.json_option
-def submit(chain: str, pairs: tuple[str, ...], wait: bool, config_path: str, as_json: bool) -> None:
+def submit(chain: str, pairs: tuple[str, ...], wait: bool, target: Target, as_json: bool) -> None:
     """Start a chain by hand, and print the run's id."""
     if not all("=" in pair for pair in pairs):
         raise click.UsageError("write --param as KEY=VALUE")
@@ -36,23 +35,21 @@ def submit(chain: str, pairs: tuple[str, ...], wait: bool, config_path: str, as_
             common.print_json(run)
         return not wait or run.status == "succeeded"
 
-    sys.exit(0 if operate(config_path, work, creates=True) else 1)
+    sys.exit(0 if operate(target, work, creates=True) else 1)
 
 
 @click.command()
 @click.argument("chains", metavar="[CHAIN]...", nargs=-1)
 @_exclude_option
 @click.option("--only-critical", is_flag=True, help="Skip every step that is not marked critical.")
-@common.config_option
+@target_options
 @common.json_option
-def skip(
-    chains: tuple[str, ...], exclude: tuple[str, ...], only_critical: bool, config_path: str, as_json: bool
-) -> None:
+def skip(chains: tuple[str, ...], exclude: tuple[str, ...], only_critical: bool, target: Target, as_json: bool) -> None:
     """Make chains skip their optional steps, until unskip.
 
     With no CHAIN it applies to all. It reaches runs that have started, and survives restarts.
     """
-    done = operate(config_path, lambda ops: ops.skip(chains, exclude, only_critical=only_critical), creates=True)
+    done = operate(target, lambda ops: ops.skip(chains, exclude, only_critical=only_critical), creates=True)
     if done.left_alone:
         common.say(f"left alone, since no step of theirs is marked critical: {', '.join(done.left_alone)}")
     steps = "all but the critical steps" if only_critical else "the optional steps"
@@ -63,22 +60,22 @@ def skip(
 @click.command()
 @click.argument("chains", metavar="[CHAIN]...", nargs=-1)
 @_exclude_option
-@common.config_option
+@target_options
 @common.json_option
-def unskip(chains: tuple[str, ...], exclude: tuple[str, ...], config_path: str, as_json: bool) -> None:
+def unskip(chains: tuple[str, ...], exclude: tuple[str, ...], target: Target, as_json: bool) -> None:
     """Let chains run all their steps again."""
-    names = operate(config_path, lambda operations: operations.unskip(chains, exclude))
+    names = operate(target, lambda operations: operations.unskip(chains, exclude))
     confirm(as_json, {"chains": names}, f"Running all steps of: {', '.join(names) or 'every chain'}")
 
 
 @click.command()
 @click.argument("chain")
 @click.option("--mermaid", is_flag=True, help="Print a Mermaid flowchart, for documents.")
-@common.config_option
+@target_options
 @common.json_option
-def show(chain: str, mermaid: bool, config_path: str, as_json: bool) -> None:
+def show(chain: str, mermaid: bool, target: Target, as_json: bool) -> None:
     """Draw a chain's steps, routes, marks and hooks."""
-    config = load_as_the_agent_did(config_path)
+    config = target.config()
     config.require_chain(chain)
     if as_json:
         common.print_json({"name": chain, "steps": list(drawing.as_data(config, chain))})

@@ -32,6 +32,7 @@ class _Path(click.Path):
         return value
 
 
+DEFAULT_CONFIG = "agent.toml"
 PATH = _Path()
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
 config_option = click.option(
@@ -39,7 +40,7 @@ config_option = click.option(
     "-c",
     "config_path",
     type=PATH,
-    default="agent.toml",
+    default=DEFAULT_CONFIG,
     envvar="FILECUE_CONFIG",
     help="The configuration. Default: FILECUE_CONFIG, else agent.toml.",
 )

@@ -8,7 +8,7 @@ import time
 import click
 
 from filecue.cli import common
-from filecue.cli.operating import local_time, operate, print_runs, print_table, took
+from filecue.cli.operating import Target, local_time, operate, print_runs, print_table, target_options, took
 from filecue.model import records, text, values
 from filecue.model.runs import STATUSES
 from filecue.ops.operations import Operations
@@ -26,7 +26,7 @@ _FOR_PEOPLE = 50
 @click.option("--path", type=common.PATH, help="Only the runs of this file.")
 @click.option("--since", type=common.DURATION, help="Only runs of the last 12h, 7d and so on.")
 @click.option("--limit", "-n", type=click.IntRange(1, 10**9), help="Only the latest N. Default: 50; all with --json.")
-@common.config_option
+@target_options
 @common.json_option
 def history(
     run_id: str | None,
@@ -36,7 +36,7 @@ def history(
     path: str | None,
     since: float | None,
     limit: int | None,
-    config_path: str,
+    target: Target,
     as_json: bool,
 ) -> None:
     """List runs, or show one step by step.
@@ -61,7 +61,7 @@ def history(
         else:
             click.echo("No runs.")
 
-    operate(config_path, work)
+    operate(target, work)
 
 
 def _print_run(run: RunView) -> None:
@@ -91,11 +91,11 @@ def _print_run(run: RunView) -> None:
 
 @click.command()
 @click.argument("run_id", metavar="RUN")
-@common.config_option
+@target_options
 @common.json_option
-def logs(run_id: str, config_path: str, as_json: bool) -> None:
-    """Print what a run's commands wrote, attempt by attempt."""
-    found = operate(config_path, lambda operations: operations.outputs(run_id))
+def logs(run_id: str, target: Target, as_json: bool) -> None:
+    """Print what a run's commands wrote, or its handler's traceback."""
+    found = operate(target, lambda operations: operations.outputs(run_id))
     if as_json:
         common.print_json(found)
         return

@@ -8,24 +8,35 @@ from datetime import datetime
 import click
 
 from filecue.cli import common
-from filecue.cli.operating import operate, print_runs, print_table
+from filecue.cli.operating import Target, operate, print_runs, print_table, target_options
 from filecue.model import text, values
+from filecue.model.reports import Report
 from filecue.ops.operations import Operations
-from filecue.ops.status import MonitorStatus, QueueStatus
+from filecue.ops.status import AgentStatus, MonitorStatus, QueueStatus, WatchStatus
 from filecue.ops.views import RunView
 
 _LISTED = 10
 
 
 @click.command()
-@common.config_option
+@target_options
 @common.json_option
-def status(config_path: str, as_json: bool) -> None:
-    """Show each monitor: its mode, files, held changes and queue."""
-    found = operate(config_path, Operations.status)
+def status(target: Target, as_json: bool) -> None:
+    """Show each monitor and watch: its mode, files, held changes and queue."""
+    found = operate(target, Operations.status, needs_agent=False)
     if as_json:
         common.print_json(found)
         return
+    if found.watches and not (found.running or found.monitors or _has_runs(found.submitted)):
+        click.echo(f"State: {text.show(found.state)}")
+    else:
+        _print_agent(found)
+    if found.watches:
+        click.echo()
+        _print_watches(found.watches)
+
+
+def _print_agent(found: AgentStatus) -> None:
     agent = "The agent is running" if found.running else "The agent is not running; this is what it last saw"
     click.echo(f"{agent}. State: {text.show(found.state)}\n")
     rows = [
@@ -39,15 +50,44 @@ def status(config_path: str, as_json: bool) -> None:
         )
         for m in found.monitors
     ]
-    if (submitted := found.submitted).queued or submitted.running or submitted.failed_today:
+    if _has_runs(submitted := found.submitted):
         rows.append(("(no monitor)", "-", "-", "-", "-", *_counts(submitted)))
     print_table(("MONITOR", "MODE", "LAST GOOD SCAN", "FILES", "HELD", "QUEUED", "RUNNING", "FAILED 24H"), rows)
     notes = [f"{monitor.name}: {note}" for monitor in found.monitors for note in _notes(monitor)]
     if submitted.waiting:
         notes.append(f"(no monitor): a run waits: {submitted.waiting}")
     notes += [f"{chain}: {steps} steps are skipped, until `filecue unskip`" for chain, steps in found.skipping.items()]
+    _print_notes(notes)
+
+
+def _print_watches(watches: list[WatchStatus]) -> None:
+    rows = (
+        (
+            text.show(w.name),
+            "yes" if w.active else "no",
+            w.mode,
+            _ago(w.last_good_scan),
+            f"{w.files:,}",
+            f"{w.held_count:,}",
+        )
+        for w in watches
+    )
+    print_table(("WATCH", "ACTIVE", "MODE", "LAST GOOD SCAN", "FILES", "HELD"), rows)
+    notes = []
+    for watch in watches:
+        name = text.show(watch.name)
+        notes += [f"{name}{'' if watch.active else ', when last active'}: {note}" for note in _notes(watch)]
+        notes += [f"{name}: its snapshot is forgotten when it is next started"] * watch.reset
+    _print_notes(notes)
+
+
+def _print_notes(notes: list[str]) -> None:
     if notes:
         click.echo("\n" + "\n".join(map(text.one_line, notes)))
+
+
+def _has_runs(queue: QueueStatus) -> bool:
+    return bool(queue.queued or queue.running or queue.failed_today)
 
 
 def _counts(queue: QueueStatus | MonitorStatus) -> tuple[str, ...]:
@@ -58,7 +98,7 @@ def _ago(moment: datetime | None) -> str:
     return text.duration(max(round(time.time() - moment.timestamp()), 0)) + " ago" if moment else "never"
 
 
-def _notes(monitor: MonitorStatus) -> Iterator[str]:
+def _notes(monitor: Report) -> Iterator[str]:
     if monitor.failure:
         yield f"failed: {monitor.failure}"
     elif monitor.why:
@@ -71,21 +111,21 @@ def _notes(monitor: MonitorStatus) -> Iterator[str]:
         yield f"{text.show(held.path)} is held: {held.reason}"
     if monitor.held_count > _LISTED:
         yield f"{monitor.held_count - _LISTED:,} more are held"
-    if monitor.waiting:
+    if isinstance(monitor, MonitorStatus) and monitor.waiting:
         yield f"a run waits: {monitor.waiting}"
 
 
 @click.command()
 @click.argument("path", type=common.PATH)
-@common.config_option
+@target_options
 @common.json_option
-def explain(path: str, config_path: str, as_json: bool) -> None:
+def explain(path: str, target: Target, as_json: bool) -> None:
     """Say why a file did or did not fire, and list its runs.
 
     PATH is the file where it landed, even if it has gone since, or where it was archived.
     """
     absolute = values.absolute(path, os.getcwd())
-    found = operate(config_path, lambda operations: operations.explain(absolute))
+    found = operate(target, lambda operations: operations.explain(absolute), needs_agent=False)
     if as_json:
         common.print_json(found)
         return

@@ -1,19 +1,24 @@
 """What the operating commands share: opening the state, and tables."""
 
+import functools
+import os
 import sys
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from datetime import datetime
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import click
+from click.core import ParameterSource
 
 from filecue.cli import common
-from filecue.config.load import from_tables
+from filecue.config.config import Config
 from filecue.model import text
+from filecue.model.errors import ConfigError
 from filecue.model.options import Settings
-from filecue.ops.configuration import load_as_the_agent_did
+from filecue.ops import configuration
 from filecue.ops.operations import Operations
 from filecue.ops.views import RunView
+from filecue.store import location
 
 T = TypeVar("T")
 
@@ -21,22 +26,53 @@ _COLOURS = {"succeeded": "green", "failed": "red", "running": "cyan"}
 _COLOURS |= dict.fromkeys(("skipped", "cancelled", "vanished", "superseded"), "yellow")
 
 
+class Target(NamedTuple):
+    """What a command is about, as its flags say."""
+
+    config_path: str | None  # None if neither a flag nor FILECUE_CONFIG names one.
+    state: str | None
+
+    def config(self, *, or_state: bool = False) -> Config:
+        """With `or_state`, a missing agent.toml is no error, whatever the state has."""
+        if self.state is not None:
+            state = location.find(common.flag_place().require(Settings, {"state": self.state}).state)
+            if location.identity(state) is None:
+                raise ConfigError(f"there is no state file {text.show(state)}")
+            return configuration.on_record(state, common.say)
+        if self.config_path is None and not os.path.lexists(common.DEFAULT_CONFIG):
+            if or_state or configuration.needs_no_file(location.find(None)):
+                return configuration.on_record(location.find(None), common.say)
+            raise ConfigError(f"cannot read {common.DEFAULT_CONFIG}: there is none here; give --config or --state")
+        return configuration.load_as_the_agent_did(self.config_path or common.DEFAULT_CONFIG)
+
+
+def target_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Adds `--config` and `--state`, which reach the command together, as its `target`."""
+
+    @common.config_option
+    @click.option("--state", type=common.PATH, help="In place of --config: the state of an application or a watch.")
+    @functools.wraps(command)
+    def with_target(config_path: str, state: str | None, **others: Any) -> None:
+        source = click.get_current_context().get_parameter_source("config_path")
+        command(target=Target(None if source is ParameterSource.DEFAULT else config_path, state), **others)
+
+    return with_target
+
+
 def operate(
-    config_path: str | None,
+    target: Target | Config,
     work: Callable[[Operations], Awaitable[T]],
     *,
     creates: bool = False,
-    state: str | None = None,
+    needs_agent: bool = True,
 ) -> T:
-    """`creates` makes the state file if there is none yet. With no configuration, the state is that of waits."""
-    if config_path is None:
-        config = from_tables({}, "--state")
-        config.settings = common.flag_place().require(Settings, {"state": state}).starting_at(config.base)
-    else:
-        config = load_as_the_agent_did(config_path)
+    """`creates` makes the state file if there is none yet. Without `needs_agent`, it applies to watches too."""
+    config = target.config() if isinstance(target, Target) else target
 
     async def opened() -> T:
-        async with Operations.open(config, creates=creates, for_waits=config_path is None) as operations:
+        async with Operations.open(config, creates=creates) as operations:
+            if needs_agent:
+                await operations.require_agent()
             return await work(operations)
 
     return common.run_until_signal(opened)

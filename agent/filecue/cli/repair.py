@@ -6,7 +6,7 @@ import sys
 import click
 
 from filecue.cli import common
-from filecue.cli.operating import confirm, mention_if_down, operate
+from filecue.cli.operating import Target, confirm, mention_if_down, operate, target_options
 from filecue.model import text, values
 from filecue.model.errors import FilecueError
 from filecue.ops.operations import Operations
@@ -16,9 +16,9 @@ from filecue.ops.operations import Operations
 @click.argument("run_ids", metavar="[RUN]...", nargs=-1)
 @click.option("--failed", is_flag=True, help="Retry every failed run.")
 @click.option("--monitor", help="With --failed: only this monitor's or inbox's.")
-@common.config_option
+@target_options
 @common.json_option
-def retry(run_ids: tuple[str, ...], failed: bool, monitor: str | None, config_path: str, as_json: bool) -> None:
+def retry(run_ids: tuple[str, ...], failed: bool, monitor: str | None, target: Target, as_json: bool) -> None:
     """Run a failed run again, from the step that failed.
 
     It keeps its id. A quarantined file is brought back first. A file that was mended by hand gets a new run instead,
@@ -40,15 +40,15 @@ def retry(run_ids: tuple[str, ...], failed: bool, monitor: str | None, config_pa
             await mention_if_down(operations)
         return not done.refused
 
-    sys.exit(0 if operate(config_path, work) else FilecueError.exit_code)
+    sys.exit(0 if operate(target, work) else FilecueError.exit_code)
 
 
 @click.command()
 @click.argument("path", type=common.PATH)
 @click.option("--monitor", help="Only for this monitor.")
-@common.config_option
+@target_options
 @common.json_option
-def replay(path: str, monitor: str | None, config_path: str, as_json: bool) -> None:
+def replay(path: str, monitor: str | None, target: Target, as_json: bool) -> None:
     """Start a new run for a file, as if it had just landed.
 
     An archived or quarantined file is brought back for it. One that a gate holds is refused.
@@ -59,56 +59,59 @@ def replay(path: str, monitor: str | None, config_path: str, as_json: bool) -> N
         confirm(as_json, {"queued": ids}, f"Queued {', '.join(ids)}.")
         await mention_if_down(operations)
 
-    operate(config_path, work, creates=True)
+    operate(target, work, creates=True)
 
 
 @click.command()
 @click.argument("run_id", metavar="RUN")
-@common.config_option
+@target_options
 @common.json_option
-def cancel(run_id: str, config_path: str, as_json: bool) -> None:
+def cancel(run_id: str, target: Target, as_json: bool) -> None:
     """End a queued or running run.
 
     Its process group is ended, and its file stays where it is.
     """
-    run = operate(config_path, lambda operations: operations.cancel(run_id))
+    run = operate(target, lambda operations: operations.cancel(run_id))
     confirm(as_json, {"id": run.id, "status": run.status}, f"Run {run.id} is {run.status}.")
 
 
-def _set_paused(name: str, config_path: str, as_json: bool, *, is_paused: bool) -> None:
-    operate(config_path, lambda operations: operations.set_paused(name, is_paused=is_paused), creates=True)
+def _set_paused(name: str, target: Target, as_json: bool, *, is_paused: bool) -> None:
+    operate(target, lambda operations: operations.set_paused(name, is_paused=is_paused), creates=True)
     confirm(as_json, {"monitor": name, "paused": is_paused}, f"{'Paused' if is_paused else 'Resumed'} {name}.")
 
 
 @click.command()
 @click.argument("name")
-@common.config_option
+@target_options
 @common.json_option
-def pause(name: str, config_path: str, as_json: bool) -> None:
+def pause(name: str, target: Target, as_json: bool) -> None:
     """Hold a monitor's runs. Its changes are still queued."""
-    _set_paused(name, config_path, as_json, is_paused=True)
+    _set_paused(name, target, as_json, is_paused=True)
 
 
 @click.command()
 @click.argument("name")
-@common.config_option
+@target_options
 @common.json_option
-def resume(name: str, config_path: str, as_json: bool) -> None:
+def resume(name: str, target: Target, as_json: bool) -> None:
     """Let a paused monitor's runs start again."""
-    _set_paused(name, config_path, as_json, is_paused=False)
+    _set_paused(name, target, as_json, is_paused=False)
 
 
 @click.command()
 @click.argument("name")
-@click.option("--state", type=common.PATH, help="The state file of a `wait --name`; needs no configuration.")
-@common.config_option
+@target_options
 @common.json_option
-def reset(name: str, state: str | None, config_path: str, as_json: bool) -> None:
+def reset(name: str, target: Target, as_json: bool) -> None:
     """Forget a snapshot, so that its next scan is a first run.
 
-    NAME is a monitor, or the --name of a wait. Queued runs and history stay.
+    NAME is a monitor, or the name of a watch or wait. Queued runs and history stay.
     """
-    is_default = click.get_current_context().get_parameter_source("config_path") is click.core.ParameterSource.DEFAULT
-    needs_no_config = state is not None or (is_default and not os.path.exists(config_path))
-    operate(None if needs_no_config else config_path, lambda operations: operations.reset(name), state=state)
-    confirm(as_json, {"reset": text.show(name)}, f"Forgot the snapshot of {text.show(name)}.")
+    is_done = operate(target.config(or_state=True), lambda operations: operations.reset(name), needs_agent=False)
+    shown = text.show(name)
+    later = f"{shown} is active, and goes on as it is. Its snapshot is forgotten when it is next started."
+    confirm(
+        as_json,
+        {"reset": shown, "at_next_start": not is_done},
+        f"Forgot the snapshot of {shown}." if is_done else later,
+    )

@@ -11,7 +11,8 @@ _MARKS = {True: "critical", False: "optional", None: ""}
 
 
 def _action(step: Step) -> str:
-    kind = step.actions()[0]
+    if (kind := step.actions()[0]) == "handler":
+        return "a function of the application"
     value = step.wait.path if step.wait else getattr(step, kind)
     lines = (value if isinstance(value, str) else " ".join(value)).strip().splitlines() or [""]
     return one_line(f"{kind}: {lines[0][:70]}{' ...' if lines[1:] or lines[0][70:] else ''}")

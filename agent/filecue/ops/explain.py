@@ -1,8 +1,10 @@
 """Why a file did or did not fire. It looks at the file now, by the monitor's own rules, so it needs no agent."""
 
+import abc
 import contextlib
 import os
 import time
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
 
@@ -10,22 +12,25 @@ import msgspec
 
 from filecue.config.config import Config
 from filecue.detect.settle.diff import diff
-from filecue.detect.spec import spec_for
+from filecue.detect.spec import Spec, spec_for
 from filecue.detect.waiting.misses import Misses
 from filecue.model import text
 from filecue.model.errors import FilecueError
 from filecue.model.holds import Hold, HoldKind
+from filecue.model.options import Settings
 from filecue.model.records import Event, Mark, Row
-from filecue.model.reports import Report
+from filecue.model.reports import HeldFile, Report
 from filecue.ops import views
-from filecue.ops.inquiry import Inquiry, Stored
+from filecue.ops.inquiry import Inquiry, Stored, folders_of, is_below
+from filecue.ops.watches import NamedWatch
 from filecue.runtime.engine import Engine
 from filecue.store import controls, history, transfers
-from filecue_backends.filesystem import Observation, Unreachable
-from filecue_backends.paths import split, within
+from filecue_backends.filesystem import Observation, Stat, Unreachable
+from filecue_backends.paths import join, split, within
 
 _RUNS = 10
 _PATIENCE = 3.0
+_ITS_OWN = "it is the monitor's own: in its archive, quarantine or triggers, or its state or log"
 
 State = Literal[
     "no match", "ignored", "denied", "absent", "unavailable", "too small", "baseline", "open", "link", "gate", "loop",
@@ -53,64 +58,86 @@ class Explanation(msgspec.Struct, frozen=True):
     runs: list[views.RunView]
 
 
-async def explain(engine: Engine, config: Config, path: str, agent_is_up: bool) -> Explanation:
+async def explain(engine: Engine, config: Config, path: str, agent_is_up: bool, named: list[NamedWatch]) -> Explanation:
     is_put_away = any(within(path, folder) for folder in config.move_folders)
     came_from = await engine.db.read(transfers.moved_to, path) if is_put_away else None
-    verdicts = [await _Question(engine, config, name, agent_is_up).about(path) for name in config.monitors]
+    questions: list[_Question] = [_ToMonitor(engine, config, name, agent_is_up) for name in config.monitors]
+    questions += [_ToWatch(engine, watch) for watch in named]
+    real = await _real_paths(engine, {path, split(path)[0], *(one for asked in questions for one in asked.folders)})
+    answers = [await question.about(path, real) for question in questions]
     wanted = history.Filter(path=came_from[1] if came_from else path)
     runs = await engine.db.read(lambda db: [views.describe(db, run) for run in history.latest(db, wanted, _RUNS)])
-    return Explanation(Path(path), agent_is_up, verdicts, runs)
+    return Explanation(Path(path), agent_is_up, answers, runs)
 
 
-class _Question:
-    """To one monitor."""
+async def _real_paths(engine: Engine, paths: set[str]) -> dict[str, str]:
+    """One that cannot be reached stays as it is."""
+    fs, real = engine.files(), {path: path for path in paths}
+    fs.patience = _PATIENCE
+    for path in paths:
+        with contextlib.suppress(Unreachable):
+            real[path] = (await fs.resolve(path, split(path)[0])).real
+    return real
 
-    def __init__(self, engine: Engine, config: Config, name: str, agent_is_up: bool) -> None:
-        self._engine, self._config, self._name, self._agent_is_up = engine, config, name, agent_is_up
-        self._spec, self._fs = spec_for(config, name), engine.files()
-        self._fs.patience = _PATIENCE
+
+class _Question(abc.ABC):
+    """To one monitor or watch. They judge a file alike, and differ in what they do with a change."""
+
+    def __init__(self, engine: Engine, spec: Spec, is_up: bool) -> None:
+        self._engine, self._spec, self._name, self._is_up = engine, spec, spec.snapshot_name(), is_up
+        self._criteria = spec.criteria()
+        self.folders = folders_of(self._criteria)
+
+    @abc.abstractmethod
+    def _its_engine(self) -> contextlib.AbstractAsyncContextManager[Engine]:
+        """One that denies the folders that it does."""
+
+    @abc.abstractmethod
+    async def _held(self) -> list[HeldFile]:
+        """As its latest report has them."""
+
+    @abc.abstractmethod
+    async def _unchanged(self, row: Row | None, name: str) -> Answer: ...
+
+    @abc.abstractmethod
+    async def _not_held(self, path: str, event: Event, seen: Observation, settle: float) -> Answer: ...
 
     def _say(self, state: State, reason: str) -> Answer:
         return Answer(self._name, state, reason)
 
-    async def about(self, given: str) -> Answer:
-        own = self._say(
-            "ignored", "it is the monitor's own: in its archive, quarantine or triggers, or its state or log"
-        )
+    async def about(self, given: str, real: Mapping[str, str]) -> Answer:
         if any(within(given, folder) for folder in self._spec.own_folders):
-            return own
-        patterns = ", ".join(text.show(str(pattern)) for pattern in self._spec.criteria().patterns)
-        no_match = Answer(self._name, "no match", f"it does not match {patterns}", is_related=False)
-        if (path := await self._as_the_monitor_spells_it(given)) is None:
-            return no_match
-        try:
-            inquiry = await Inquiry.open(self._engine, self._config, self._name)
-        except FilecueError as error:
-            return self._say("failed", f"the monitor cannot run: {error}")
-        real, folder = await self._real(path), inquiry.tree.reach(split(path)[0])
-        if any(within(real, denied) for denied in inquiry.view.denied):
-            return self._say("denied", "it is in a denied folder, which is never read")
-        if inquiry.view.excluded.excludes(real):
-            return own
-        if folder and folder.scope.wants(split(path)[1]):
-            return await self._judge(inquiry, path)
+            return self._say("ignored", _ITS_OWN)
+        if (path := self._as_it_is_spelt_here(given, real)) is None:
+            return self._no_match()
+        async with self._its_engine() as engine:
+            try:
+                inquiry = await Inquiry.open(engine, self._spec)
+            except FilecueError as error:
+                return self._say("failed", f"the monitor cannot run: {error}")
+            if any(within(real[given], denied) for denied in inquiry.view.denied):
+                return self._say("denied", "it is in a denied folder, which is never read")
+            if inquiry.view.excluded.excludes(real[given]):
+                return self._say("ignored", _ITS_OWN)
+            if (folder := inquiry.tree.reach(split(path)[0])) and folder.scope.wants(split(path)[1]):
+                return await self._judge(inquiry, path)
         miss = Misses(inquiry.view.selection.criteria).why(path)
-        return self._say("ignored" if miss.is_ignored else "no match", f"it {miss.reason}") if miss else no_match
+        return (
+            self._say("ignored" if miss.is_ignored else "no match", f"it {miss.reason}") if miss else self._no_match()
+        )
 
-    async def _real(self, path: str) -> str:
-        with contextlib.suppress(Unreachable):
-            return (await self._fs.resolve(path, split(path)[0])).real
-        return path
+    def _no_match(self) -> Answer:
+        patterns = ", ".join(text.show(str(pattern)) for pattern in self._criteria.patterns)
+        return Answer(self._name, "no match", f"it does not match {patterns}", is_related=False)
 
-    async def _as_the_monitor_spells_it(self, path: str) -> str | None:
+    def _as_it_is_spelt_here(self, path: str, real: Mapping[str, str]) -> str | None:
         """The path below a pattern's fixed folder, also if one of the two goes through a link. None if it is not."""
-        fixed = [p.fixed if p.segments else split(p.fixed)[0] for p in self._spec.criteria().patterns]
-        if any(within(text.composed(path), text.composed(folder)) for folder in fixed):
+        if is_below(path, self.folders):
             return path
-        real = os.path.join(await self._real(split(path)[0]), split(path)[1])
-        for folder in fixed:
-            if within(real, real_folder := await self._real(folder)):
-                return os.path.normpath(os.path.join(folder, os.path.relpath(real, real_folder)))
+        in_real_folder = join(real[split(path)[0]], split(path)[1])
+        for folder in self.folders:
+            if within(in_real_folder, real[folder]):
+                return os.path.normpath(os.path.join(folder, os.path.relpath(in_real_folder, real[folder])))
         return None
 
     async def _judge(self, inquiry: Inquiry, path: str) -> Answer:
@@ -142,16 +169,28 @@ class _Question:
         if hold and seen.stat and hold.kind is not HoldKind.UNREAD:
             by = f" (seen by {seen.writer_check})" if hold.kind is HoldKind.OPEN else ""
             return self._say(_STATES.get(hold.kind, "gate"), f"{event or 'too small'}, held: {hold.detail}{by}")
-        return self._settling(event or "create", seen, options.settle_of(seen))
+        return await self._not_held(path, event or "create", seen, options.settle_of(seen))
 
     async def _read(self, inquiry: Inquiry, path: str, stored: Stored) -> Hold | None:
         if not inquiry.view.options.checksum:
             return None
-        report = (await self._engine.db.read(controls.reports)).get(self._name)
-        for held in Report.loads(report[1]).held if report and self._agent_is_up else ():
+        for held in await self._held() if self._is_up else ():
             if str(held.path) == path and held.kind is HoldKind.CHECKSUM:  # Spares hashing a big file again.
                 return Hold(held.kind, held.reason)
         return (await inquiry.inspector.judge(path, stored.row, stored.past, must_rest=False)).hold
+
+
+class _ToMonitor(_Question):
+    def __init__(self, engine: Engine, config: Config, name: str, agent_is_up: bool) -> None:
+        super().__init__(engine, spec_for(config, name), agent_is_up)
+        self._config = config
+
+    def _its_engine(self) -> contextlib.AbstractAsyncContextManager[Engine]:
+        return contextlib.nullcontext(self._engine)
+
+    async def _held(self) -> list[HeldFile]:
+        report = await self._engine.db.read(controls.report, self._name)
+        return Report.loads(report).held if report else []
 
     async def _unchanged(self, row: Row | None, name: str) -> Answer:
         if row and row.mark is Mark.BASELINE:
@@ -161,13 +200,45 @@ class _Question:
         is_paused = self._name in await self._engine.db.read(controls.paused)
         return self._say("seen", "this version has been taken note of" + "; the monitor is paused" * is_paused)
 
-    def _settling(self, event: Event, seen: Observation, settle: float) -> Answer:
-        reason = f"{event}, to be run once it has stayed the same for {text.duration(settle)}"
-        if seen.stat:
-            age = max(time.time() - seen.stat.ctime / 1e9, 0)
-            reason += f"; it last changed {text.duration(age)} ago; writers are checked by {seen.writer_check}"
-        return (
-            self._say("settling", reason)
-            if self._agent_is_up
-            else self._say("pending", f"{reason}; no agent is running")
-        )
+    async def _not_held(self, path: str, event: Event, seen: Observation, settle: float) -> Answer:
+        reason = f"{event}, to be run {_once_settled(seen, settle)}"
+        return self._say("settling", reason) if self._is_up else self._say("pending", f"{reason}; no agent is running")
+
+
+class _ToWatch(_Question):
+    def __init__(self, engine: Engine, watch: NamedWatch) -> None:
+        super().__init__(engine, watch.spec, watch.is_active)
+        self._record = watch.record
+
+    def _its_engine(self) -> contextlib.AbstractAsyncContextManager[Engine]:
+        return Engine.open(Settings(state=self._engine.db.path, deny=self._record.definition.denied))
+
+    async def _held(self) -> list[HeldFile]:
+        return self._record.report.held
+
+    async def _unchanged(self, row: Row | None, name: str) -> Answer:
+        if row and row.mark is Mark.BASELINE:
+            return self._say("baseline", "it was there on the first run; `existing` reports such files")
+        return self._say("seen", "this version has been delivered, or taken note of")
+
+    async def _not_held(self, path: str, event: Event, seen: Observation, settle: float) -> Answer:
+        reason = f"{event}, to be reported {_once_settled(seen, settle)}"
+        if not self._is_up:
+            return self._say("pending", f"{reason}; no watch or wait of this name is active")
+        for held in await self._held():
+            if str(held.path) == path and held.kind is HoldKind.CONSUMER:
+                return self._say("pending", f"{event}, held: {held.reason}")
+        if seen.stat and _age(seen.stat) <= settle:
+            return self._say("settling", reason)
+        return self._say("pending", f"{event}, ready, and not yet acknowledged by its consumer")
+
+
+def _age(stat: Stat) -> float:
+    return max(time.time() - stat.ctime / 1e9, 0)
+
+
+def _once_settled(seen: Observation, settle: float) -> str:
+    when = f"once it has stayed the same for {text.duration(settle)}"
+    if seen.stat is None:
+        return when
+    return f"{when}; it last changed {text.duration(_age(seen.stat))} ago; writers are checked by {seen.writer_check}"

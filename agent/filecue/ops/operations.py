@@ -14,12 +14,12 @@ from filecue.config.schema import ALL_CHAINS, check_size, read_params
 from filecue.model.errors import ConfigError, FilecueError, RefusedError
 from filecue.model.runs import Run
 from filecue.model.text import show, suggestion
-from filecue.ops import explain, replay, retry, status, views
+from filecue.ops import explain, replay, retry, status, views, watches
 from filecue.ops.views import AttemptOutput, RunView
 from filecue.runs import queue
 from filecue.runs.recovery import recover
 from filecue.runtime.engine import Engine
-from filecue.store import controls, history, location, ownership, runs, shares, snapshots
+from filecue.store import controls, definitions, history, location, ownership, parts, runs, shares, snapshots
 from filecue.store.database import Db
 from filecue.store.history import Filter
 from filecue_backends.system import bell
@@ -28,6 +28,7 @@ from filecue_backends.system.locks import Lock
 
 _AGENT_ANSWERS_WITHIN = 10.0
 _PAGE = 200
+_ONLY_FOR_WATCHES = "a watch or wait has no runs; it takes only status, explain and reset"
 
 
 class Retried(NamedTuple):
@@ -62,18 +63,28 @@ class Operations:
                 # Were root's `status` to make the state file, the service's own user could not open it.
                 used = os.path.join(stack.enter_context(tempfile.TemporaryDirectory()), "empty.db")
             async with Engine.open(config.settings, locate=lambda: used, on_commit=_ring) as engine:
+                if handlers := await engine.db.read(definitions.handlers):
+                    others = {name: table for name, table in handlers.items() if name not in config.sources}
+                    config = config.with_monitors(config.monitors | others)
                 yield cls(engine, config, state)
 
     async def agent_is_up(self) -> bool:
         return await self._engine.threads.submit(Lock(location.agent_lock(self._db.path)).is_held)
 
+    async def require_agent(self) -> None:
+        """Only an agent has runs. A state that none has used is fine if there is a file that will start one."""
+        if not (self.config.has_file or await self._db.read(_has_had_an_agent)):
+            raise RefusedError(f"no agent has used {show(self._state)}, and {_ONLY_FOR_WATCHES}")
+
     # Looking
 
     async def status(self) -> status.AgentStatus:
-        return await self._db.read(status.read, self.config, self._state, await self.agent_is_up())
+        is_up, named = await self.agent_is_up(), await watches.find_all(self._engine)
+        return await self._db.read(status.read, self.config, self._state, is_up, named)
 
     async def explain(self, path: str) -> explain.Explanation:
-        return await explain.explain(self._engine, self.config, path, await self.agent_is_up())
+        is_up, named = await self.agent_is_up(), await watches.find_all(self._engine)
+        return await explain.explain(self._engine, self.config, path, is_up, named)
 
     async def run(self, run_id: str) -> RunView:
         return await self._db.read(views.describe, await self._find(run_id))
@@ -119,7 +130,7 @@ class Operations:
     async def retry_failed(self, monitor: str | None) -> Retried:
         """All failed runs, but for those whose file a later run has had."""
         if monitor:
-            self.config.require_source(monitor)
+            await self._require_source(monitor)
         return await self._retry(await self._db.read(history.find, Filter(monitor, status="failed"), -1), by_name=False)
 
     async def _retry(self, chosen: list[Run], *, by_name: bool) -> Retried:
@@ -140,7 +151,7 @@ class Operations:
 
     async def replay(self, path: str, monitor: str | None) -> list[str]:
         if monitor:
-            self.config.require_source(monitor)
+            await self._require_source(monitor)
         return [run.id for run in await replay.replay(self._engine, self.config, path, monitor)]
 
     async def cancel(self, run_id: str) -> RunView:
@@ -158,7 +169,7 @@ class Operations:
         return await self.run(run.id)
 
     async def set_paused(self, name: str, *, is_paused: bool) -> None:
-        self.config.require_source(name)
+        await self._require_source(name)
         await self._db.write(controls.set_paused, name, is_paused)
 
     async def skip(self, chains: Sequence[str], exclude: Sequence[str], *, only_critical: bool) -> Skipping:
@@ -178,12 +189,11 @@ class Operations:
         await self._db.write(controls.unskip, names)
         return names
 
-    async def reset(self, name: str) -> None:
-        """Forget the snapshot of a monitor, an inbox or a named wait."""
+    async def reset(self, name: str) -> bool:
+        """Forget a snapshot. False if that is put off, because it is a watch's or wait's that is active."""
         config, db = self.config, self._db
         if name not in config.sources:
-            await self._reset_wait(name)
-            return
+            return await self._reset_wait(name)
         roots = config.inboxes[name].roots if name in config.inboxes else ()
         await db.write(snapshots.ask_reset, "agent", name)
         await db.write(shares.forget, [*config.own_folders(name), *map(config.absolute, roots)])
@@ -191,15 +201,23 @@ class Operations:
         with anyio.move_on_after(_AGENT_ANSWERS_WITHIN):
             while await self.agent_is_up() and name in await db.read(snapshots.to_reset):
                 await anyio.sleep(0.05)
+        return True
 
-    async def _reset_wait(self, name: str) -> None:
+    async def _reset_wait(self, name: str) -> bool:
         """A wait step has its snapshot in our state, and `filecue wait` may have its own in the default one."""
-        if await self._db.write(snapshots.ask_reset, "wait", name):
-            return
-        async with Operations.open(self.config, creates=False, for_waits=True) as of_waits:
-            if not await of_waits._db.write(snapshots.ask_reset, "wait", name):
-                known = [*self.config.sources, *await of_waits._db.read(snapshots.names, "wait")]
+        async with contextlib.AsyncExitStack() as stack:
+            holder = self
+            if name not in await self._db.read(snapshots.names, "wait"):
+                holder = await stack.enter_async_context(Operations.open(self.config, creates=False, for_waits=True))
+            if not await holder._db.write(snapshots.ask_reset, "wait", name):
+                known = [*self.config.sources, *await holder._db.read(snapshots.names, "wait")]
                 raise ConfigError(f'there is no monitor or snapshot "{show(name)}"' + suggestion(name, known))
+            return not await holder._engine.threads.submit(lambda: watches.is_active(holder._engine, name))
+
+    async def _require_source(self, name: str) -> None:
+        if name not in self.config.sources and name in await self._db.read(snapshots.names, "wait"):
+            raise RefusedError(f"{show(name)} is no monitor, and {_ONLY_FOR_WATCHES}")
+        self.config.require_source(name)
 
     async def _find(self, given: str) -> Run:
         found = await self._db.read(history.starting_with, show(given).lower()) if given else []
@@ -212,10 +230,14 @@ class Operations:
     async def _require_known(self, wanted: Filter) -> None:
         """A name that has left the configuration is still known for as long as it has runs."""
         if wanted.source and not await self._db.read(history.find, Filter(source=wanted.source), 1):
-            self.config.require_source(wanted.source)
+            await self._require_source(wanted.source)
         is_bare_job = wanted.chain in self.config.sources
         if wanted.chain and not is_bare_job and not await self._db.read(history.find, Filter(chain=wanted.chain), 1):
             self.config.require_chain(wanted.chain)
+
+
+def _has_had_an_agent(db: Db) -> bool:
+    return definitions.agent(db) is not None or parts.is_used_by_an_agent(db)
 
 
 def _cancel(db: Db, seq: int) -> None:

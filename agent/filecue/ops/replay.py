@@ -3,13 +3,14 @@
 import time
 
 from filecue.config.config import Config
+from filecue.detect.spec import spec_for
 from filecue.model.errors import ConfigError, PathMissingError, RefusedError
 from filecue.model.holds import Hold, HoldKind
 from filecue.model.records import NO_VERSION, Mark
 from filecue.model.runs import Cursor, Run, RunFile, Transfer
 from filecue.model.text import show
 from filecue.ops import ways_back
-from filecue.ops.inquiry import Inquiry
+from filecue.ops.inquiry import Inquiry, folders_of, is_below
 from filecue.runs import queue
 from filecue.runtime.engine import Engine
 from filecue.sources.snapshot import is_same
@@ -27,8 +28,10 @@ async def replay(engine: Engine, config: Config, given: str, only: str | None) -
     names = [name for name, table in config.monitors.items() if only in (None, name) and table.actions()]
     queued, refusals = [], []
     for name in sorted(names, key=lambda name: mover is None or name != mover.source):
-        inquiry, way = await Inquiry.open(engine, config, name), config.route_for(name, split(path)[1])
-        if not (way and inquiry.view.selection.matches(path)):
+        spec, way = spec_for(config, name), config.route_for(name, split(path)[1])
+        if not (way and is_below(path, folders_of(spec.criteria()))):  # Opening each of many monitors would be slow.
+            continue
+        if not (inquiry := await Inquiry.open(engine, spec)).view.selection.matches(path):
             continue
         if mover:  # Once it is back, the other monitors see it by themselves.
             return [await _bring_back(engine, inquiry, mover, path, *way)]

@@ -9,6 +9,7 @@ from filecue.config.config import Config
 from filecue.config.schema import END
 from filecue.detect.context import inspector_for
 from filecue.detect.settle.inspector import Comparison, Inspector
+from filecue.detect.spec import spec_for
 from filecue.model.errors import ConfigError, LoginError, RefusedError
 from filecue.model.options import MonitorOptions
 from filecue.model.runs import Cursor, FoundFile, Run, RunFile, Transfer
@@ -84,7 +85,7 @@ class Retry:
             self._inquiries[source] = None
             with contextlib.suppress(ConfigError, LoginError):
                 if source in self._config.monitors:
-                    self._inquiries[source] = await Inquiry.open(self._engine, self._config, source)
+                    self._inquiries[source] = await Inquiry.open(self._engine, spec_for(self._config, source))
         return self._inquiries[source]
 
     async def _inspector(self, source: str) -> Inspector:

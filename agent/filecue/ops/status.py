@@ -1,4 +1,4 @@
-"""How the agent and each of its monitors are doing. The fields are those of `status --json`."""
+"""How the agent, its monitors and named watches are doing. The fields are those of `status --json`."""
 
 import time
 from datetime import datetime
@@ -9,6 +9,7 @@ import msgspec
 from filecue.config.config import Config
 from filecue.model.reports import Report
 from filecue.ops.views import moment
+from filecue.ops.watches import NamedWatch
 from filecue.store import controls, history, runs
 from filecue.store.database import Db
 
@@ -32,6 +33,16 @@ class MonitorStatus(Report, frozen=True, kw_only=True):
     waiting: str | None
 
 
+class WatchStatus(Report, frozen=True, kw_only=True):
+    """A named watch or wait. If it is not active, the report is the last that it gave."""
+
+    name: str
+    patterns: list[str]
+    active: bool
+    last_good_scan: datetime | None
+    reset: bool  # It starts afresh when it is next started.
+
+
 class AgentStatus(msgspec.Struct, frozen=True):
     """With no agent running, the monitors' part is what the last one saw."""
 
@@ -40,9 +51,10 @@ class AgentStatus(msgspec.Struct, frozen=True):
     monitors: list[MonitorStatus]
     submitted: QueueStatus  # The runs that have no monitor.
     skipping: dict[str, Literal["all but critical", "optional"]]
+    watches: list[WatchStatus]
 
 
-def read(db: Db, config: Config, state: str, is_up: bool) -> AgentStatus:
+def read(db: Db, config: Config, state: str, is_up: bool, named: list[NamedWatch]) -> AgentStatus:
     reports, depths, paused = controls.reports(db), history.depths(db), controls.paused(db)
     failures, capped = history.failures(db, time.time() - 86400), _at_max_runs(db, config)
 
@@ -68,7 +80,24 @@ def read(db: Db, config: Config, state: str, is_up: bool) -> AgentStatus:
         )
     skips = controls.skips(db).items()
     return AgentStatus(
-        is_up, state, monitors, queue(""), {c: "all but critical" if only else "optional" for c, only in skips}
+        is_up,
+        state,
+        monitors,
+        queue(""),
+        {chain: "all but critical" if only else "optional" for chain, only in skips},
+        [_of_watch(watch) for watch in named],
+    )
+
+
+def _of_watch(watch: NamedWatch) -> WatchStatus:
+    scan = watch.record.last_good_scan
+    return WatchStatus(
+        **msgspec.structs.asdict(watch.record.report),
+        name=watch.spec.snapshot_name(),
+        patterns=[str(pattern) for pattern in watch.spec.criteria().patterns],
+        active=watch.is_active,
+        last_good_scan=moment(scan) if scan else None,
+        reset=watch.is_reset,
     )
 
 

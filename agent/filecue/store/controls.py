@@ -44,6 +44,11 @@ def reports(db: Db) -> dict[str, tuple[float | None, str]]:
     return {source: (scan, text) for source, scan, text in db.execute("SELECT * FROM reports")}
 
 
+def report(db: Db, source: str) -> str | None:
+    row = db.execute("SELECT report FROM reports WHERE source = ?", (source,)).fetchone()
+    return str(row[0]) if row else None
+
+
 def save_reports(db: Db, changed: list[tuple[str, str]], scans: list[tuple[float, str]]) -> None:
     query = "INSERT INTO reports VALUES (?, NULL, ?) ON CONFLICT (source) DO UPDATE SET report = excluded.report"
     db.executemany(query, changed)

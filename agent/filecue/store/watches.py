@@ -29,9 +29,17 @@ def save(db: Db, snapshot: int, watch: Watch) -> None:
     db.execute("REPLACE INTO watches SELECT id, ?, ?, ? FROM snapshots WHERE id = ?", row)
 
 
-def by_name(db: Db) -> dict[str, Watch]:
-    query = "SELECT name, definition, last_good_scan, report FROM watches JOIN snapshots ON id = snapshot ORDER BY name"
+def by_name(db: Db) -> dict[str, tuple[Watch, bool]]:
+    """Each, and whether a reset waits for it."""
+    query = "SELECT name, definition, last_good_scan, report, reset FROM watches JOIN snapshots ON id = snapshot"
     return {
-        fsdecode(name): Watch(msgspec.convert(json.loads(definition), Definition), scan, Report.loads(report))
-        for name, definition, scan, report in db.execute(query)
+        fsdecode(name): (
+            Watch(msgspec.convert(json.loads(options), Definition), scan, Report.loads(report)),
+            bool(reset),
+        )
+        for name, options, scan, report, reset in db.execute(f"{query} ORDER BY name")
     }
+
+
+def are_any(db: Db) -> bool:
+    return db.execute("SELECT 1 FROM watches").fetchone() is not None
