@@ -10,8 +10,8 @@ import time
 from harness import FILECUE, FIND, Figure, Memory, fresh, medians, memory_of, seconds, tree, watchman
 
 
-def _wait(root, state):
-    return [FILECUE, "wait", f"{root}/**/*", "--timeout", "0", "--state", state / "state.db"]
+def _wait(root, state, *options):
+    return [FILECUE, "wait", f"{root}/**/*", "--timeout", "0", "--state", state / "state.db", *options]
 
 
 def start_up(work):
@@ -21,34 +21,61 @@ def start_up(work):
     yield Figure("Start-up on an empty folder", ours * 1000, "ms", "importing four libraries", theirs * 1000, 2)
 
 
-def _first_and_again(work, root, rounds):
+def _first_and_again(work, root, rounds, *others):
     return medians(
         rounds,
         lambda: seconds(["find", root, *FIND]),
         lambda: seconds(_wait(root, fresh(work / "state")), expect=1),
         lambda: seconds(_wait(root, work / "state"), expect=1),
+        *others,
     )
+
+
+def _memory(work, root):
+    """Of a first run and a rerun: the largest process, and all processes together."""
+    memories = memory_of(_wait(root, fresh(work / "state"))), memory_of(_wait(root, work / "state"))
+    return max(one.largest for one in memories), max(one.together for one in memories)
 
 
 def million(work):
     root = tree(work, 5000, 200)
     seconds(["find", root, *FIND])  # Warms the cache.
-    find, first, again = _first_and_again(work, root, 5)
-    yield Figure("Unchanged rerun, 1,000,000 files", again, "s", "find", find, 1.25)
-    yield Figure("First run, 1,000,000 files", first, "s", "find", find, 3)
+    names_only = _wait(root, fresh(work / "names"), "--event", "create", "--event", "delete")
+    seconds(names_only, expect=1)
+    fd = shutil.which("fdfind") or shutil.which("fd")
+    find, first, again, by_name, by_fd = _first_and_again(
+        work,
+        root,
+        5,
+        lambda: seconds(names_only, expect=1),
+        lambda: seconds([fd, "--unrestricted", "--type", "f", "--changed-within", "1s", ".", root]) if fd else 0,
+    )
+    yield Figure("Unchanged rerun, 1,000,000 files, no `modify`", by_name, "s", "find", find, 0.2)
+    yield Figure("Unchanged rerun, 1,000,000 files", again, "s", "find", find, 0.7)
+    yield Figure("Unchanged rerun, 1,000,000 files", again, "s", "fd", by_fd or None)
+    yield Figure("First run, 1,000,000 files", first, "s", "find", find, 2.2)
     crawl, crawl_memory = _watchman_crawl(work, root) if shutil.which("watchman") else (None, None)
     yield Figure("First run, 1,000,000 files", first, "s", "Watchman's crawl", crawl)
     snapshot = [sys.executable, "-c", "import sys, watchdog.utils.dirsnapshot as d; d.DirectorySnapshot(sys.argv[1])"]
     has_watchdog = importlib.util.find_spec("watchdog")
     yield Figure("First run, 1,000,000 files", first, "s", "watchdog", has_watchdog and seconds([*snapshot, root]))
-    memories = memory_of(_wait(root, fresh(work / "state"))), memory_of(_wait(root, work / "state"))
-    yield Figure("Those runs: largest process", max(m.largest for m in memories), "MB", limit=60)
-    yield Figure("Those runs: all processes, PSS", together := max(m.together for m in memories), "MB", limit=100)
+    largest, together = _memory(work, root)
+    yield Figure("Those runs: largest process", largest, "MB", limit=60)
+    yield Figure("Those runs: all processes, PSS", together, "MB", limit=100)
     yield Figure("Those runs: all processes, PSS", together, "MB", "Watchman", crawl_memory)
     _check_that_one_write_is_found(work, root)
     _, small_first, small_again = _first_and_again(work, tree(work, 500, 200), 3)
     yield Figure("Ten times the files: first run", first, "s", "a tenth", small_first, 12)
     yield Figure("Ten times the files: rerun", again, "s", "a tenth", small_again, 12)
+
+
+def many_folders(work):
+    root = tree(work, 100_000, 1)
+    seconds(["find", root, *FIND])  # Warms the cache.
+    find, first, again = _first_and_again(work, root, 3)
+    yield Figure("Unchanged rerun, 100,000 one-file folders", again, "s", "find", find, 4)
+    yield Figure("First run, 100,000 one-file folders", first, "s", "find", find, 10)
+    yield Figure("Those runs: all processes, PSS", _memory(work, root)[1], "MB", limit=160)
 
 
 def _check_that_one_write_is_found(work, root):

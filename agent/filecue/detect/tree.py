@@ -97,6 +97,10 @@ class Tree(dict[str, Folder]):
 
     def reach(self, path: str) -> Folder | None:
         """The folder, made together with those between it and a root."""
+        above, name = split(path)
+        if path not in self and (parent := self.get(above)):  # As nearly always, since parents are stored first.
+            scope = parent.scope.child(name, is_link=False)
+            return self.add(path, scope, parent) if scope else None
         unknown: list[str] = []  # From the folder upwards.
         while path not in self and path not in unknown[-1:]:
             unknown.append(path)

@@ -6,19 +6,19 @@ folder's rows drops its listing in the same transaction.
 
 from collections.abc import Iterable
 from os import fsencode
-from typing import NamedTuple
 
 import msgspec
 
 from filecue.model.records import Mark
 from filecue.store.database import Db
+from filecue_backends.listing import Stamp
 
-_MOST_NAMES = 500_000  # For one call. This bounds the memory, and the folders beyond it are simply listed.
+_MOST_BYTES_OF_NAMES = 4_000_000  # For one call. The folders beyond that are simply listed.
 
 
 class Record(msgspec.Struct, array_like=True, gc=False):
     terms: bytes  # A hash of the options that decide what is listed, and what counts as equal to the snapshot.
-    stamp: tuple[int, int, int, int]
+    stamp: Stamp
     real: bytes  # Empty if it is the folder's own path.
     subfolders: bytes  # With slashes between them.
     files: int
@@ -26,7 +26,7 @@ class Record(msgspec.Struct, array_like=True, gc=False):
     digests: tuple[bytes, ...]
 
 
-class Stored(NamedTuple):
+class Stored(msgspec.Struct, gc=False):
     record: Record
     needs_stats: bool
     names: bytes | None  # Of its files, with slashes between them, if they were asked for and their stats are needed.
@@ -36,23 +36,17 @@ _decode = msgspec.msgpack.Decoder(Record).decode
 
 
 def read(db: Db, snapshot: int, folders: Iterable[str], *, with_names: bool) -> list[Stored | None]:
-    query = "SELECT id, record, needs_stats FROM folders JOIN listings ON folder = id WHERE snapshot = ? AND path = ?"
-    found: list[Stored | None] = []
-    room = _MOST_NAMES if with_names else -1
+    query = """SELECT record, needs_stats, CASE WHEN needs_stats AND ? THEN (
+                   SELECT CAST(ifnull(group_concat(name, '/'), '') AS BLOB) FROM files WHERE files.folder = id
+               ) END
+               FROM folders JOIN listings ON folder = id WHERE snapshot = ? AND path = ?"""
+    found = []
+    room = _MOST_BYTES_OF_NAMES if with_names else 0
     for path in folders:
-        if row := db.execute(query, (snapshot, fsencode(path))).fetchone():
-            record, names = _decode(row[1]), None
-            if row[2] and record.files <= room:
-                names, room = _names(db, row[0]), room - record.files
-            found.append(Stored(record, bool(row[2]), names))
-        else:
-            found.append(None)
+        row = db.execute(query, (int(room > 0), snapshot, bytearray(fsencode(path)))).fetchone()
+        found.append(row and Stored(_decode(row[0]), bool(row[1]), row[2]))
+        room -= len(row[2]) if row and row[2] else 0
     return found
-
-
-def _names(db: Db, folder: int) -> bytes:
-    query = "SELECT CAST(group_concat(name, '/') AS BLOB) FROM files WHERE folder = ?"
-    return db.execute(query, (folder,)).fetchone()[0] or b""
 
 
 def save(db: Db, snapshot: int, records: dict[str, Record], salt: bytes, idle_from_size: int | None) -> None:

@@ -34,11 +34,11 @@ def record_page(db: Db, folder: int, page: Page, salt: bytes) -> None:
 
 def forget_page(db: Db, folder: int, page: Page) -> None:
     """Drop every digest whose range of names overlaps this page's."""
-    db.execute(
-        """DELETE FROM pages
-           WHERE folder = :folder AND (:upto IS NULL OR after < :upto) AND (upto IS NULL OR upto > :after)""",
-        {"folder": folder, "after": page.after, "upto": page.upto},
-    )
+    query = "DELETE FROM pages WHERE folder = ? AND (upto IS NULL OR upto > ?)"
+    if page.upto is None:
+        db.execute(query, (folder, page.after))
+    else:
+        db.execute(query + " AND after < ?", (folder, page.after, page.upto))
 
 
 RawRow = tuple[int, int, int, int, int, bytes | None]
@@ -55,9 +55,9 @@ def rows_on(db: Db, folder: int, page: Page) -> Iterator[tuple[bytes, RawRow]]:
 
 def insert(db: Db, folder: int, mark: Mark, files: Iterable[tuple[bytes, int, int, int, int]]) -> None:
     # The sqlite3 module looks for an adapter for each bytes object, but not for a bytearray.
-    rows = [(bytearray(name), size, mtime, ctime, inode) for name, size, mtime, ctime, inode in files]
-    insert_many(db, "INSERT INTO files", f"({folder:d}, ?, ?, ?, ?, ?, {mark:d}, NULL)", rows)
+    rows = [(folder, bytearray(name), size, mtime, ctime, inode) for name, size, mtime, ctime, inode in files]
+    insert_many(db, "INSERT INTO files", f"(?, ?, ?, ?, ?, ?, {mark:d}, NULL)", rows)
 
 
 def delete(db: Db, folder: int, names: Iterable[bytes]) -> None:
-    db.executemany(f"DELETE FROM files WHERE folder = {folder:d} AND name = ?", ((name,) for name in names))
+    db.executemany("DELETE FROM files WHERE folder = ? AND name = ?", ((folder, name) for name in names))

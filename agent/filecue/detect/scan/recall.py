@@ -4,21 +4,22 @@ import functools
 import hashlib
 from collections.abc import Iterable
 from os import fsdecode, fsencode
-from typing import NamedTuple
+
+import msgspec
 
 from filecue.detect.context import Context
 from filecue.detect.tree import Folder
 from filecue.model.options import MonitorOptions
 from filecue.store import listings
 from filecue.store.database import Db
-from filecue.store.listings import Record
-from filecue_backends.listing import Known, Listed, Names, Stamp
+from filecue.store.listings import Record, Stored
+from filecue_backends.listing import Known, Listed, Names
 
 # Listing fewer files and folders than this takes less time than asking the state about them.
 WORTH_ASKING = 64
 
 
-class Recalled(NamedTuple):
+class Recalled(msgspec.Struct, gc=False):
     record: Record
     known: Known | None  # What the visit is told. With None, the folder is listed all the same.
     writes: int  # The folder's count of them from before the state was read.
@@ -60,13 +61,14 @@ class Recall:
         recalled = {}
         for (folder, writes), stored in zip(asked.items(), found, strict=True):
             if stored:
-                record, needs_stats, names = stored
-                known = None
-                if not thorough and record.terms == self._terms(folder) and (names is not None or not needs_stats):
-                    real = fsdecode(record.real) if record.real else folder.path
-                    known = Known(Stamp._make(record.stamp), real, record.digests, names)
-                recalled[folder] = Recalled(record, known, writes)
+                recalled[folder] = Recalled(stored.record, None if thorough else self._known(folder, stored), writes)
         return recalled
+
+    def _known(self, folder: Folder, stored: Stored) -> Known | None:
+        record = stored.record
+        if record.terms != self._terms(folder) or (stored.needs_stats and stored.names is None):
+            return None
+        return Known(record.stamp, fsdecode(record.real) if record.real else folder.path, record.digests, stored.names)
 
     def record(self, folder: Folder, listed: Listed, digests: list[bytes]) -> Record:
         real = b"" if listed.real == folder.path else fsencode(listed.real)

@@ -20,6 +20,7 @@ from filecue_backends.listing import Finding, LeftOut, Listed, Missing, Page, Un
 
 _BATCH = 128
 _FILES_WORTH_PROCESSES = 50_000
+_FILES_WORTH_SENDING = 16  # With fewer in a folder, handing it to a process takes longer than their stats.
 
 
 class Observer(Protocol):
@@ -66,12 +67,15 @@ class Walk:
         self._is_thorough = thorough
         self._enqueue(folders)
         while self._queue:
-            ahead = self._stats * len(self._queue) // max(self._leaves, 1)
-            if hurry and self._may_share_out and ahead >= _FILES_WORTH_PROCESSES and len(self._queue) > 1:
+            if hurry and self._may_share_out and self._is_worth_processes():
                 await self._in_parallel()
             else:
                 await self._survey(self._batch(16 if hurry and self._leaves < 8 else _BATCH), self._context.fs)
         self._queued.clear()
+
+    def _is_worth_processes(self) -> bool:
+        each, ahead = self._stats // max(self._leaves, 1), len(self._queue)
+        return ahead > 1 and each >= _FILES_WORTH_SENDING and each * ahead >= _FILES_WORTH_PROCESSES
 
     def _enqueue(self, folders: Iterable[Folder]) -> None:
         for folder in folders:
@@ -81,7 +85,8 @@ class Walk:
 
     def _batch(self, limit: int) -> list[Folder]:
         batch = [self._queue.popleft()]
-        while self._queue and len(batch) < limit and self._queue[0].share == batch[0].share:
+        share = batch[0].share
+        while self._queue and len(batch) < limit and self._queue[0].share == share:
             batch.append(self._queue.popleft())
         return batch
 
@@ -157,7 +162,7 @@ class Walk:
             else:
                 self._unavailable(folder, getattr(finding, "reason", "it leads into a denied folder"))
         for finding in findings:
-            if not isinstance(finding, Listed) and getattr(finding, "upto", None) is None:
+            if finding.upto is None if isinstance(finding, Page) else not isinstance(finding, Listed):
                 del waiting[finding.folder]
         if pages or touched:
             await self._compare(pages, touched)
