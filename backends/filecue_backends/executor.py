@@ -6,7 +6,6 @@ from typing import NamedTuple, Protocol
 from filecue_backends.filesystem import Stat
 
 WRITTEN_LIMIT = 1 << 20
-SHARED_SLOT_LASTS = 0.2  # No command in a shared slot starts later than this after the first.
 _HEAD, _TAIL = 64 * 1024, 192 * 1024
 
 
@@ -50,7 +49,7 @@ class Launch(NamedTuple):
     output: Output
     run_file: Callable[[], bytes]  # The content of FILECUE_RUN_FILE.
     on_start: Callable[[int, float], None]  # Gets the pid and the time.
-    inputs: Sequence[tuple[str, Stat]] = ()  # Files, as they were when they were last looked at.
+    inputs: Sequence[tuple[str, Stat]] = ()  # Unless these files are still like this, it is `MissedItsTurn`.
     notes_its_end: bool = False  # So that `recover` can tell when it ended.
 
 
@@ -67,14 +66,26 @@ class CannotStartNow(Exception):
 
 
 class MissedItsTurn(Exception):
-    """Its turn in a shared slot did not come in time. Nothing has run."""
+    """Its turn in a shared slot did not come in time, or its file has changed meanwhile. Nothing has run."""
 
 
 class Remains(NamedTuple):
     """What became of the attempts that a crash cut short, as far as that can still be told."""
 
     succeeded: set[str]
+    never_begun: set[str]
     ended_at: dict[str, int]  # In ns, for those that noted their end.
+
+
+class Receipts(Protocol):
+    """Notes on attempts that `recover` goes by, since the state hears of them only later. No method blocks."""
+
+    def waits(self, attempt: str) -> int:
+        """It is on record as running, but has not begun. Returns what the other methods are given."""
+
+    def waits_no_more(self, place: int) -> None: ...
+
+    def has_succeeded(self, place: int) -> None: ...
 
 
 class Executor(Protocol):
@@ -84,11 +95,8 @@ class Executor(Protocol):
         A timeout or a cancellation ends all the processes of the command, and waits for that.
         """
 
-    def shared_slot(self) -> "Executor":
-        """An executor for a few very short commands, which come together and run one after another.
-
-        A command that must wait too long, or whose inputs change meanwhile, is `MissedItsTurn`.
-        """
+    async def receipts(self) -> Receipts | None:
+        """None if they cannot be kept now."""
 
     async def recover(
         self, attempts: set[str], leaders: Mapping[int, float], on_survivors: Callable[[set[int]], None]

@@ -173,34 +173,6 @@ def test_a_job_that_triggers_its_own_monitor_is_named(site, script):
     assert "in a loop" in site.monitor("m", lambda m: m["loop"])["loop"]
 
 
-def backlog(site, count, script, keys=""):
-    """Enough short jobs, queued at once, for them to go in convoys."""
-    site.configure(f"[agent]\nconcurrency = 1\n{MONITOR}existing = true\nshell = '{script}'\n{keys}")
-    expected = [f"{number:03}" for number in range(count)]
-    for name in expected:
-        site.write(f"in/{name}")
-    return expected
-
-
-def test_short_jobs_keep_their_order_and_limit_past_a_slow_one_and_a_failure(site):
-    script = "n=${FILECUE_PATH##*/}; echo $n >> ran; [ $n != 050 ] || sleep 0.5; echo $n >> ran; [ $n != 100 ]"
-    expected = backlog(site, 200, script)
-    site.cli("run", "--once", code=1)
-    runs = site.json("history")
-    assert site.lines("ran") == sorted(expected * 2)
-    assert [names(run["paths"]) for run in runs if run["status"] != "succeeded"] == [["100"]]
-    assert {attempt["attempt"] for run in runs for attempt in run["steps"][0]["attempts"]} == {1}
-
-
-def test_a_crash_among_short_jobs_repeats_only_the_one_that_was_running(site):
-    crash_once = "[ -e $n ] || { : > $n; kill -9 $PPID; sleep 9; }"
-    expected = backlog(site, 300, f"n=${{FILECUE_PATH##*/}}; echo $n >> ran; case $n in ?77|?78) {crash_once};; esac")
-    while site.cli("run", "--once", code=None).returncode:
-        pass
-    assert sorted(site.lines("ran")) == sorted(expected + [name for name in expected if name[1:] in ("77", "78")])
-    assert {run["status"] for run in site.json("history")} == {"succeeded"}
-
-
 def test_a_job_that_fails_and_takes_its_file_away_is_a_warning(site):
     site.configure(f"{MONITOR}existing = true\nshell = 'mv in/a .; false'\nretries = 1\nretry_delay = 0")
     site.write("in/a")

@@ -118,7 +118,11 @@ async def test_a_commit_is_synced_unless_no_write_in_it_needs_that(tmp_path):
 
     db = Database(str(tmp_path / "state.db"))
     await db.open()
-    for write in (db.write, db.write_soon):
+
+    def lingering(function):
+        return db.write_alike(lambda connection, items: [function(connection)] * len(items), None, may_linger=True)
+
+    for write in (db.write, lingering):
         assert [await db.write_unsynced(is_synced), await write(is_synced)] == [False, True]
         assert await asyncio.gather(write(is_synced), db.write_unsynced(is_synced)) == [True, True]
     await db.close()

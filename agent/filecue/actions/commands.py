@@ -9,7 +9,7 @@ import sys
 from filecue.actions import outputs
 from filecue.config import placeholders
 from filecue.config.config import Config
-from filecue.config.schema import Command, check_size
+from filecue.config.schema import Command
 from filecue.model.text import describe_exit, duration, show
 from filecue.runs.context import StepContext, StepError
 from filecue.runs.rules.cursor import SUCCESS, Result, failure
@@ -42,11 +42,9 @@ async def run_command(context: StepContext, command: Command, *, edits: bool) ->
     try:
         params = outputs.parse(ended.written) if ended.written else {}
         asks_skip = params.pop(outputs.SKIP, "").strip().lower() == "true"
-        check_size(context.params | params)
+        context.add_params(params)
     except ValueError as error:
         return failure(describe_exit(ended.code) if ended.code else str(error), ended.code)
-    # They go to the end, so that the order of a run's parameters is that in which they were last set.
-    context.run.params = {name: value for name, value in context.run.params.items() if name not in params} | params
     if ended.code:
         return failure(describe_exit(ended.code), ended.code)
     return Result("skipped") if asks_skip and not is_own else SUCCESS

@@ -4,6 +4,7 @@ import asyncio
 import inspect
 import json
 import logging
+import time
 import traceback
 from collections.abc import Awaitable, Callable, Mapping
 
@@ -11,7 +12,6 @@ import anyio
 import msgspec
 
 from filecue.actions import outputs
-from filecue.config.schema import check_size
 from filecue.model.job import Job
 from filecue.model.records import Change
 from filecue.model.secrets import masked
@@ -46,7 +46,7 @@ async def _attempt(context: StepContext) -> Result:
     job = msgspec.structs.replace(context.job(), files=files)
     task = loop.create_task(_outcome(step.handler.function, job), name=f"filecue {step.name} {job.id}")
     try:
-        is_in_time, _ = await asyncio.wait([task], timeout=step.timeout)
+        is_in_time = await _ends_within(task, step.timeout)
     finally:
         if not task.done():
             await _end(task, job)
@@ -57,6 +57,15 @@ async def _attempt(context: StepContext) -> Result:
     if isinstance(error, SystemExit) and error.code in (None, 0):
         return SUCCESS
     return _failed(context, error) if error else _take_params(context, returned)
+
+
+async def _ends_within(task: "asyncio.Task[_Outcome]", timeout: float | None) -> bool:
+    """As `asyncio.wait`, but sooner for a handler that never has to wait: its task has run by our next turn."""
+    began = time.monotonic()
+    await asyncio.sleep(0)
+    if not task.done():
+        await asyncio.wait([task], timeout=timeout and timeout - (time.monotonic() - began))
+    return task.done()
 
 
 _Outcome = tuple[object, BaseException | None]  # What it returned, or what it raised.
@@ -117,8 +126,7 @@ def _take_params(context: StepContext, returned: object) -> Result:
         return failure("returned a mapping that is too large, or is not one of names and plain values")
     params.pop(outputs.SKIP, None)
     try:
-        check_size(context.params | params)
+        context.add_params(params)
     except ValueError as error:
         return failure(str(error))
-    context.run.params = {name: value for name, value in context.run.params.items() if name not in params} | params
     return SUCCESS

@@ -11,8 +11,9 @@ from typing import NamedTuple
 from filecue.model.runs import Run, RunFile
 from filecue.model.text import show
 from filecue.runs import lifecycle, problems, queue
+from filecue.runs.context import new_record
 from filecue.runs.rules import versions
-from filecue.runs.rules.cursor import postponement
+from filecue.runs.rules.cursor import count_attempt, postponement
 from filecue.runs.rules.versions import Decision, Finding
 from filecue.runs.source import Source
 from filecue.store import history, run_files, runs
@@ -24,8 +25,16 @@ class Look(NamedTuple):
     findings: Mapping[str, Finding]
 
 
+class Request(NamedTuple):
+    seq: int
+    look: Look | None
+    max_runs: int | None
+    on_problem: str | None
+    sure_step: str | None  # An attempt at this step begins in the same commit, which saves a trip to the disk.
+
+
 class Admission(NamedTuple):
-    """`run.status` says what became of it. The caller saves a run that has started."""
+    """`run.status` says what became of it."""
 
     run: Run
     files: list[RunFile]
@@ -33,22 +42,41 @@ class Admission(NamedTuple):
     left: list[str] = []  # One sentence for each file that has left a batch which goes on.
 
 
-def admit(db: Db, seq: int, look: Look | None, max_runs: int | None, on_problem: str | None) -> Admission | None:
-    """None if it may not start now, and was left as it was."""
-    if (run := runs.get_if_free(db, seq)) is None:
-        return None
+def admit(db: Db, requests: list[Request]) -> list[Admission | None]:
+    """For each, None if it may not start now, and was left as it was."""
+    free = {run.seq: run for run in runs.those_free(db, [request.seq for request in requests])}
+    files = run_files.of_runs(db, list(free))
+    paths = [file.path for its in files.values() for file in its]
+    if len(requests) > 1 and (len(set(paths)) < len(paths) or any(request.max_runs for request in requests)):
+        # What becomes of one may depend on those before it.
+        return [admit(db, [request])[0] for request in requests]
+    admissions = [_decide(db, free[one.seq], files[one.seq], one) if one.seq in free else None for one in requests]
+    started, attempts = [], []
+    for request, admission in zip(requests, admissions, strict=True):
+        if admission and (run := admission.run).status == "running":
+            started.append(run)
+            if step := request.sure_step:
+                made = 0 if run.cursor.step is None else history.last_attempt_number(db, run.seq, step)
+                count_attempt(run.cursor, step, made, binds=True)
+                attempts.append(history.Record(run.seq, new_record(run)))
+    if started:
+        run_files.activate(db, [run.seq for run in started])
+        history.save_attempts(db, *attempts)
+        runs.save(db, *started)
+    return admissions
+
+
+def _decide(db: Db, run: Run, files: list[RunFile], request: Request) -> Admission | None:
+    """A run that it starts has yet to be saved."""
+    _, look, max_runs, on_problem, _ = request
     if run.cancel and run.cursor.phase == "steps":
         return Admission(run, list(queue.end(db, run, "cancelled", on_problem).files))
     if max_runs is not None and run.started is None and len(runs.under_way(db, run.chain)) >= max_runs:
         return None
-    admission = Admission(run, run_files.of_run(db, seq))
-    if look is None:
-        lifecycle.start(run, time.time())
-    else:
-        admission = _screen(db, run, admission.files, look, on_problem)
-    if run.status == "running":
-        run_files.activate(db, seq)
-    return admission
+    if look:
+        return _screen(db, run, files, look, on_problem)
+    lifecycle.start(run, time.time())
+    return Admission(run, files)
 
 
 def _screen(db: Db, run: Run, files: list[RunFile], look: Look, on_problem: str | None) -> Admission:
@@ -81,11 +109,10 @@ def _screen(db: Db, run: Run, files: list[RunFile], look: Look, on_problem: str 
         return Admission(run, [finding.checked for finding in findings.values()], doubted, left)
     if decision.held:
         _leave_behind(db, run, [findings.pop(path) for path in decision.held])
-    going = [
-        finding.checked.at(finding.version) if finding.version else finding.checked for finding in findings.values()
-    ]
-    for file in going:
-        if file != findings[file.path].checked:
+    going = []
+    for finding in findings.values():
+        going.append(file := finding.checked.at(finding.version) if finding.version else finding.checked)
+        if file != finding.checked:
             run_files.update(db, run.seq, file)
     lifecycle.start(run, time.time())
     return Admission(run, going, doubted, left)

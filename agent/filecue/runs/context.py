@@ -10,7 +10,7 @@ from typing import NamedTuple
 import msgspec
 
 from filecue.config.config import Config
-from filecue.config.schema import Chain, Step
+from filecue.config.schema import Chain, Step, check_size
 from filecue.model.errors import FilecueError
 from filecue.model.job import Job
 from filecue.model.records import change_json
@@ -22,7 +22,7 @@ from filecue.store import history
 from filecue_backends.executor import CannotStartNow, Executor, Exit, Launch, Output
 from filecue_backends.paths import split
 
-_FIRST_SAVE_AFTER = 0.3  # Later than the last command in a shared slot can start, so that those save nothing.
+_FIRST_SAVE_AFTER = 0.3
 _SAVE_EVERY = 1.0
 
 Action = Callable[["StepContext"], Awaitable[Result]]
@@ -66,6 +66,7 @@ class StepContext:
         self.seconds = 0.0  # and how long it took.
         self.last_exit: Exit | None = None
         self.is_waiting = False  # For files, so that a stop need not wait for it.
+        self.follows_others = False  # In a convoy, whose actions have come between the look and this one.
         self._executor, self._withheld = shared.executor, withheld
         self._defaults = shared.chain.params | step.params
         self._process: tuple[int, float] | None = None  # The pid of the latest command, and when it began.
@@ -83,6 +84,13 @@ class StepContext:
 
     def say(self, line: str) -> None:
         self.output.add(f"filecue: {line}\n".encode(errors="replace"))
+        self._keep_saving()
+
+    def add_params(self, params: dict[str, str]) -> None:
+        """Raises ValueError if there would be too many."""
+        check_size(self.params | params)
+        # They go to the end, so that the order of a run's parameters is that in which they were last set.
+        self.run.params = {name: value for name, value in self.run.params.items() if name not in params} | params
 
     def value_of(self, placeholder: str) -> str:
         if placeholder == "run_id":
@@ -127,11 +135,12 @@ class StepContext:
             self._process = (pid, began)
             self.record.pid = pid if is_own else self.record.pid
 
-        inputs = [(file.path, file.stat) for file in files[:1] if file.stat]
+        inputs = [(file.path, file.stat) for file in files if file.stat] if self.follows_others else []
         name, base = attempt_name(self.run), self.config.base
         launch = Launch(
             name, argv, base, env, timeout, self.output, lambda: _run_file(job, files), on_start, inputs, edits
         )
+        self._keep_saving()
         try:
             self.last_exit = await self._executor.run(launch)
         except CannotStartNow as reason:
@@ -144,20 +153,16 @@ class StepContext:
             self.run.cursor.is_bound = True
             await self.journal.commit()
 
-    async def begin(self, *, is_recorded: bool) -> None:
-        if not is_recorded:
-            self._note()
-            await self.journal.commit()
-        self._timer = asyncio.get_running_loop().call_later(_FIRST_SAVE_AFTER, self._save_progress)
+    async def begin(self) -> None:
+        """Needless if admission has put the attempt on record."""
+        self._note()
+        await self.journal.commit()
 
-    def end(self, result: Result, *, by_its_command: bool) -> None:
-        """With `by_its_command`, the times leave out the wait for others in a shared slot."""
+    def end(self, result: Result) -> None:
         self.stop_saving()
         record = self.record
         record.status, record.note, record.exit_code = result.status, result.note, result.exit_code
         record.finished = max(time.time(), record.started)
-        if by_its_command and self.last_exit and self.last_exit.began:
-            record.started, record.finished = self.last_exit.began, self.last_exit.began + self.last_exit.seconds
         self.journal.pid = record.pid or self.journal.pid
         self._note()
 
@@ -170,10 +175,14 @@ class StepContext:
     def stop_saving(self) -> None:
         if self._timer:
             self._timer.cancel()
+            self._timer = None
+
+    def _keep_saving(self) -> None:
+        self._timer = self._timer or asyncio.get_running_loop().call_later(_FIRST_SAVE_AFTER, self._save_progress)
 
     def _note(self) -> None:
         record, output = msgspec.structs.replace(self.record), bytes(self.output) if self.output.size else b""
-        self.journal.note(lambda db: history.save_attempt(db, self.run.seq, record, output))
+        self.journal.note_attempt(history.Record(self.run.seq, record, output))
 
     def _save_progress(self) -> None:
         """So that `logs` shows a step that still runs, and a crash does not take all its output."""
@@ -182,7 +191,7 @@ class StepContext:
             self._saved = (process, self.output.size)
             record = msgspec.structs.replace(self.record)
             record.pid, began = process or (None, None)
-            written = db.write(history.save_attempt, self.run.seq, record, bytes(self.output), began)
+            written = db.write(history.save_attempts, history.Record(self.run.seq, record, bytes(self.output), began))
             written.add_done_callback(lambda done: done.exception())
         self._timer = asyncio.get_running_loop().call_later(_SAVE_EVERY, self._save_progress)
 

@@ -8,6 +8,7 @@ import time
 from collections import Counter, OrderedDict, deque
 
 from filecue.model.runs import Lane, Run, RunFile
+from filecue.runs.convoy import LONGEST, MOST_IN_A_CONVOY, Convoy
 from filecue.runs.locks import Locks
 from filecue.runs.queue import queue_time
 from filecue.runs.runner import Outcome, Runner, Services
@@ -16,12 +17,11 @@ from filecue.runs.workers import Workers
 from filecue.runtime.tasks import Pulse, task_group
 from filecue.store import run_files, runs
 from filecue.store.database import Db
-from filecue_backends.executor import SHARED_SLOT_LASTS
+from filecue_backends.executor import Receipts
 
 _READ_AHEAD = 256  # Runs, shared among the lanes.
 _MOST_LANES = 32  # Further ones wait in line, so that choosing costs the same with any number of monitors.
 _FILES_AHEAD = 10_000
-_MOST_IN_A_SLOT = 16
 # Runs in a `wait` step take no slot, but each has a monitor and a lock file.
 _MOST_WAITING = 500
 # Without a rest, a long queue would be tried run by run, at full speed, against a server or share that is down.
@@ -46,7 +46,9 @@ class Dispatcher:
         self._heads: dict[Lane, deque[_Head]] = {}
         self._unread: OrderedDict[Lane, None] = OrderedDict()
         self._lanes_of: dict[str, set[Lane]] = {}
-        self._paces: dict[tuple[str, str | None], float] = {}  # Seconds for a command, by source and route.
+        self._paces: dict[tuple[str, str | None], float] = {}  # Seconds for an action, by source and route.
+        self._receipts: Receipts | None = None
+        self._wants_receipts = False
         self._capped: set[Lane] = set()
         self._resting: set[Lane] = set()
         self._locks = Locks(services.config)
@@ -72,6 +74,8 @@ class Dispatcher:
             workers = Workers(group)
             while True:
                 seen, self._looked_at = stirred.fired, -1  # Also when only a delay has run out, it is idle no longer.
+                if self._wants_receipts:
+                    self._receipts, self._wants_receipts = await self._services.executor.receipts(), False
                 await self._read()
                 while picked := self._pick():
                     self._fill_slot(workers, *picked)
@@ -85,17 +89,14 @@ class Dispatcher:
     def _fill_slot(self, workers: Workers, lane: Lane, head: _Head) -> None:
         runners = self._with_followers(lane, head)
         sharers = {runner.run.seq for runner in runners}
-        shared = self._services.executor.shared_slot() if len(runners) > 1 else None
         for runner in runners:
-            if shared:
-                runner.slot.executor, runner.slot.is_shared = shared, True
             self.runners[runner.run.seq], self._slot_of[runner.run.seq] = runner, sharers
             workers.start_soon(functools.partial(self._attend, runner, lane))
 
     def _runner(self, lane: Lane, head: _Head) -> Runner:
         run, files = head
         given_up, unlock = functools.partial(self._on_slot_given_up, run), functools.partial(self._unlock, run.seq)
-        return Runner(self._services, run, files, Slot(self._services.executor, lane.locks, given_up, unlock))
+        return Runner(self._services, run, files, Slot(lane.locks, given_up, unlock))
 
     def _unlock(self, seq: int) -> None:
         if self._locks.release(seq):
@@ -104,17 +105,24 @@ class Dispatcher:
     def _with_followers(self, lane: Lane, head: _Head) -> list[Runner]:
         """The runners for one slot: several if their jobs are very short and many wait, and otherwise one."""
         run, runners = head[0], [self._runner(lane, head)]
-        if lane.locks or not (pace := self._paces.get((run.source, run.route))) or lane not in self._heads:
+        waiting, pace = self._heads.get(lane, ()), self._paces.get((run.source, run.route), math.inf)
+        if lane.locks or len(waiting) < 4 or 4 * pace > LONGEST:
             return runners
-        waiting = self._heads[lane]
-        size = min(int(0.5 * SHARED_SLOT_LASTS / pace), _MOST_IN_A_SLOT, len(waiting) // 2)
-        if size < 2 or not runners[0].can_share_a_slot():
+        lasts = runners[0].convoy_lasts()
+        if (size := min(int(0.5 * lasts / pace), MOST_IN_A_CONVOY, len(waiting) // 2)) < 2:
             return runners
-        while len(runners) < size and waiting[0][0].route == run.route:
-            if not (follower := self._runner(lane, waiting[0])).can_share_a_slot():
+        if self._receipts is None:
+            self._wants_receipts = True
+            return runners
+        heads = self._heads[lane]
+        while len(runners) < size and heads[0][0].route == run.route:
+            if not (follower := self._runner(lane, heads[0])).convoy_lasts():
                 break
             runners.append(follower)
-            waiting.popleft()
+            heads.popleft()
+        convoy = Convoy(self._receipts, lasts) if len(runners) > 1 else None
+        for runner in runners:
+            runner.slot.convoy = convoy
         return runners
 
     def _take_news(self) -> None:

@@ -1,13 +1,15 @@
 """A run in progress, and the record of it."""
 
+import asyncio
 import time
 from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 from filecue.config.config import LiveConfig
 from filecue.model.runs import FoundFile, Run, RunFile, Status
 from filecue.runs import lifecycle, queue
 from filecue.runs.queue import RunQueue
-from filecue.store import run_files
+from filecue.store import history, run_files, runs
 from filecue.store.database import Database, Db
 
 
@@ -23,9 +25,13 @@ class Journal:
         self.pid: int | None = None  # Of its latest command.
         self._queue, self._config = run_queue, config
         self._notes: list[Callable[[Db], object]] = []
+        self._attempts: list[history.Record] = []
 
     def note(self, write: Callable[[Db], object]) -> None:
         self._notes.append(write)
+
+    def note_attempt(self, record: history.Record) -> None:
+        self._attempts.append(record)
 
     def update_files(self, newer: Iterable[RunFile]) -> None:
         """Give the run these versions of files that it has."""
@@ -34,18 +40,13 @@ class Journal:
             self.files = [by_path.get(file.path, file) for file in self.files]
             self.note(lambda db: run_files.update(db, self.run.seq, *changed))
 
-    async def commit(self) -> None:
-        notes, self._notes = self._notes, []
+    def commit(self) -> "asyncio.Future[None]":
         # A copy, because the write may wait for room on the disk while the run is cancelled and moves on.
-        run, files, on_problem = queue.snapshot_of(self.run), self.files, self._config.current.settings.on_problem
-
-        def write(db: Db) -> None:
-            for note in notes:
-                note(db)
-            queue.save(db, run, files, on_problem)
-
+        run, on_problem = queue.snapshot_of(self.run), self._config.current.settings.on_problem
+        entry = _Entry(run, self.files, self._notes, self._attempts, on_problem)
+        self._notes, self._attempts = [], []
         # Nothing waits for a run's end, and in a burst the next run's start is about to be committed.
-        await (self.db.write_soon(write) if run.finished else self.db.write(write))
+        return self.db.write_alike(_store, entry, may_linger=run.finished is not None)
 
     async def park(self, delay: float = 0, why: str | None = None) -> None:
         """Put the run back into the queue, where it takes no slot."""
@@ -67,3 +68,31 @@ class Journal:
     async def _announce(self) -> None:
         await self.commit()
         self._queue.announce(self.run, self.files, self.pid)
+
+
+class _Entry(NamedTuple):
+    run: Run
+    files: list[RunFile]
+    notes: list[Callable[[Db], object]]
+    attempts: list[history.Record]
+    on_problem: str | None
+
+
+def _store(db: Db, entries: list[_Entry]) -> list[None]:
+    unsaved: list[_Entry] = []
+    for entry in entries:
+        if entry.notes:  # These may go by what the runs before it have done.
+            _save(db, unsaved)
+            unsaved = []
+        for note in entry.notes:
+            note(db)
+        unsaved.append(entry)
+    _save(db, unsaved)
+    return [None] * len(entries)
+
+
+def _save(db: Db, entries: list[_Entry]) -> None:
+    history.save_attempts(db, *[record for entry in entries for record in entry.attempts])
+    runs.save(db, *[entry.run for entry in entries])
+    for entry in entries:
+        queue.raise_alarm(db, entry.run, entry.files, entry.on_problem)

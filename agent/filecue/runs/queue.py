@@ -90,9 +90,8 @@ def snapshot_of(run: Run) -> Run:
     return msgspec.structs.replace(run, cursor=msgspec.structs.replace(run.cursor), params=dict(run.params))
 
 
-def save(db: Db, run: Run, files: Sequence[RunFile], on_problem: str | None) -> None:
-    """Store a run. If it has ended in a way that needs a person, the alarm is queued with it."""
-    runs.save(db, run)
+def raise_alarm(db: Db, run: Run, files: Sequence[RunFile], on_problem: str | None) -> None:
+    """Call with the saving of a run. If it has ended in a way that needs a person, the alarm is queued with it."""
     if lifecycle.is_a_problem(run):
         detail = run.cursor.error or "its file had gone before its job could have it"
         problems.raise_for(db, run, run.status, files[0].path if files else "", detail, on_problem)
@@ -102,7 +101,8 @@ def end(db: Db, run: Run, status: Status, on_problem: str | None, error: str | N
     """End a run that no runner has."""
     lifecycle.end(run, status, time.time(), error)
     files = run_files.of_run(db, run.seq)
-    save(db, run, files, on_problem)
+    runs.save(db, run)
+    raise_alarm(db, run, files, on_problem)
     return StatusChange(run, tuple(files))
 
 
@@ -116,7 +116,7 @@ class Arrival(NamedTuple):
     file: RunFile
     chain: str
     route: str | None
-    locks: str = ""  # Those that its run is sure to need first.
+    locks: str = ""  # Those that its run is sure to need first. Not for a batch.
 
 
 def enqueue(
@@ -151,7 +151,7 @@ def enqueue(
     for (chain, route, locks), alike in itertools.groupby(new, key=lambda arrival: arrival[1:]):
         files = [arrival.file for arrival in alike]
         model = Run(source=source, chain=chain, route=route, cause=cause, created=now)
-        if locks and not batch:
+        if locks:
             lifecycle.wait_for_locks(model, locks)
         seqs = _fill_batches(db, model, len(files), batch) if batch else runs.insert_alike(db, model, len(files))
         run_files.put_in_queue(db, source, zip(seqs, files, strict=True))

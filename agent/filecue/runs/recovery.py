@@ -6,7 +6,7 @@ import time
 from filecue.config.schema import END
 from filecue.model.runs import Cursor, Run
 from filecue.runs import lifecycle
-from filecue.runs.context import attempt_name
+from filecue.runs.context import attempt_name, new_record
 from filecue.runs.queue import queue_time
 from filecue.store import history, runs
 from filecue.store.database import Database, Db
@@ -22,7 +22,7 @@ async def recover(db: Database, executor: Executor) -> None:
     remains = await executor.recover({attempt_name(run) for run in running}, leaders, _log_survivors)
     await db.write(_requeue, remains)
     for run in running:
-        if attempt_name(run) not in remains.succeeded:
+        if (name := attempt_name(run)) not in remains.succeeded and name not in remains.never_begun:
             log.warning("run %s was cut short at %s", run.id, run.cursor.step or "its first step")
 
 
@@ -34,6 +34,9 @@ def _requeue(db: Db, remains: Remains) -> None:
     for run in runs.running(db):
         name = attempt_name(run)
         run.cursor.edited_until = remains.ended_at.get(name, run.cursor.edited_until)
+        if name in remains.never_begun:
+            history.drop_attempt(db, run.seq, new_record(run))
+            run.cursor.attempt -= 1
         _close_attempts(db, run, has_succeeded=name in remains.succeeded)
         lifecycle.wait(run)
         runs.save(db, run)
@@ -55,4 +58,4 @@ def _close_attempts(db: Db, run: Run, *, has_succeeded: bool) -> None:
         else:
             attempt.status, attempt.note = "failed", "was cut short when the agent stopped"
             run.cursor.interrupted = True
-        history.save_attempt(db, run.seq, attempt)
+        history.save_attempts(db, history.Record(run.seq, attempt))

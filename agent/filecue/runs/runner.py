@@ -11,10 +11,10 @@ from filecue.config.schema import END, Step
 from filecue.model.errors import StateError, WriteRefusedError
 from filecue.model.runs import Run, RunFile, lock_key
 from filecue.model.text import one_line
-from filecue.runs import admission, found, queue, revision
-from filecue.runs.admission import Admission, Look
+from filecue.runs import admission, convoy, found, queue, revision
+from filecue.runs.admission import Look, Request
 from filecue.runs.archive import Archive
-from filecue.runs.context import Action, RunContext, new_record
+from filecue.runs.context import Action, RunContext
 from filecue.runs.custody import Custody
 from filecue.runs.journal import Journal
 from filecue.runs.observer import StatusChange
@@ -25,7 +25,7 @@ from filecue.runs.slots import Slot
 from filecue.runs.source import Sources
 from filecue.runs.steps import Steps, fail_for_lack_of, must_not_repeat
 from filecue.runtime.engine import Engine
-from filecue.store import history, runs
+from filecue.store import runs
 from filecue.store.database import Db
 from filecue_backends.executor import Executor, MissedItsTurn
 
@@ -66,13 +66,13 @@ class Runner:
         self._steps = Steps(services.queue, services.actions, slot, is_bare=self._is_bare)
         self._sure_step = self._sure_first_step()
 
-    def can_share_a_slot(self) -> bool:
-        """Whether the run is one command on one of a monitor's files, which a crash may cut short without harm."""
+    def convoy_lasts(self) -> float:
+        """0 unless the run is one action on one of a monitor's files, which a crash may cut short without harm."""
         step = self._sure_step
         if not (step and self._source and self._source.is_direct) or self.run.origin or len(self._files) != 1:
-            return False
+            return 0
         is_plain = step.on_interrupt != "fail" and not step.edits and not self._config.hooks_for(self.run.chain, step)
-        return is_plain and bool(step.run or step.shell)
+        return convoy.lasts(step) if is_plain and (step.run or step.shell or step.call or step.handler) else 0
 
     def cancel(self) -> None:
         self._steps.cancel()
@@ -121,19 +121,8 @@ class Runner:
             return Outcome.AGAIN
         look, sure_step = await self._look(), self._sure_step
         max_runs, on_problem = self._chain.max_runs if self._chain else None, live.current.settings.on_problem
-
-        def admit(db: Db) -> Admission | None:
-            result = admission.admit(db, run.seq, look, max_runs, on_problem)
-            if result and result.run.status == "running":
-                if sure_step:  # Its attempt begins in this commit, which saves a trip to the disk for each run.
-                    is_new = result.run.cursor.step is None
-                    made = 0 if is_new else history.last_attempt_number(db, run.seq, sure_step.name)
-                    rules.count_attempt(result.run.cursor, sure_step.name, made, binds=True)
-                    history.save_attempt(db, run.seq, new_record(result.run))
-                runs.save(db, result.run)
-            return result
-
-        if (result := await self._db.write(admit)) is None:
+        request = Request(run.seq, look, max_runs, on_problem, sure_step.name if sure_step else None)
+        if (result := await self._db.write_alike(admission.admit, request)) is None:
             return Outcome.AGAIN
         for why in result.left:
             log.warning("run %s goes on without one of its files: %s", run.id, why)
@@ -206,7 +195,9 @@ class Runner:
             journal.found = await self._db.read(found.load, run.seq, chain)
         custody = Custody(self._services.engine, journal, self._source, chain, config.base, self._look_again)
         steps = self._steps
-        return await steps.take(RunContext(journal, custody, config, chain, self.slot.executor, steps.give_up_slot))
+        return await steps.take(
+            RunContext(journal, custody, config, chain, self._services.executor, steps.give_up_slot)
+        )
 
     async def _conclude(self, journal: Journal, archive: Archive | None) -> None:
         cursor, table = journal.run.cursor, self._table

@@ -2,20 +2,18 @@
 
 from collections.abc import Callable
 
-from filecue_backends.executor import Executor
+from filecue.runs.convoy import Convoy
 
 
 class Slot:
     """One of the `concurrency` places in which actions run, and the locks that were taken for the run's next step."""
 
-    __slots__ = ("_on_given_up", "_on_unlock", "executor", "is_held", "is_shared", "locks", "seconds")
+    __slots__ = ("_on_given_up", "_on_unlock", "convoy", "is_held", "locks", "seconds")
 
-    def __init__(
-        self, executor: Executor, locks: str, on_given_up: Callable[[float | None], None], on_unlock: Callable[[], None]
-    ) -> None:
-        self.executor, self.locks = executor, locks
-        self.is_held, self.is_shared = True, False
-        self.seconds: float | None = None  # How long the run's latest command took, which is infinite if that failed.
+    def __init__(self, locks: str, on_given_up: Callable[[float | None], None], on_unlock: Callable[[], None]) -> None:
+        self.locks, self.is_held = locks, True
+        self.convoy: Convoy | None = None  # The runs that share it.
+        self.seconds: float | None = None  # How long the run's latest action took, which is infinite if that failed.
         self._on_given_up, self._on_unlock = on_given_up, on_unlock
 
     def give_up(self) -> None:

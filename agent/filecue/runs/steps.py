@@ -12,7 +12,7 @@ from filecue.config.routes import Routes
 from filecue.config.schema import END, Chain, Step
 from filecue.model.runs import Cursor, lock_key
 from filecue.model.text import duration
-from filecue.runs.context import Action, RunContext, StepContext
+from filecue.runs.context import Action, RunContext, StepContext, attempt_name
 from filecue.runs.journal import Journal
 from filecue.runs.queue import RunQueue
 from filecue.runs.rules import critical
@@ -143,9 +143,10 @@ class Steps:
             context.withdraw()
             return None
         result = result and rules.limit_restarts(cursor, result)
-        context.end(result or failure("was cancelled"), by_its_command=self._slot.is_shared)
-        if context.last_exit:
-            self._slot.seconds = context.last_exit.seconds if result == SUCCESS else math.inf
+        context.end(result or failure("was cancelled"))
+        if result:
+            seconds = context.last_exit.seconds if context.last_exit else context.seconds
+            self._slot.seconds = seconds if result == SUCCESS else math.inf
         if result and result.status == "succeeded" and run.chain in config.chains:
             seconds = max(time.time() - context.record.started, 0)
             journal.note(lambda db: history.add_duration(db, run.chain, step.name, seconds))
@@ -153,18 +154,24 @@ class Steps:
 
     async def _act(self, context: StepContext, *, is_recorded: bool) -> Result | None:
         """None if it was cancelled."""
-        result = None
-        await context.begin(is_recorded=is_recorded)
+        result, convoy, receipt = None, self._slot.convoy, None
+        if not is_recorded:
+            await context.begin()
         try:
             with anyio.CancelScope() as self._scope:
                 if self._must_stop:
                     self._scope.cancel()
+                if convoy:
+                    receipt = await convoy.take_turn(attempt_name(context.run))
+                    context.record.started, context.follows_others = time.time(), convoy.turns > 1
                 result = await self._actions[context.step.actions()[0]](context)
         except (Postponed, MissedItsTurn):
             context.withdraw()
             raise
         finally:
             context.stop_saving()
+            if convoy and receipt is not None:
+                convoy.pass_on(receipt, has_succeeded=result == SUCCESS)
         self._scope, self._must_stop = None, self._is_cancelled
         return result
 

@@ -17,7 +17,7 @@ from filecue.detect.settle.inspector import Inspector
 from filecue.detect.spec import Spec, spec_for
 from filecue.model.records import Mark, as_json
 from filecue.model.reports import Report
-from filecue.model.runs import Run, RunFile
+from filecue.model.runs import Run, RunFile, lock_key
 from filecue.model.text import show
 from filecue.runs import queue
 from filecue.runs.observer import StatusChange
@@ -123,8 +123,8 @@ class MonitorSource(SupervisedSource):
 
         # A run's start is synced, and this with it. If a power cut comes before that, the changes are found again.
         queued = await monitor.acknowledge(entries, enqueue, synced=False)
-        for chain in {arrival.chain for arrival in queued.arrivals}:
-            run_queue.queued(self.name, chain, queue.queue_time() if batch else 0)
+        for chain, locks in {(arrival.chain, arrival.locks) for arrival in queued.arrivals}:
+            run_queue.queued(self.name, chain, queue.queue_time() if batch else 0, locks)
         for change in queued.vanished:
             run_queue.announce(change.run, change.files)
         self._around.counters.count_changes(self.name, (entry.event for entry in queued.changes))
@@ -144,7 +144,9 @@ class MonitorSource(SupervisedSource):
         if entry.stat and not options.takes_changing_files:  # A log changes during every run.
             rounds = self._recent.rounds_by_deriving(entry.path, entry.stat.ctime)
         digest = entry.digest if options.compare == "content" else None
-        return Arrival(RunFile(entry.path, entry.event, entry.stat, digest, rounds), *way)
+        return Arrival(
+            RunFile(entry.path, entry.event, entry.stat, digest, rounds), *way, _first_locks(config, self.name, *way)
+        )
 
     def _with_rounds(self, db: Db, entry: Entry, arrival: Arrival) -> Arrival:
         if not (entry.row and entry.stat) or self._spec.options.takes_changing_files:
@@ -229,6 +231,14 @@ class _Queued(NamedTuple):
     looping: list[RunFile]
     vanished: list[StatusChange]
     changes: list[Entry]
+
+
+def _first_locks(config: Config, monitor: str, chain: str, route: str | None) -> str:
+    """A run that stands in line for them from the start is admitted only once. A chain may skip its first step."""
+    job = config.job(monitor, route, chain)
+    if not (job and job.steps[0].locks) or config.monitors[monitor].batch or not config.is_bare(monitor, route, chain):
+        return ""
+    return lock_key(job.steps[0].locks)
 
 
 def _write_all(lines: str) -> None:

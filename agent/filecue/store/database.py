@@ -6,8 +6,10 @@ thread, and no cancellation can cut it in half. Writes that wait together share 
 
 import asyncio
 import contextlib
+import itertools
+import operator
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
 import aiosqlite
@@ -16,10 +18,10 @@ from filecue.model.errors import StateError, WriteRefusedError
 from filecue.store import opening
 
 T = TypeVar("T")
+Item = TypeVar("Item")
 P = ParamSpec("P")
 Db = sqlite3.Connection
-_Work = Callable[[Db], Any]
-_Write = tuple[_Work, "asyncio.Future[Any]"]
+_Write = tuple[Callable[[Db, list[Any]], Sequence[Any]], Any, "asyncio.Future[Any]"]  # A function, and an item for it.
 _LINGER = 0.003
 
 
@@ -80,11 +82,9 @@ class Database:
 
     async def read(self, function: Callable[Concatenate[Db, P], T], *args: P.args, **kwargs: P.kwargs) -> T:
         try:
-            results = await self._run([lambda db: function(db, *args, **kwargs)], None)
+            return await self._run(lambda db: function(db, *args, **kwargs), None)
         except _Failure as failure:
             raise failure.error from None
-        result: T = results[0]
-        return result
 
     def write(
         self, function: Callable[Concatenate[Db, P], T], *args: P.args, **kwargs: P.kwargs
@@ -95,18 +95,28 @@ class Database:
 
     def write_unsynced(self, function: Callable[[Db], T]) -> "asyncio.Future[T]":
         """As `write`, but a power cut can undo it, whole, until the next `write` that changes something is done."""
-        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
-        self._waiting.append((function, future))
-        self._flush()
-        return future
+        return self._add(_each, function, may_linger=False)
 
-    def write_soon(self, function: Callable[[Db], T]) -> "asyncio.Future[T]":
-        """As `write`, but it waits a few milliseconds for another write whose commit it can share."""
+    def write_alike(
+        self, function: Callable[[Db, list[Item]], Sequence[T]], item: Item, *, may_linger: bool = False
+    ) -> "asyncio.Future[T]":
+        """As `write`. Items that follow each other go to `function` in one call, which returns a result for each.
+
+        If it `may_linger`, it waits a few milliseconds for another write whose commit it can share.
+        """
+        self._needs_sync = True
+        return self._add(function, item, may_linger=may_linger)
+
+    def _add(
+        self, function: Callable[[Db, list[Item]], Sequence[T]], item: Item, *, may_linger: bool
+    ) -> "asyncio.Future[T]":
         loop = asyncio.get_running_loop()
         future: asyncio.Future[T] = loop.create_future()
-        self._waiting.append((function, future))
-        self._needs_sync = True
-        self._lingering = self._lingering or loop.call_later(_LINGER, self._flush)
+        self._waiting.append((function, item, future))
+        if not may_linger:
+            self._flush()
+        elif not (self._lingering or self._is_due):
+            self._lingering = loop.call_later(_LINGER, self._flush)
         return future
 
     def _flush(self) -> None:
@@ -125,23 +135,23 @@ class Database:
 
     async def _write_group(self, group: list[_Write], synchronous: str) -> None:
         try:
-            results = await self._commit([work for work, _ in group], synchronous)
+            results = await self._commit(lambda db: _carry_out(db, group), synchronous)
         except Exception as error:
             concerns_all = isinstance(error, StateError) and not isinstance(error, WriteRefusedError)
-            for work, future in group:
+            for function, item, future in group:
                 if len(group) > 1 and not concerns_all:
-                    await self._write_group([(work, future)], synchronous)
+                    await self._write_group([(function, item, future)], synchronous)
                 elif not future.done():
                     future.set_exception(error)
         else:
-            for (_, future), result in zip(group, results, strict=True):
+            for (_, _, future), result in zip(group, results, strict=True):
                 if not future.done():
                     future.set_result(result)
 
-    async def _commit(self, works: list[_Work], synchronous: str) -> list[Any]:
+    async def _commit(self, work: Callable[[Db], T], synchronous: str) -> T:
         while True:
             try:
-                results = await self._run(works, synchronous)
+                results = await self._run(work, synchronous)
             except _Failure as failure:
                 if not (failure.may_pass and self._on_trouble) or self._closing:
                     raise failure.error from None
@@ -156,18 +166,18 @@ class Database:
                 self._on_commit(self.path)
                 return results
 
-    async def _run(self, works: list[_Work], synchronous: str | None) -> list[Any]:
+    async def _run(self, work: Callable[[Db], T], synchronous: str | None) -> T:
         """Without `synchronous`, it only reads."""
 
-        def attempt(db: Db) -> list[Any]:
+        def attempt(db: Db) -> T:
             if synchronous and synchronous != self._synchronous:
                 db.execute(f"PRAGMA synchronous = {synchronous}")
                 self._synchronous = synchronous
             with db:
                 db.execute("BEGIN IMMEDIATE" if synchronous else "BEGIN")
-                return [work(db) for work in works]
+                return work(db)
 
-        def transaction(db: Db) -> list[Any]:
+        def transaction(db: Db) -> T:
             try:
                 return opening.when_unlocked(lambda: attempt(db), lambda: self._closing)
             except opening.ERRORS as error:
@@ -183,3 +193,14 @@ class Database:
             return opening.connect(self.path, lambda: self._closing)
         except opening.ERRORS as error:
             raise opening.explain(error, self.path) from error
+
+
+def _carry_out(db: Db, writes: list[_Write]) -> list[Any]:
+    results: list[Any] = []
+    for function, alike in itertools.groupby(writes, operator.itemgetter(0)):
+        results += function(db, [item for _, item, _ in alike])
+    return results
+
+
+def _each(db: Db, functions: list[Callable[[Db], T]]) -> list[T]:
+    return [function(db) for function in functions]

@@ -8,18 +8,29 @@ import msgspec
 
 from filecue.model.runs import Attempt, Run
 from filecue.store import runs
+from filecue.store.bulk import insert_many
 from filecue.store.database import Db
 
 _ATTEMPT = ", ".join(Attempt.__struct_fields__)
-_SAVE_ATTEMPT = f"""INSERT INTO attempts (run, {_ATTEMPT}, pid_seen, output) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
-    ON CONFLICT (run, step, attempt) DO UPDATE SET status = excluded.status, note = excluded.note,
-        pid = excluded.pid, exit_code = excluded.exit_code, started = excluded.started, finished = excluded.finished,
-        pid_seen = excluded.pid_seen, output = coalesce(excluded.output, output)"""
+_OR_UPDATE = """ON CONFLICT (run, step, attempt) DO UPDATE SET status = excluded.status, note = excluded.note,
+    pid = excluded.pid, exit_code = excluded.exit_code, started = excluded.started, finished = excluded.finished,
+    pid_seen = excluded.pid_seen, output = coalesce(excluded.output, output)"""
 _DURATIONS_KEPT = 10
 
 
-def save_attempt(db: Db, seq: int, attempt: Attempt, output: bytes = b"", pid_seen: float | None = None) -> None:
-    db.execute(_SAVE_ATTEMPT, (seq, *msgspec.structs.astuple(attempt), pid_seen, output or None))
+class Record(NamedTuple):
+    """An attempt as it is stored."""
+
+    run: int
+    attempt: Attempt
+    output: bytes = b""
+    pid_seen: float | None = None
+
+
+def save_attempts(db: Db, *records: Record) -> None:
+    rows = [(run, *msgspec.structs.astuple(attempt), seen, output or None) for run, attempt, output, seen in records]
+    head = f"INSERT INTO attempts (run, {_ATTEMPT}, pid_seen, output)"
+    insert_many(db, head, "(?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows, _OR_UPDATE)
 
 
 def drop_attempt(db: Db, seq: int, attempt: Attempt) -> None:

@@ -19,29 +19,38 @@ from filecue_backends.filesystem import Stat
 Turn = Literal["queued", "active"] | None
 
 # The sqlite3 module lets go of the GIL for every column of every row, which costs far more than packing them does.
-_FILE = "path, json_array(run, event, size, mtime, ctime, inode, hex(digest), rounds)"
+_FILE = "json_array(run, hex(path), event, size, mtime, ctime, inode, hex(digest), rounds)"
 _Number = int | None
-_PACKED = msgspec.json.Decoder(tuple[int, Event, _Number, _Number, _Number, _Number, str, int])
+_Packed = tuple[int, str, Event, _Number, _Number, _Number, _Number, str, int]
+_ONE, _SEVERAL = msgspec.json.Decoder(_Packed), msgspec.json.Decoder(list[_Packed])
 _NO_STAT = (None,) * 4
 _MOST_COMPARED = 20
 _PATHS_AT_ONCE = 128
 
 
-def _file(path: bytes, packed: str) -> tuple[int, RunFile]:
-    seq, event, *numbers, digest, rounds = _PACKED.decode(packed)
-    stat = None if numbers[0] is None else msgspec.convert(numbers, Stat)
-    return seq, RunFile(fsdecode(msgspec.convert(path, bytes)), event, stat, bytes.fromhex(digest) or None, rounds)
+def _file(packed: str) -> tuple[int, RunFile]:
+    return _unpack(_ONE.decode(packed))
+
+
+def _unpack(packed: _Packed) -> tuple[int, RunFile]:
+    seq, path, event, size, mtime, ctime, inode, digest, rounds = packed
+    if size is None:
+        stat = None
+    elif mtime is None or ctime is None or inode is None:
+        raise msgspec.ValidationError("a file of a run has half a stat")
+    else:
+        stat = Stat(size, mtime, ctime, inode)
+    return seq, RunFile(fsdecode(bytes.fromhex(path)), event, stat, bytes.fromhex(digest) or None, rounds)
 
 
 def of_run(db: Db, seq: int) -> list[RunFile]:
-    return [_file(*row)[1] for row in db.execute(f"SELECT {_FILE} FROM run_files WHERE run = ?", (seq,))]
+    return [_file(packed)[1] for (packed,) in db.execute(f"SELECT {_FILE} FROM run_files WHERE run = ?", (seq,))]
 
 
 def of_runs(db: Db, seqs: list[int]) -> dict[int, list[RunFile]]:
     found: dict[int, list[RunFile]] = {seq: [] for seq in seqs}
-    query = f"SELECT {_FILE} FROM run_files WHERE run IN (SELECT value FROM json_each(?))"
-    for row in db.execute(query, (json.dumps(seqs),)):
-        seq, file = _file(*row)
+    query = f"SELECT json_group_array({_FILE}) FROM run_files WHERE run IN (SELECT value FROM json_each(?))"
+    for seq, file in map(_unpack, _SEVERAL.decode(db.execute(query, (str(seqs),)).fetchone()[0])):
         found[seq].append(file)
     return found
 
@@ -82,8 +91,9 @@ def hand_over(db: Db, seq: int, path: str, to: int) -> None:
     db.execute("UPDATE run_files SET run = ? WHERE run = ? AND path = ?", (to, seq, fsencode(path)))
 
 
-def activate(db: Db, seq: int) -> None:
-    db.execute("UPDATE run_files SET slot = 'active' WHERE run = ? AND source != ''", (seq,))
+def activate(db: Db, seqs: list[int]) -> None:
+    query = "UPDATE run_files SET slot = 'active' WHERE run IN (SELECT value FROM json_each(?)) AND source != ''"
+    db.execute(query, (str(seqs),))
 
 
 def put_in_line(db: Db, seq: int, path: str) -> None:
@@ -101,10 +111,10 @@ def queued_for_each(db: Db, source: str, paths: list[str]) -> dict[str, tuple[in
     for at in range(0, len(paths), _PATHS_AT_ONCE):
         asked = {fsencode(path): path for path in paths[at : at + _PATHS_AT_ONCE]}
         size = 1 << (len(asked) - 1).bit_length()  # So that only a few statements have to be prepared and kept.
-        query = f"""SELECT {_FILE} FROM run_files INDEXED BY run_files_slots
+        query = f"""SELECT path, {_FILE} FROM run_files INDEXED BY run_files_slots
                     WHERE source = ? AND path IN (?{", ?" * (size - 1)}) AND slot = 'queued'"""
         for raw, packed in db.execute(query, (source, *asked, *[None] * (size - len(asked)))):
-            found[asked[raw]] = _file(raw, packed)
+            found[asked[raw]] = _file(packed)
     return found
 
 
@@ -130,7 +140,7 @@ def holders(db: Db, source: str, path: str) -> list[Holder]:
             WHERE path = ? AND run_files.source = ? ORDER BY run DESC LIMIT {_MOST_COMPARED}""",
         (fsencode(path), source),
     )
-    return [Holder(runs.decode(run), _file(raw, packed)[1]) for raw, packed, run in rows]
+    return [Holder(runs.decode(run), _file(packed)[1]) for packed, run in rows]
 
 
 def rounds_of_run_at(db: Db, sources: list[str], path: str, moment: float, grain: float) -> int | None:
@@ -148,7 +158,7 @@ def rounds_of_run_at(db: Db, sources: list[str], path: str, moment: float, grain
 def found(db: Db, seq: int) -> list[FoundFile]:
     query = f"SELECT {_FILE.replace('rounds', '0')}, step, snapshot, base FROM found_files WHERE run = ?"
     rows = db.execute(query, (seq,))
-    return [FoundFile(step, id_, fsdecode(base), _file(path, packed)[1]) for path, packed, step, id_, base in rows]
+    return [FoundFile(step, id_, fsdecode(base), _file(packed)[1]) for packed, step, id_, base in rows]
 
 
 def save_found(db: Db, seq: int, files: Iterable[FoundFile]) -> None:

@@ -1,11 +1,13 @@
 """Runs: the queue."""
 
 import json
+import operator
 from collections.abc import Collection, Iterable
 
 import msgspec
 
 from filecue.model.runs import Cause, Cursor, Lane, Origin, Run, new_run_ids
+from filecue.store.bulk import insert_many
 from filecue.store.database import Db
 
 _FIELDS = Run.__struct_fields__
@@ -17,8 +19,11 @@ _IS_BLOCKED = """EXISTS (
     SELECT 1 FROM run_files mine JOIN run_files other INDEXED BY run_files_slots USING (source, path)
     WHERE mine.run = runs.seq AND other.slot = 'active' AND other.run != runs.seq)"""
 
-_GET_IF_FREE = f"""SELECT {COLUMNS} FROM runs
-    WHERE seq = ? AND status = 'queued' AND source NOT IN (SELECT source FROM paused) AND NOT {_IS_BLOCKED}"""
+_IS_FREE = f"status = 'queued' AND source NOT IN (SELECT source FROM paused) AND NOT {_IS_BLOCKED}"
+_SAVED = "status, started, finished, due, delay, room, waiting, locks, cursor, params"
+_SAVE = f"""UPDATE runs SET ({_SAVED}) = (
+    SELECT status, started, finished, CASE WHEN runs.cancel THEN 0 ELSE due END, delay, room, waiting, locks, cursor,
+           params FROM new WHERE new.seq = runs.seq) WHERE seq IN (SELECT seq FROM new)"""
 _CURSOR = msgspec.json.Decoder(Cursor)
 
 
@@ -56,16 +61,16 @@ def _insert(db: Db, run: Run, ids: list[str]) -> range:
     return range(last - len(ids) + 1, last + 1)
 
 
-def save(db: Db, run: Run) -> None:
+def save(db: Db, *runs: Run) -> None:
     """All but `cancel`, which belongs to the operator. A cancelled run does not wait."""
-    state = (run.status, run.started, run.finished, run.due, run.delay, run.room, run.waiting, run.locks)
-    db.execute(
-        """UPDATE runs SET status = ?, started = ?, finished = ?, due = CASE WHEN cancel THEN 0 ELSE ? END, delay = ?,
-           room = ?, waiting = ?, locks = ?, cursor = ?, params = ? WHERE seq = ?""",
-        (*state, _cursor(run), _params(run), run.seq),
-    )
-    if run.finished is not None:
-        db.execute("UPDATE run_files SET slot = NULL WHERE run = ?", (run.seq,))
+    latest = {run.seq: run for run in runs}.values()
+    rows = [
+        (r.seq, r.status, r.started, r.finished, r.due, r.delay, r.room, r.waiting, r.locks, _cursor(r), _params(r))
+        for r in latest
+    ]
+    insert_many(db, f"WITH new (seq, {_SAVED}) AS (", "(?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows, f") {_SAVE}")
+    if ended := [run.seq for run in latest if run.finished is not None]:
+        db.execute("UPDATE run_files SET slot = NULL WHERE run IN (SELECT value FROM json_each(?))", (str(ended),))
 
 
 def set_job(db: Db, seq: int, chain: str, route: str | None) -> None:
@@ -122,13 +127,25 @@ def heads(db: Db, lane: Lane, limit: int, *, only_begun: bool = False) -> list[R
     """The oldest runs in a lane that are due, and whose paths have no other run under way."""
     where = "INDEXED BY runs_under_way WHERE started IS NOT NULL AND finished IS NULL AND" if only_begun else "WHERE"
     in_line = "source = ? AND chain = ? AND locks = ? AND status = 'queued' AND due = 0"
-    return select(db, f"{where} {in_line} AND NOT {_IS_BLOCKED} ORDER BY seq LIMIT ?", [*lane, limit])
+    return _select_at_once(db, f"{where} {in_line} AND NOT {_IS_BLOCKED} ORDER BY seq LIMIT ?", (*lane, limit))
+
+
+def those_free(db: Db, seqs: list[int]) -> list[Run]:
+    """Those that are queued, whose source is not paused, and none of whose paths has another run under way."""
+    return _select_at_once(
+        db, f"NOT INDEXED WHERE seq IN (SELECT value FROM json_each(?)) AND {_IS_FREE}", (str(seqs),)
+    )
 
 
 def get_if_free(db: Db, seq: int) -> Run | None:
-    """The run, if it is queued, its source is not paused, and none of its paths has another run under way."""
-    row = db.execute(_GET_IF_FREE, (seq,)).fetchone()
-    return decode(row[0]) if row else None
+    return next(iter(those_free(db, [seq])), None)
+
+
+def _select_at_once(db: Db, rest: str, parameters: tuple[object, ...]) -> list[Run]:
+    """Oldest first. They come as the lines of one value, since each row would let go of the GIL again."""
+    query = f"SELECT group_concat(packed, char(10)) FROM (SELECT {COLUMNS} AS packed FROM runs {rest})"
+    (lines,) = db.execute(query, parameters).fetchone()
+    return sorted(map(decode, lines.split("\n")), key=operator.attrgetter("seq")) if lines else []
 
 
 def wake(db: Db, now: float, *, batches_too: bool) -> set[Lane]:

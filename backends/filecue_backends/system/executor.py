@@ -11,10 +11,18 @@ from collections.abc import Callable, Iterator, Mapping
 import anyio
 
 from filecue_backends.blocking.threads import Threads
-from filecue_backends.executor import WRITTEN_LIMIT, CannotStartNow, Executor, Exit, Launch, Remains
-from filecue_backends.filesystem import SHORTAGES, describe
-from filecue_backends.system import processes
-from filecue_backends.system.convoy import Convoy, Receipts
+from filecue_backends.executor import (
+    WRITTEN_LIMIT,
+    CannotStartNow,
+    Exit,
+    Launch,
+    MissedItsTurn,
+    Receipts,
+    Remains,
+)
+from filecue_backends.filesystem import SHORTAGES, Stat, describe
+from filecue_backends.local.stats import stat_of, status_of
+from filecue_backends.system import processes, receipts
 from filecue_backends.system.forks import Forks
 from filecue_backends.system.processes import Process
 from filecue_backends.system.warm import MARK
@@ -28,7 +36,8 @@ class PosixExecutor:
 
     def __init__(self, threads: Threads, folder: str) -> None:
         self._threads, self._folder = threads, folder
-        self._receipts = Receipts(os.path.join(folder, "receipts"))
+        self._receipts_file = os.path.join(folder, "receipts")
+        self._receipts: receipts.MappedReceipts | None = None
         # Making and deleting a file would be a large part of the cost of a short job, so these are used again.
         self._spare_run_files: list[str] = []
         self._notes: dict[str, float] = {}
@@ -40,14 +49,20 @@ class PosixExecutor:
         running = self._threads.submit(lambda: self._run(launch, process), lasting=True)
         return await processes.outcome_of(process, running)
 
-    def shared_slot(self) -> Executor:
-        return Convoy(self, self._threads, self._receipts, self._run)
+    async def receipts(self) -> Receipts | None:
+        def make() -> None:
+            with contextlib.suppress(OSError):
+                self._receipts = self._receipts or receipts.MappedReceipts(self._receipts_file)
+
+        await self._threads.finish(make)
+        return self._receipts
 
     async def recover(
         self, attempts: set[str], leaders: Mapping[int, float], on_survivors: Callable[[set[int]], None]
     ) -> Remains:
         submit = self._threads.submit
-        succeeded = attempts & await submit(self._receipts.read) if attempts else set()
+        noted = await submit(lambda: receipts.take(self._receipts_file)) if attempts else (set(), set())
+        succeeded, never_begun = (attempts & names for names in noted)
         marks = {self._file(attempt, "out") for attempt in attempts - succeeded}
         groups = await submit(lambda: processes.groups_left_by(MARK.decode(), marks, leaders)) if marks else set()
         while groups:
@@ -55,10 +70,12 @@ class PosixExecutor:
             groups = await submit(functools.partial(_end, groups))
         ends = await submit(lambda: {attempt: end for attempt in attempts if (end := self._noted_end(attempt))})
         await submit(lambda: self._clear(keep={f"{attempt}.end" for attempt in ends}))
-        return Remains(succeeded, ends)
+        return Remains(succeeded, never_begun, ends)
 
     async def close(self) -> None:
         """Call once no command runs."""
+        if self._receipts:
+            self._receipts.close()
         if self._forks.were_used:
             with anyio.CancelScope(shield=True):
                 await self._threads.submit(self._forks.close)
@@ -68,6 +85,8 @@ class PosixExecutor:
 
     def _run(self, launch: Launch, process: Process) -> Exit:
         """Blocks."""
+        if not all(_is_untouched(*file) for file in launch.inputs):
+            raise MissedItsTurn
         output = self._file(launch.attempt, "out")
         try:
             run_file = self._spare_run_files.pop()
@@ -151,6 +170,13 @@ class PosixExecutor:
 def _end(groups: set[int]) -> set[int]:
     processes.end_groups(groups)
     return processes.living_groups(groups)
+
+
+def _is_untouched(path: str, stat: Stat) -> bool:
+    try:
+        return stat_of(status_of(os.stat(path))) == stat
+    except OSError:
+        return False
 
 
 def _take(path: str) -> bytes:

@@ -36,10 +36,6 @@ class Process:
         self.timed_out = False
         self._stopping = False
 
-    @property
-    def was_cut_short(self) -> bool:
-        return self._stopping or self.timed_out
-
     def stop(self) -> None:
         self._stopping = True
 
