@@ -1,9 +1,11 @@
 """A folder whose own stamp has not moved is not listed. Each test tries to lose a change that way."""
 
 import asyncio
+import fcntl
 import os
 import random
 import shutil
+import struct
 import subprocess
 import time
 from unittest.mock import patch
@@ -17,7 +19,7 @@ from filecue.model.records import Mark
 from filecue.runtime import shared_sweep
 from filecue.runtime.engine import Engine
 from filecue.store import files, snapshots
-from filecue_backends.local import page_stats, scan
+from filecue_backends.local import mounts, page_stats, scan
 from filecue_backends.system import bulk_statx, procfs
 
 from harness import PATIENCE, eventually
@@ -66,11 +68,18 @@ def rerun(site, monkeypatch):
     return Reruns(site, monkeypatch)
 
 
+@pytest.fixture
+def on_a_trusted_disk(site):
+    if not mounts.vouching_for(os.path.realpath(site / "in"), (site / "in").stat().st_dev):
+        pytest.skip("needs a temporary folder on a file system whose folder times are trusted")
+
+
 def swap_link(link, target):
     link.unlink(missing_ok=True)
     link.symlink_to(target)
 
 
+@pytest.mark.usefixtures("on_a_trusted_disk")
 @pytest.mark.parametrize(("events", "stats"), [(["create", "delete"], 0), (["create", "modify"], 2102)])
 async def test_only_what_has_moved_is_listed(site, rerun, events, stats):
     for name in ("a", os.fsdecode(b"x/caf\xe9"), *(f"x/y/{number}" for number in range(2100))):
@@ -230,6 +239,7 @@ async def test_a_row_that_is_written_from_outside_drops_the_listing(site, rerun)
     assert await rerun() == ["create a"]
 
 
+@pytest.mark.usefixtures("on_a_trusted_disk")
 async def test_polls_list_nothing_and_miss_nothing(site, rerun):
     for number in range(recall.WORTH_ASKING):
         site.write(f"in/{number}")
@@ -282,6 +292,37 @@ def test_a_lower_layer_of_an_overlay_moves_no_stamp(site, rerun):
         mount(*overlay)
         assert (site / "in/x").stat().st_ctime_ns == before
         assert await rerun() == ["create x/c"]
+
+    asyncio.run(check())
+
+
+@pytest.mark.private
+@pytest.mark.needs("mkfs.ext4")
+def test_the_key_to_an_encrypted_folder_moves_no_stamp(site, rerun):
+    add_key, remove_key, set_policy = 0xC0506617, 0xC0406618, 0x800C6613
+
+    def control(folder, request, argument):
+        fd = os.open(folder, os.O_RDONLY)
+        fcntl.ioctl(fd, request, argument := bytearray(argument))
+        os.close(fd)
+        return argument
+
+    async def check():
+        subprocess.run(["mkfs.ext4", "-q", "-I", "256", "-O", "encrypt", site / "image", "8M"], check=True)
+        mount("-o", "loop", site / "image", site / "in")
+        (site / "in/x").mkdir()
+        key = struct.pack("II32xI36x64s", 2, 0, 64, bytes(range(64)))
+        try:
+            named = control(site / "in", add_key, key)[:40]
+        except OSError:
+            pytest.skip("this kernel encrypts no folders")
+        control(site / "in/x", set_policy, struct.pack("4B4x16s", 2, 1, 4, 0, bytes(named[8:24])))
+        site.write("in/x/a.csv")
+        control(site / "in", remove_key, named + bytes(24))
+        rerun.pattern = "in/x/*.csv"
+        await rerun.rest(existing=True)
+        control(site / "in", add_key, key)
+        assert await rerun() == ["create x/a.csv"]
 
     asyncio.run(check())
 
