@@ -30,20 +30,21 @@ def _site(folder, patterns, runs):
     return folder
 
 
-def _slower_command(folder, path):
-    """Seconds for `status` or for `explain`, whichever takes longer."""
+def _timed(folder, *commands):
     where = {"cwd": folder, "env": {"FILECUE_STATE": str(folder / "state.db")}}
-    commands = ([FILECUE, "status"], [FILECUE, "explain", path])
-    return max(medians(3, *(lambda argv=argv: seconds(argv, **where) for argv in commands)))
+    return medians(3, *(lambda args=args: seconds([FILECUE, *args], **where) for args in commands))
 
 
 def operating(work):
-    small = _slower_command(_site(work / "operating", [], 1), "in/a.csv")
-    root = tree(work, 5000, 200)
-    large = _slower_command(_site(work / "operating", [f"{root}/**"], 100_000), f"{root}/d25/d2500/file000100.csv")
-    yield Figure("status or explain: 1,000,000 files, 100,000 runs", large, "s", "one file", small, 2)
+    """Each row has the slower of the two commands."""
+    site, root = work / "operating", tree(work, 5000, 200)
+    small = max(_timed(_site(site, [], 1), ["status"], ["explain", "in/a.csv"]))
+    one_of_many = f"{root}/d25/d2500/file000100.csv"
+    large = max(_timed(_site(site, [f"{root}/**"], 100_000), ["status"], ["explain", one_of_many]))
+    yield Figure("status, explain: 1,000,000 files, 100,000 runs", large, "s", "one file", small, 1.5)
     folders = [work / "operating-folders" / f"d{number}" for number in range(9999)]
     for folder in folders:
         folder.mkdir(parents=True, exist_ok=True)
-    many = _slower_command(_site(work / "operating", [f"{folder}/*.csv" for folder in folders], 1), "in/a.csv")
-    yield Figure("status or explain: 10,000 monitors", many, "s", limit=3)
+    _site(site, [f"{folder}/*.csv" for folder in folders], 1)
+    check, *both = _timed(site, ["check"], ["status"], ["explain", "in/a.csv"])
+    yield Figure("status, explain: 10,000 monitors", max(both), "s", "filecue check", check, 2.5)

@@ -6,6 +6,7 @@ import functools
 import os
 import sys
 from collections.abc import Awaitable, Callable, Mapping, Sequence
+from pathlib import Path
 from types import TracebackType
 from typing import Self, TypeVar, Unpack
 
@@ -71,20 +72,26 @@ class Agent:
     def _set_up(self, build: Callable[[Handlers], Config], bare: Config | None, standby: bool) -> None:
         """`bare` is the configuration without handlers, if that is known before entering."""
         self._build, self._bare, self._standby = build, bare, standby
-        # The handlers are here until it is entered, then in `_next` while it stands by, and then in the daemon.
-        self._handlers: dict[str, MonitorTable] = {}
-        self._next: Config | None = None
+        self._handlers: dict[str, MonitorTable] = {}  # Each time that it is entered, it starts with these.
+        self._next: Config | None = None  # While it stands by: what it will start with.
         self._daemon: Daemon | None = None
+        self._state: Path | None = None
         self._apart: Apart[None] | None = None
         self._changes: set[Apart[None]] = set()
         self._context = contextvars.Context()
-        self._is_entered = self._is_leaving = False
+        self._pid = os.getpid()
+        self._is_entered = self._is_leaving = self._has_stopped = False
         self._pulse = Pulse()
 
     @property
     def active(self) -> bool:
         """False while it stands by, and after it has stopped."""
-        return self._daemon is not None
+        return self._daemon is not None and self._pid == os.getpid()
+
+    @property
+    def state(self) -> Path | None:
+        """Its state file, which the operating commands take as `--state`. None until it has been entered."""
+        return self._state
 
     # Its handlers
 
@@ -114,7 +121,7 @@ class Agent:
             raise ConfigError('on() takes the patterns, as in @agent.on("in/*.csv")')
 
         def decorate(function: F) -> F:
-            if self._apart:
+            if self._apart and not self._has_stopped:
                 raise FilecueError("this agent has been entered; use `await agent.add(handler, pattern)`")
             self._declare(*application.read_handler(Handler(function), patterns, keys))
             return function
@@ -132,9 +139,7 @@ class Agent:
         if daemon := await self._once_started():
             await self._change(functools.partial(daemon.add, name, table))
         elif self._next:
-            larger = application.adding(self._next, name, table)
-            larger.warnings += self._next.warnings
-            self._next = larger
+            self._plan(application.adding(self._next, name, table))
         else:
             self._declare(name, table)
         return name
@@ -144,10 +149,15 @@ class Agent:
         if daemon := await self._once_started():
             await self._change(functools.partial(daemon.remove, name))
         elif self._next:
-            self._next = application.removing(self._next, name)
+            self._plan(application.removing(self._next, name))
         else:
             application.require_known(name, self._handlers)
             del self._handlers[name]
+
+    def _plan(self, config: Config) -> None:
+        """Warnings are logged when its turn comes, so the earlier ones are carried along."""
+        config.warnings += self._next.warnings if self._next else ()
+        self._next = config
 
     def _declare(self, name: str, table: MonitorTable) -> None:
         application.require_free(name, self._handlers)
@@ -157,9 +167,11 @@ class Agent:
 
     async def _once_started(self) -> Daemon | None:
         """None before it is entered, and while it stands by."""
-        if apart := self._apart:
-            await self._pulse.wait_for(lambda: self._daemon or (self._next and self._is_entered) or apart.task.done())
-            if apart.task.done():
+        if self._apart:
+            if self._pid != os.getpid():
+                raise FilecueError("this agent was entered before a fork, and belongs to the parent")
+            await self._pulse.wait_for(lambda: self._daemon or (self._next and self._is_entered) or self._has_stopped)
+            if self._has_stopped:
                 raise FilecueError("this agent has stopped")
         return self._daemon
 
@@ -181,9 +193,10 @@ class Agent:
     # Its life
 
     async def __aenter__(self) -> Self:
-        if self._apart:
-            raise RuntimeError("an agent can be entered only once")
-        self._context = contextvars.copy_context()
+        if self._apart and not self._apart.task.done():
+            raise RuntimeError("this agent has been entered already")
+        self._context, self._pid = contextvars.copy_context(), os.getpid()
+        self._is_entered = self._is_leaving = self._has_stopped = False
         self._apart = apart = Apart(self._run)
         apart.task.add_done_callback(self._on_end)
         try:
@@ -199,6 +212,8 @@ class Agent:
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         assert self._apart
+        if self._pid != os.getpid():  # A forked child has none of its threads, and nothing of its own to end.
+            return
         self._is_leaving = True
         self._pulse.fire()
         try:
@@ -233,16 +248,16 @@ class Agent:
             await asyncio.shield(self._apart.task)
 
     def _running(self) -> Daemon:
-        if self._daemon is None:
+        if not (self._daemon and self.active):
             raise FilecueError("this agent is not active")
         return self._daemon
 
-    def _let_in(self) -> None:
-        self._is_entered = True
+    def _let_in(self, state: str) -> None:
+        self._is_entered, self._state = True, Path(state)
         self._pulse.fire()
 
     def _on_end(self, task: "asyncio.Task[None]") -> None:
-        self._daemon = None
+        self._daemon, self._has_stopped = None, True
         if not task.cancelled() and task.exception() and self._is_entered:
             log.error("the agent has stopped: %s", task.exception())
         self._pulse.fire()
@@ -257,19 +272,18 @@ class Agent:
         try:
             self._next = await threads.submit(lambda: self._build(self._handlers))
         finally:
-            self._handlers = {}
             with anyio.CancelScope(shield=True):
                 await threads.close()
         on_standby = self._let_in if self._standby else None
         async with Daemon.running(self._next, on_standby=on_standby, on_turn=self._take_turn) as daemon:
             await daemon.ready()
             self._daemon = daemon
-            self._let_in()
+            self._let_in(daemon.engine.db.path)
             try:
                 await self._pulse.wait_for(lambda: self._is_leaving)
                 await daemon.drain()
             finally:
-                self._daemon = None
+                self._daemon, self._has_stopped = None, True
                 for change in [change for change in self._changes if not change.task.done()]:
                     self._changes.discard(change)
                     await change.stop()

@@ -3,7 +3,7 @@
 import functools
 import os
 import sys
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple, TypeVar
 
@@ -22,6 +22,7 @@ from filecue.store import location
 
 T = TypeVar("T")
 
+_MOST_FOLDED = 500  # Rows. Folding takes a second for every 2,500.
 _COLOURS = {"succeeded": "green", "failed": "red", "running": "cyan"}
 _COLOURS |= dict.fromkeys(("skipped", "cancelled", "vanished", "superseded"), "yellow")
 
@@ -80,6 +81,26 @@ def operate(
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """On a terminal, long cells fold. In a pipe, each row stays on one line."""
+    texts = [["-" if cell is None else text.one_line(str(cell)) for cell in row] for row in rows]
+    draw = _folded if sys.stdout.isatty() and len(texts) <= _MOST_FOLDED else _aligned
+    click.echo("\n".join(line.rstrip() for line in draw(header, texts)))
+
+
+def _aligned(header: Sequence[str], rows: list[list[str]]) -> Iterator[str]:
+    widths = [max(map(_width, column)) for column in zip(header, *rows, strict=True)]
+    for row in (header, *rows):
+        yield "  ".join(cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True))
+
+
+def _width(cell: str) -> int:
+    if cell.isascii():
+        return len(cell)
+    from rich.cells import cell_len
+
+    return cell_len(cell)
+
+
+def _folded(header: Sequence[str], rows: list[list[str]]) -> Iterator[str]:
     from rich.console import Console
     from rich.table import Table
     from rich.text import Text
@@ -88,12 +109,11 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
     for title in header:
         table.add_column(title, overflow="fold", no_wrap=title in ("RUN", "STATUS"))
     for row in rows:
-        cells = ("-" if cell is None else text.one_line(str(cell)) for cell in row)
-        table.add_row(*(Text(cell, _COLOURS.get(cell, "")) for cell in cells))
-    console = Console(width=None if sys.stdout.isatty() else 100_000)
+        table.add_row(*(Text(cell, _COLOURS.get(cell, "")) for cell in row))
+    console = Console()
     with console.capture() as drawn:
         console.print(table)
-    click.echo("\n".join(line.rstrip() for line in drawn.get().splitlines()))
+    yield from drawn.get().splitlines()
 
 
 def local_time(moment: datetime | None) -> str | None:

@@ -89,10 +89,10 @@ class Daemon:
         once: bool = False,
         shares_loop: bool = True,
         logs: tuple[str, ...] = (),
-        on_standby: Callable[[], None] | None = None,
+        on_standby: Callable[[str], None] | None = None,
         on_turn: Callable[[], Config] | None = None,
     ) -> AsyncIterator["Daemon"]:
-        """With `on_standby`, it calls that and waits if another agent has the state; without, it is refused.
+        """With `on_standby`, it waits if another agent has the state, and tells it the path; without, it is refused.
 
         `on_turn` is called once it has the state, and gives the configuration as it is by then.
         """
@@ -362,7 +362,7 @@ def _take_unannounced(db: Db) -> list[tuple[Run, list[RunFile]]]:
 
 
 @contextlib.asynccontextmanager
-async def _sole_agent(engine: Engine, config: Config, on_standby: Callable[[], None] | None) -> AsyncIterator[Lock]:
+async def _sole_agent(engine: Engine, config: Config, on_standby: Callable[[str], None] | None) -> AsyncIterator[Lock]:
     # Not at the first try: `status` holds the lock for an instant, to see whether an agent does.
     for until in (time.monotonic() + 0.5, math.inf):
         async with engine.holding(location.agent_lock(engine.db.path), until) as lock:
@@ -376,7 +376,7 @@ async def _sole_agent(engine: Engine, config: Config, on_standby: Callable[[], N
             log.warning("standing by for an agent with other monitors, which has %s; give each its own state", state)
         else:
             log.info("standing by: another agent has %s", state)
-        on_standby()
+        on_standby(engine.db.path)
 
 
 def _log_trouble(error: StateError | None) -> None:
