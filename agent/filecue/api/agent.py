@@ -131,7 +131,7 @@ class Agent:
     async def add(
         self, handler: HandlerFunction, /, *patterns: PathLike | Sequence[PathLike], **keys: Unpack[HandlerKeywords]
     ) -> str:
-        """As `on`, at any time. Returns the monitor's name when that is ready, or at once if the agent is not active.
+        """As `on`, at any time. Returns the monitor's name once that has its baseline, or stands by with the agent.
 
         If it raises or is cancelled, the handler has not been added.
         """

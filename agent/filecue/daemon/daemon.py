@@ -32,7 +32,7 @@ from filecue.runs.recovery import recover
 from filecue.runs.runner import Services
 from filecue.runtime.engine import Engine
 from filecue.runtime.tasks import Pulse, task_group
-from filecue.sources.base import Registry, Surroundings
+from filecue.sources.base import Registry, SupervisedSource, Surroundings
 from filecue.sources.expectations import Expectations
 from filecue.sources.neighbours import SharedFolders
 from filecue.store import controls, definitions, location, ownership, run_files, runs, snapshots
@@ -127,15 +127,15 @@ class Daemon:
     async def ready(self) -> None:
         """Wait until every monitor is armed and has its baseline, or cannot be. A wrong one ends the start."""
         for name in list(self._sources):
-            await self._until_ready(name)
+            await self._until(name, lambda source: source.is_ready)
         async with self._changing:
             await self._reporter.publish()
         config = self.config.current
         inboxes = f", {len(config.inboxes)} inbox{'es' * (len(config.inboxes) > 1)}" if config.inboxes else ""
         log.info("ready: %s%s", text.count(len(config.monitors), "monitor"), inboxes)
 
-    async def _until_ready(self, name: str) -> None:
-        while (source := self._sources.get(name)) and not (source.is_ready or source.failure):
+    async def _until(self, name: str, is_far_enough: Callable[[SupervisedSource], bool]) -> None:
+        while (source := self._sources.get(name)) and not (is_far_enough(source) or source.failure):
             await self._around.changed.wait()
         if source and isinstance(source.failure, ConfigError):
             config = self.config.current
@@ -166,7 +166,7 @@ class Daemon:
         log.info("reloaded %s", text.show(config.path))
 
     async def add(self, name: str, table: MonitorTable) -> None:
-        """Start a handler's monitor, and wait until it is ready. If that fails or is cancelled, it is removed."""
+        """Start a handler's monitor, and wait for its baseline. If that fails or is cancelled, it is removed."""
         is_in_force = False
         try:
             async with self._editing, self._changing:
@@ -174,7 +174,8 @@ class Daemon:
                     raise FilecueError("this agent is stopping")
                 self.config.current, is_in_force = application.adding(self.config.current, name, table), True
                 await self._apply_to(name, table)
-            await self._until_ready(name)
+            # Not until it is armed: that is followed by another scan, and is far cheaper for many monitors at once.
+            await self._until(name, lambda source: not source.is_starting)
             async with self._changing:
                 await self._reporter.publish_one(name)
         except BaseException:
