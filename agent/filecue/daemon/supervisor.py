@@ -23,7 +23,8 @@ log = logging.getLogger("filecue")
 
 # A monitor needs far more memory while it starts than afterwards, and the process would keep what all needed at once.
 _WAVE = 100
-_PATIENCE_WITH_A_WAVE = 0.5
+_STRAGGLERS = 10  # A few big or hung monitors do not hold up the next wave.
+_PATIENCE_WITH_A_WAVE = 2.0
 
 
 class Supervisor:
@@ -73,7 +74,7 @@ class Supervisor:
         for name in [name for name in self._around.config.current.sources if name not in sources]:
             if len(wave) == _WAVE:
                 give_up = time.monotonic() + _PATIENCE_WITH_A_WAVE
-                await changed.wait_for(lambda: not any(source.is_starting for source in wave), give_up)
+                await changed.wait_for(lambda: sum(source.is_starting for source in wave) <= _STRAGGLERS, give_up)
                 wave.clear()
             wave.append(self._start(name))
 

@@ -17,6 +17,7 @@ from filecue_backends.blocking import threads
 from filecue_backends.filesystem import Listener
 from filecue_backends.paths import split
 
+_A_CROWD, _TIME_TO_GATHER = 10, 0.3
 _MAX_WATCHERS = 32
 _MAX_REPLACED = 6
 _RETRY_AFTER = 30.0
@@ -96,7 +97,8 @@ class Events:
         self._failed: dict[str, tuple[str, float]] = {}
         self._watchers: list[_Watcher] = []
         self._deaths: deque[float] = deque(maxlen=4)
-        self._lock = asyncio.Lock()
+        self._round: asyncio.Event | None = None  # While one arms. It is set at its end.
+        self._rounds_begun = self._last_whole_round = self._callers = 0
         self._hints = threads.Mailbox(self._dispatch)
         self._news = threads.Mailbox(self._on_news)
 
@@ -118,16 +120,35 @@ class Events:
         return None if folder in self._owner else self._failed.get(folder, ("events are not armed yet", 0.0))[0]
 
     async def arm(self) -> None:
-        async with self._lock:
+        """Those who call during one round of arming share the next."""
+        needed = self._rounds_begun + 1
+        self._callers += 1
+        try:
+            while self._last_whole_round < needed:
+                await (self._round.wait() if self._round else self._lead_a_round())
+        finally:
+            self._callers -= 1
+
+    async def _lead_a_round(self) -> None:
+        self._round = asyncio.Event()
+        try:
+            if self._callers >= _A_CROWD and self._unarmed:  # More will follow, and each round arms some folders again.
+                await asyncio.sleep(_TIME_TO_GATHER)
             await self._let_replaced_watchers_end()
-            size = max(self._folders_per_watcher, len(self._listeners) // _MAX_WATCHERS)
-            for _ in range(math.ceil(len(self._unarmed) / size)):
-                fresh = {self._unarmed.pop() for _ in range(min(size, len(self._unarmed)))}
+            self._rounds_begun += 1
+            size, waiting = max(self._folders_per_watcher, len(self._listeners) // _MAX_WATCHERS), list(self._unarmed)
+            for first in range(0, len(waiting), size):
+                fresh = self._unarmed.intersection(waiting[first : first + size])
+                self._unarmed -= fresh
                 try:
                     await self._arm(fresh, size)
                 except asyncio.CancelledError:
                     self._unarmed |= fresh & self._listeners.keys()  # Others wait for some of these.
                     raise
+            self._last_whole_round = self._rounds_begun
+        finally:
+            self._round.set()
+            self._round = None
 
     async def close(self) -> None:
         for watcher in self._watchers:

@@ -41,7 +41,7 @@ class Sweeper:
         self._comparer = Comparer(context)
         self.coverage = Coverage(context, self, polling_because)
         self.first_walk = Done()
-        self.unavailable: set[Folder] = set()
+        self.unavailable: dict[Folder, None] = {}
         self.last_good_scan: float | None = None
         self._chore = Chore(crew, self._work)
         self._turn = asyncio.Lock()
@@ -255,9 +255,12 @@ class Sweeper:
         if folder.is_root and folder.missing and not (folder.remote or self._context.options.poll):
             self._next_root_look = time.monotonic() + _LOOK_FOR_MISSING_ROOT
         if (folder in self.unavailable) != (folder.problem is not None):
-            self.unavailable ^= {folder}
+            if folder.problem is None:
+                del self.unavailable[folder]
+            else:
+                self.unavailable[folder] = None
             self._pending.progress.fire()
 
     def on_removed(self, folder: Folder) -> None:
         self.coverage.forget(folder)
-        self.unavailable.discard(folder)
+        self.unavailable.pop(folder, None)
