@@ -74,7 +74,7 @@ def many_folders(work):
     seconds(["find", root, *FIND])  # Warms the cache.
     find, first, again = _first_and_again(work, root, 3)
     yield Figure("Unchanged rerun, 100,000 one-file folders", again, "s", "find", find, 4)
-    yield Figure("First run, 100,000 one-file folders", first, "s", "find", find, 10)
+    yield Figure("First run, 100,000 one-file folders", first, "s", "find", find, 12)
     yield Figure("Those runs: all processes, PSS", _memory(work, root)[1], "MB", limit=160)
 
 

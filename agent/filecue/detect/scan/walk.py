@@ -19,8 +19,9 @@ from filecue_backends.filesystem import NO_ANSWER, FileSystem, Stalled, Unreacha
 from filecue_backends.listing import Finding, LeftOut, Listed, Missing, Page, Unavailable, Unchanged, Visit
 
 _BATCH = 128
-_FILES_WORTH_PROCESSES = 50_000
-_FILES_WORTH_SENDING = 16  # With fewer in a folder, handing it to a process takes longer than their stats.
+_STATS_WORTH_PROCESSES = 50_000
+# Listing a folder takes about as long as this many stats. With less to do, it is not worth sending to a process.
+_STATS_A_LISTING = 16
 
 
 class Observer(Protocol):
@@ -59,7 +60,7 @@ class Walk:
         self._is_thorough = False
         self._may_share_out = True
         self._done = done or Done()
-        # The folders without subfolders so far, and the stats that they took. They tell how much work is ahead.
+        # The work ahead is judged by the stats so far, leaving out the folders that hold only folders and come first.
         self._leaves = self._stats = 0
 
     async def run(self, folders: Iterable[Folder], *, hurry: bool = False, thorough: bool = False) -> None:
@@ -75,7 +76,7 @@ class Walk:
 
     def _is_worth_processes(self) -> bool:
         each, ahead = self._stats // max(self._leaves, 1), len(self._queue)
-        return ahead > 1 and each >= _FILES_WORTH_SENDING and each * ahead >= _FILES_WORTH_PROCESSES
+        return ahead > 1 and each >= _STATS_A_LISTING and each * ahead >= _STATS_WORTH_PROCESSES
 
     def _enqueue(self, folders: Iterable[Folder]) -> None:
         for folder in folders:
@@ -152,7 +153,7 @@ class Walk:
                 self._unchanged(folder)
             elif isinstance(finding, Listed):
                 self._open[folder] = _Open(folder.writes, finding, [], set())
-                self._listed(folder, finding, stats=finding.files)
+                self._listed(folder, finding, stats=finding.files + _STATS_A_LISTING)
                 touched += [folder, *await self._heirs(folder, finding)] if folder.baselines else [folder]
             elif isinstance(finding, Missing):
                 touched.append(folder)
@@ -185,7 +186,7 @@ class Walk:
         folder.missing, folder.problem, folder.visited, folder.summary = False, None, True, listed.summary
         self._done.folders += 1
         self._done.files += listed.files
-        if stats or not listed.subfolders:
+        if listed.files or not listed.subfolders:
             self._leaves, self._stats = self._leaves + 1, self._stats + stats
         for name, is_link in listed.subfolders.items():
             self._context.tree.place_child(folder, name, is_link=is_link)
