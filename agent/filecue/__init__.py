@@ -1,6 +1,7 @@
 """Act on files when they land."""
 
 import importlib
+import sys
 from typing import TYPE_CHECKING
 
 # Each name is imported when it is first used, so that a function which only needs `Job` does not load the engine.
@@ -51,3 +52,7 @@ else:  # A type checker that saw `__getattr__` would let any misspelt name pass.
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *_MODULES, "__version__"})
+
+    if "asyncio" in sys.modules:  # An application's first use would come within its loop, and stall that.
+        for _name in ("wait", "watch"):
+            __getattr__(_name)

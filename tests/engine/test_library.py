@@ -109,8 +109,9 @@ async def test_a_slow_consumer_leaves_the_backlog_on_the_disk(site, options, mon
     seen, most = set(), 0
     async with filecue.watch(site / "in", **options | {"settle": 0}) as changes:
         while len(seen) < 600:
-            seen.add((await anext(changes)).path)
-            most = max(most, len(changes._monitor.pending.entries))
+            seen.add(str((await anext(changes)).path))
+            # Those that it has had stay until their commit, a moment later.
+            most = max(most, len(changes._turn.monitor.pending.entries.keys() - seen))
     assert most < 100
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Literal, Required, TypedDict
 
-from filecue.api.keywords import Duration, MonitorKeywords, PathLike
+from filecue.api.keywords import Duration, OptionKeywords, PathLike
 from filecue.model.job import Job
 
 HandlerFunction = Callable[[Job], Awaitable[object]]
@@ -35,7 +35,7 @@ class ExpectKeywords(TypedDict, total=False):
     chain: str
 
 
-class HandlerKeywords(MonitorKeywords, total=False):
+class HandlerKeywords(OptionKeywords, total=False):
     timeout: Duration | None
     retries: int
     retry_delay: Duration

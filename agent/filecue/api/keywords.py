@@ -20,7 +20,7 @@ Patterns = PathLike | Sequence[PathLike]
 Duration = float | str | timedelta
 
 
-class MonitorKeywords(TypedDict, total=False):
+class OptionKeywords(TypedDict, total=False):
     events: Event | Sequence[Event]
     min_size: int | str
     settle: Duration | None
@@ -41,6 +41,9 @@ class MonitorKeywords(TypedDict, total=False):
     password_env: str | None
     password_file: PathLike | None
     name: str | None
+
+
+class MonitorKeywords(OptionKeywords, total=False):
     state: PathLike | None
     deny: PathLike | Sequence[PathLike]
 

@@ -4,37 +4,48 @@ import asyncio
 import logging
 import math
 import os
-from collections.abc import Coroutine
+import time
+from collections.abc import AsyncIterator, Callable, Coroutine
 from types import TracebackType
-from typing import Any, Self, Unpack
-
-import anyio
+from typing import Any, NamedTuple, Self, Unpack
 
 from filecue.api import keywords
-from filecue.api.keywords import Duration, MonitorKeywords, PathLike
+from filecue.api.keywords import Duration, MonitorKeywords, Patterns
+from filecue.api.receivers import Given, Receivers, Task
 from filecue.detect.monitor import Monitor
 from filecue.detect.settle.entries import Entry
 from filecue.detect.spec import Spec
+from filecue.detect.waiting import turns
+from filecue.detect.waiting.ledger import Ledger
+from filecue.detect.waiting.supply import Supply
 from filecue.model import values
-from filecue.model.errors import ConfigError, FilecueError
+from filecue.model.errors import FilecueError
 from filecue.model.options import MonitorOptions, Settings
 from filecue.model.records import Change, Held
-from filecue.model.text import show
 from filecue.runtime.engine import Engine
-from filecue.runtime.tasks import Apart, Pulse
-from filecue.store import location, snapshots
+from filecue.runtime.tasks import Apart, Pulse, task_group
 
 log = logging.getLogger("filecue")
 
-_Task = asyncio.Task[Any]
-_PAUSE_AFTER_FAILURE = 1.0  # Or a worker that is started again would meet the same change at full speed.
+_FOR_ITS_RETRY = "waiting for its retry"
+_KEEPS_THE_LOOP_FOR = 0.001  # A backlog needs no waiting, and the application's other tasks must have their turns.
 
 
-def watch(*patterns: PathLike | list[PathLike], auto_ack: bool = True, **options: Unpack[MonitorKeywords]) -> "Watch":
-    """Changes as an async iterator. Use it as `async with filecue.watch(...) as changes:`."""
+@keywords.listed(MonitorKeywords)
+def watch(*patterns: Patterns, auto_ack: bool = True, **options: Unpack[MonitorKeywords]) -> "Watch":
+    """Changes as an async iterator. Use it as `async with filecue.watch(...) as changes:`.
+
+    Without `auto_ack`, a change is acknowledged only by `await changes.ack(change)`.
+    """
     name = options.pop("name", None)
     chosen, settings = keywords.read(MonitorOptions, patterns, options)
     return Watch(Spec(options=chosen, base=os.getcwd(), name=None if name is None else str(name)), settings, auto_ack)
+
+
+class _Turn(NamedTuple):
+    monitor: Monitor
+    supply: Supply
+    ledger: Ledger
 
 
 class Watch:
@@ -47,32 +58,32 @@ class Watch:
     def __init__(self, spec: Spec, settings: Settings, auto_ack: bool) -> None:
         self._spec, self._settings, self._auto_ack = spec, settings, auto_ack
         self._apart: Apart[None] | None = None
-        self._monitor: Monitor | None = None
+        self._turn: _Turn | None = None
         self._is_entered = False
+        self._pid = 0
         self._pulse = Pulse()
-        self._given: dict[Change, tuple[Change, Entry]] = {}
-        self._in_hand: dict[_Task, list[Change]] = {}  # By receiver, until that task ends.
-        self._done_with: list[Change] = []  # Their receivers have returned.
+        self._receivers = Receivers(self._give_back)
+        self._must_yield_at = 0.0
 
     @property
     def active(self) -> bool:
-        """False while it stands by, because another watcher has the same name."""
-        return self._monitor is not None
+        """False while it stands by, because another watcher has the same name, and after its end."""
+        return self._turn is not None and self._turn.ledger.is_open and os.getpid() == self._pid
 
     @property
     def pending(self) -> list[Held]:
         """The changes that are held back, and why."""
-        return self._monitor.held() if self._monitor else []
+        return self._turn.monitor.held() if self._turn else []
 
     @property
     def unavailable(self) -> list[Held]:
         """The folders that cannot be looked at, and why."""
-        return self._monitor.unavailable() if self._monitor else []
+        return self._turn.monitor.unavailable() if self._turn else []
 
     async def __aenter__(self) -> Self:
         if self._apart:
             raise RuntimeError("a watch can be entered only once")
-        self._apart = Apart(self._run)
+        self._apart, self._pid = Apart(self._run), os.getpid()
         self._apart.task.add_done_callback(self._on_end)
         try:
             await self._pulse.wait_for(lambda: self._is_entered or self._has_ended())
@@ -85,105 +96,139 @@ class Watch:
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         assert self._apart
+        if os.getpid() != self._pid:  # A forked child is on its way out. All of this is its parent's.
+            return
         try:
-            if kind is None and not self._has_ended() and self._auto_ack:
-                await self.ack(*self._finished_with(asyncio.current_task()))
+            if kind is None and self.active:
+                await self._acknowledge(self._receivers.finished_with(asyncio.current_task()))
         finally:
-            for task in self._in_hand:
-                task.remove_done_callback(self._on_receiver_end)
+            self._receivers.close()
             await self._apart.stop()
+        if kind is None:
+            self._has_ended()
+
+    # Asking is no coroutine function: `wait_for` runs the result in a task of its own, and that is not the receiver.
 
     def __aiter__(self) -> Self:
         return self
 
     def __anext__(self) -> Coroutine[Any, Any, Change]:
-        # Not a coroutine function: `wait_for` runs the result in a task of its own, and that is not the receiver.
-        receiver = asyncio.current_task()
-        return self._next(receiver, self._finished_with(receiver))
+        return self._next_one(*self._request())
 
-    async def _next(self, receiver: _Task | None, finished: list[Change]) -> Change:
-        if self._apart is None:
-            raise RuntimeError("use `async with filecue.watch(...) as changes:`")
-        await self.ack(*self._unanswered(finished))
-        while not self._has_ended():
-            if self._monitor is None:
-                await self._pulse.wait()
-            elif not self._monitor.has_ready:
-                await self._monitor.progress.wait()
-            elif taken := await self._monitor.take(1):
-                change = taken[0].change()
-                self._given[change] = (change, taken[0])
-                if self._auto_ack:
-                    self._hand_to(receiver or asyncio.current_task(), change)
-                return change
-        raise StopAsyncIteration
+    def batches(self, *, max_files: int = 500, max_wait: Duration = 1.0) -> AsyncIterator[list[Change]]:
+        """The changes in lists, each of which is acknowledged as one change is, and all at once.
 
-    def _hand_to(self, receiver: _Task | None, change: Change) -> None:
-        assert receiver
-        if receiver.done():  # It has left its request behind in another task, so nobody may ever see the result.
-            self._give_back(change, _PAUSE_AFTER_FAILURE, "the task that asked for it has ended")
-            return
-        if receiver not in self._in_hand:
-            receiver.add_done_callback(self._on_receiver_end)
-        self._in_hand[receiver] = [*self._unanswered(self._in_hand.get(receiver, [])), change]
-
-    def _finished_with(self, asker: _Task | None) -> list[Change]:
-        """What is acknowledged when this task asks for more, or leaves the block."""
-        for task in [task for task in self._in_hand if task.done()]:  # Its callback may not have had its turn.
-            self._on_receiver_end(task)
-        self._done_with = self._unanswered(self._done_with)
-        return [*self._done_with, *self._unanswered(self._in_hand.get(asker, []) if asker else [])]
-
-    def _unanswered(self, changes: list[Change]) -> list[Change]:
-        """By identity: a change that was given back and has come again is equal, but is another receiver's."""
-        return [change for change in changes if self._given.get(change, (None,))[0] is change]
-
-    def _on_receiver_end(self, task: _Task) -> None:
-        changes = self._unanswered(self._in_hand.pop(task, []))
-        # A task that catches its cancellation and returns has not finished its work either.
-        if changes and not (task.cancelled() or task.cancelling() or task.exception()):
-            self._done_with += changes
-            return
-        if changes and not task.cancelled() and (error := task.exception()):
-            # Asking for the error has kept asyncio from logging it, should nobody else ask.
-            log.warning("the task that had %s has raised, so it comes again", show(changes[0].path), exc_info=error)
-        for change in changes:
-            self._give_back(
-                change, 0 if task.cancelled() else _PAUSE_AFTER_FAILURE, "the task that had it did not finish"
-            )
-
-    def _give_back(self, change: Change, after: float, reason: str) -> None:
-        if self._monitor and (given := self._given.pop(change, None)):
-            self._monitor.give_back(given[1], after, reason)
+        A list comes when it has `max_files`, or when its first change has waited `max_wait` for others.
+        """
+        limit = keywords.one("max_files", max_files, values.whole(1, 1_000_000))
+        patience = keywords.one("max_wait", max_wait, values.duration)
+        return _Batches(lambda: self._next(*self._request(), limit, patience))
 
     async def ack(self, *changes: Change) -> None:
         """Mark changes as handled, so that they do not come again. A second call for one does nothing."""
-        entries = [self._given.pop(change)[1] for change in changes if change in self._given]
-        if entries:
-            if self._monitor is None or self._has_ended():
-                raise FilecueError("the watch has ended; the change will come again")
-            await self._monitor.acknowledge(entries, lambda *_: None)
+        self._require_own_process()
+        await self._acknowledge(self._receivers.find(changes))
 
     async def retry(self, change: Change, *, after: Duration = 0) -> None:
-        """Leave a change unacknowledged, and have it come again after that long. Others go on meanwhile."""
-        try:
-            delay = values.duration(after)
-        except ValueError as error:
-            raise ConfigError(f"after={after!r}: {error}") from None
-        self._give_back(change, delay, "waiting for its retry")
+        """Leave a change unacknowledged, and have it come again after that long, a restart or not. Others go on."""
+        delay = keywords.one("after", after, values.duration)
+        self._require_own_process()
+        if self._turn and self.active:
+            ledger = self._turn.ledger
+            for entry in self._receivers.answer(self._receivers.find([change])):
+                ledger.put_off(entry, delay)
+                self._give_back(entry, delay, _FOR_ITS_RETRY)
+            await self._made_safe(ledger)
+
+    def _request(self) -> tuple[Task | None, list[Given]]:
+        """Who asks, and what that shows to be finished."""
+        self._require_own_process()
+        receiver = asyncio.current_task()
+        return receiver, self._receivers.finished_with(receiver)
+
+    async def _next_one(self, receiver: Task | None, finished: list[Given]) -> Change:
+        return (await self._next(receiver, finished, 1, 0))[0]
+
+    async def _next(self, receiver: Task | None, finished: list[Given], limit: int, max_wait: float) -> list[Change]:
+        await self._acknowledge(finished)
+        while not self._has_ended():
+            turn, now = self._turn, time.monotonic()
+            if turn is None or not turn.ledger.is_open:
+                await self._pulse.wait()
+            elif (due := turn.supply.due_at(limit, max_wait)) > now:
+                await turn.monitor.progress.wait(due)
+                self._must_yield_at = time.monotonic() + _KEEPS_THE_LOOP_FOR
+            elif now > self._must_yield_at:
+                await asyncio.sleep(0)
+                self._must_yield_at = time.monotonic() + _KEEPS_THE_LOOP_FOR
+            elif given := await self._take(turn, limit):
+                self._receivers.hand_on(given, (receiver or asyncio.current_task()) if self._auto_ack else None)
+                return [change for change, _ in given]
+        raise StopAsyncIteration
+
+    async def _take(self, turn: _Turn, limit: int) -> list[Given]:
+        ledger, entries = turn.ledger, []
+        for entry in await turn.supply.take(limit):
+            if delay := ledger.delay_of(entry):
+                self._give_back(entry, delay, _FOR_ITS_RETRY)
+            else:
+                entries.append(entry)
+        if not (entries and ledger.is_open):
+            return []
+        numbers = ledger.count(entries)
+        if not ledger.is_safe:
+            try:
+                await self._made_safe(ledger)
+            except asyncio.CancelledError:
+                if ledger.is_open:
+                    ledger.uncount(entries)
+                for entry in entries:
+                    self._give_back(entry, 0, "the task that asked for it was cancelled")
+                raise
+        return [(Change.of(one.event, one.path, one.stat, n), one) for one, n in zip(entries, numbers, strict=True)]
+
+    async def _acknowledge(self, given: list[Given]) -> None:
+        if self._turn and (entries := self._receivers.answer(given)):
+            ledger = self._turn.ledger
+            if not ledger.is_open:
+                await self._fail()
+            ledger.acknowledge(entries)
+            if not ledger.is_safe:
+                await self._made_safe(ledger)
+
+    async def _made_safe(self, ledger: Ledger) -> None:
+        if not await ledger.commit():
+            await self._fail()
+
+    async def _fail(self) -> None:
+        """With the error that has ended it, if one has."""
+        await self._pulse.wait_for(self._has_ended)
+        raise FilecueError("the watch has ended; the change will come again")
+
+    def _give_back(self, entry: Entry, after: float, reason: str) -> None:
+        if self._turn and self.active:
+            self._turn.monitor.give_back(entry, after, reason)
+
+    def _require_own_process(self) -> None:
+        if self._apart is None:
+            raise RuntimeError("use `async with filecue.watch(...) as changes:`")
+        if os.getpid() != self._pid:
+            raise FilecueError("this watch belongs to the process that this one was forked from; open another here")
 
     def _has_ended(self) -> bool:
         """Raises whatever ended it."""
         assert self._apart
         task = self._apart.task
-        if task.done() and not task.cancelled():
+        if not task.done():
+            return False
+        if not task.cancelled():
             task.result()
-        return task.done()
+        return True
 
     def _on_end(self, _: object) -> None:
         self._pulse.fire()
-        if self._monitor:
-            self._monitor.progress.fire()
+        if self._turn:
+            self._turn.monitor.progress.fire()
 
     def _let_in(self) -> None:
         self._is_entered = True
@@ -191,21 +236,31 @@ class Watch:
 
     async def _run(self) -> None:
         async with Engine.open(self._settings) as engine:
-            lock = location.turn_lock(engine.db.path, self._spec.snapshot_name())
             for until in (0, math.inf):
-                async with engine.holding(lock, until) as has_turn:
-                    if has_turn:
-                        await self._serve(engine)
+                async with turns.taking(engine, self._spec, until, may_part=True) as spec:
+                    if spec:
+                        await self._serve(engine, spec)
                 log.info("standing by: another watcher has the name %r", self._spec.snapshot_name())
                 self._let_in()
 
-    async def _serve(self, engine: Engine) -> None:
-        async with Monitor.running(engine, self._spec) as monitor:
+    async def _serve(self, engine: Engine, spec: Spec) -> None:
+        async with Monitor.running(engine, spec) as monitor, task_group(cancel_on_exit=True) as group:
+            group.start_soon(turns.record_if_named, engine, self._spec, monitor)
+            ledger = await Ledger.load(monitor, spec.snapshot_name())
             await monitor.armed()
             if notice := monitor.baseline_notice("existing=True"):
                 log.info(notice)
-            self._monitor = monitor
+            self._turn = _Turn(monitor, Supply(monitor), ledger)
             self._let_in()
-            while True:
-                await anyio.sleep(3600)
-                await engine.db.write(snapshots.touch, [monitor.context.snapshot])
+            await ledger.run()
+
+
+class _Batches:
+    def __init__(self, ask: Callable[[], Coroutine[Any, Any, list[Change]]]) -> None:
+        self._ask = ask
+
+    def __aiter__(self) -> Self:
+        return self
+
+    def __anext__(self) -> Coroutine[Any, Any, list[Change]]:
+        return self._ask()

@@ -32,7 +32,7 @@ from filecue_backends.paths import split
 
 T = TypeVar("T")
 
-_FRESH_FOR = 0.1
+FRESH_FOR = 0.1
 # No one look can cover a big batch at one moment, so its files may have been seen as far apart as its making took.
 _FRESH_FOR_EACH, _FRESH_AT_MOST = 0.0002, 5.0
 
@@ -154,7 +154,7 @@ class Monitor:
 
     async def confirm(self, taken: list[Entry]) -> list[Entry]:
         """Those that still stand. The others start over."""
-        long_ago = time.monotonic() - min(max(_FRESH_FOR, _FRESH_FOR_EACH * len(taken)), _FRESH_AT_MOST)
+        long_ago = time.monotonic() - min(max(FRESH_FOR, _FRESH_FOR_EACH * len(taken)), _FRESH_AT_MOST)
         stale = [entry for entry in taken if entry.due <= long_ago or self.pending.is_hinted(entry)]
         try:
             fallen = set(stale).difference(await self._judge.confirm(stale)) if stale else ()

@@ -38,6 +38,11 @@ class Spec(msgspec.Struct, frozen=True, kw_only=True):
         identity = json.dumps((criteria.patterns, sorted(set(options.events)), options.min_size, filters))
         return f"{criteria.patterns[0]}#{hashlib.sha256(identity.encode()).hexdigest()[:16]}"
 
+    def name_with_gates(self) -> str:
+        """For an unnamed watch that has had to part from one which differs only in its gates."""
+        gates = json.dumps((self.options.marker, self.options.checksum, sorted(set(self.options.requires))))
+        return f"{self.snapshot_name()}+{hashlib.sha256(gates.encode()).hexdigest()[:8]}"
+
 
 def spec_for(config: "Config", name: str) -> Spec:
     """A monitor of the agent."""

@@ -18,27 +18,41 @@ EVENTS: tuple[Event, ...] = ("create", "modify", "delete")
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
-class Change(msgspec.Struct, frozen=True):
-    """A change that has settled. A deleted file has no `size` and no `mtime`."""
+class Change(msgspec.Struct, frozen=True, eq=False):
+    """A change that has settled. A deleted file has no `size` and no `mtime`.
+
+    `attempt` is 1, and one more for each time that a watch or a claim has handed this version on without its being
+    acknowledged. A change that comes again is still the same change, so that number does not count for equality.
+    """
 
     event: Event
     path: Path
     size: int | None
     mtime: datetime | None
+    attempt: int = 1
 
     @classmethod
-    def of(cls, event: Event, path: str, stat: Stat | None) -> "Change":
+    def of(cls, event: Event, path: str, stat: Stat | None, attempt: int = 1) -> "Change":
         if stat is None:
-            return cls(event, Path(path), None, None)
-        return cls(event, Path(path), stat.size, _mtime(stat))
+            return cls(event, Path(path), None, None, attempt)
+        return cls(event, Path(path), stat.size, _mtime(stat), attempt)
+
+    def __eq__(self, other: object) -> bool:
+        return self._identity() == other._identity() if isinstance(other, Change) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
+
+    def _identity(self) -> tuple[object, ...]:
+        return self.event, self.path, self.size, self.mtime
 
     def to_dict(self) -> dict[str, Any]:
-        """As in the output of `filecue wait --json`."""
-        return _fields_as_json(self)
+        """As in the output of `filecue wait --json`, and with `attempt` if that is not the first."""
+        return _fields_as_json(self, but="attempt" if self.attempt == 1 else "")
 
 
 def _mtime(stat: Stat) -> datetime:
-    return _EPOCH + timedelta(microseconds=stat.mtime // 1000)
+    return _EPOCH + timedelta(0, 0, stat.mtime // 1000)
 
 
 def change_json(event: Event, path: str, stat: Stat | None) -> dict[str, Any]:

@@ -1,10 +1,58 @@
-"""What the consumer of a wait or a watch has been given."""
+"""What the consumer of a wait or a watch has been given, and the notes of that in a watch's journal."""
 
-from os import fsdecode
+import json
+import time
+from collections.abc import Iterable, Mapping
+from os import fsdecode, fsencode
+from typing import NamedTuple
 
-from filecue.model.records import Mark
+import msgspec
+
+from filecue.model.records import Mark, Release, Row
+from filecue.store import files
+from filecue.store.bulk import insert_many
 from filecue.store.database import Db
+from filecue.store.files import Update
+from filecue_backends.filesystem import Stat
 from filecue_backends.paths import join
+
+
+class Attempt(NamedTuple):
+    """How often one version of a file has been handed on."""
+
+    version: Stat
+    number: int
+    not_before: float = 0.0
+
+
+def version_of(update: Update) -> Stat:
+    """A delete counts as a version of its own, which is told from other deletes by what it took away."""
+    if update.after:
+        return update.after.stat
+    assert update.before
+    return update.before.stat._replace(size=-1)
+
+
+def next_attempt(last: Attempt | None, version: Stat) -> Attempt:
+    return Attempt(version, last.number + 1 if last and last.version == version else 1)
+
+
+def attempts(db: Db, snapshot: int) -> dict[str, Attempt]:
+    found = db.execute("SELECT path, version, number, not_before FROM deliveries WHERE snapshot = ?", (snapshot,))
+    return {fsdecode(path): Attempt(Stat(*json.loads(version)), *rest) for path, version, *rest in found}
+
+
+def save_attempts(db: Db, snapshot: int, newer: Mapping[str, Attempt | None]) -> None:
+    over = [(snapshot, fsencode(path)) for path, one in newer.items() if one is None]
+    db.executemany("DELETE FROM deliveries WHERE snapshot = ? AND path = ?", over)
+    now = time.time()
+    rows = [(fsencode(path), str(list(one.version)), *one[1:], now) for path, one in newer.items() if one]
+    insert_many(db, "REPLACE INTO deliveries", f"({snapshot:d}, ?, ?, ?, ?, ?)", rows)
+
+
+def drop_attempts(db: Db, snapshot: int, before: float) -> None:
+    """Those of files that went away unacknowledged would stay for ever."""
+    db.execute("DELETE FROM deliveries WHERE snapshot = ? AND max(noted, not_before) < ?", (snapshot, before))
 
 
 def delivered(db: Db, snapshot: int, among: int) -> list[str]:
@@ -16,3 +64,29 @@ def delivered(db: Db, snapshot: int, among: int) -> list[str]:
         (snapshot, among, int(Mark.KNOWN)),
     )
     return [join(fsdecode(folder), fsdecode(name)) for folder, name in found]
+
+
+# Notes. A crash leaves them for the next version of filecue to read, so their form is as fixed as the schema.
+
+_Note = tuple[list[tuple[bytes, Attempt]], list[tuple[bytes, Row | None, Row | None, Release | None, Release | None]]]
+
+
+def note_of_attempts(newer: Iterable[tuple[str, Attempt]]) -> bytes:
+    return msgspec.msgpack.encode(([(fsencode(path), attempt) for path, attempt in newer], ()))
+
+
+def note_of_acknowledgements(updates: Iterable[Update]) -> bytes:
+    return msgspec.msgpack.encode(((), [(fsencode(update.path), *update[1:]) for update in updates]))
+
+
+def replay(db: Db, snapshot: int, notes: list[bytes]) -> None:
+    """Some may have been committed already. Their rows have then moved on, and stay as they are."""
+    newer: dict[str, Attempt | None] = {}
+    updates = []
+    for tried, acknowledged in map(msgspec.msgpack.Decoder(_Note).decode, notes):
+        newer |= {fsdecode(path): attempt for path, attempt in tried}
+        for path, *rest in acknowledged:
+            updates.append(Update(fsdecode(path), *rest))  # type: ignore[arg-type]
+            newer[fsdecode(path)] = None
+    files.advance(db, snapshot, updates, only_if_unchanged=True)
+    save_attempts(db, snapshot, newer)

@@ -54,4 +54,13 @@ def bell(state: str) -> str:
 
 
 def turn_lock(state: str, snapshot: str) -> str:
-    return os.path.join(scratch(state), hashlib.sha256(os.fsencode(snapshot)).hexdigest()[:32] + ".lock")
+    return _stem(state, snapshot) + ".lock"
+
+
+def journal(state: str, snapshot: str) -> str:
+    """Where a watch notes what it has yet to commit."""
+    return _stem(state, snapshot) + ".journal"
+
+
+def _stem(state: str, snapshot: str) -> str:
+    return os.path.join(scratch(state), hashlib.sha256(os.fsencode(snapshot)).hexdigest()[:32])

@@ -15,6 +15,7 @@ from filecue.model.errors import StateError, WriteRefusedError
 from filecue.model.text import show
 from filecue.store import location
 from filecue_backends.local import mounts
+from filecue_backends.system import inheritance
 from filecue_backends.system.locks import Lock
 
 T = TypeVar("T")
@@ -31,6 +32,39 @@ _LOCAL_AFTER_ALL = ("fuse.fuse-overlayfs", "vxfs", "acfs")
 _creating = threading.Lock()
 
 
+class _Connection(sqlite3.Connection):
+    """One that a forked child closes at once.
+
+    A child has none of its parent's POSIX locks. While an inherited connection is open, SQLite believes that it has,
+    and takes none for a new connection either. The parent then deletes the log that the child is writing to.
+    """
+
+    was_forked_in_use = False
+
+    def close(self) -> None:
+        with inheritance.no_fork:
+            super().close()
+
+    def drop_in_child(self, *, was_at_rest: bool) -> None:
+        if was_at_rest:
+            self.close()
+            return
+        import ctypes
+
+        # Closing, as the end of the interpreter would, rolls the parent's transaction back in memory that both share.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
+        _Connection.was_forked_in_use = True
+
+
+def refuse_unsafe_fork() -> None:
+    """Does not block."""
+    if _Connection.was_forked_in_use:
+        raise StateError(
+            "this process was forked while its parent was in the middle of a long use of a state file, so SQLite is "
+            'not safe in it; start it by "spawn" or "forkserver"'
+        )
+
+
 def prepare(path: str) -> Iterator[str | tuple[str]]:
     """Make the file, private to its user, and yield its real path. A disk operation."""
     yield os.path.dirname(path)
@@ -41,7 +75,7 @@ def prepare(path: str) -> Iterator[str | tuple[str]]:
         os.makedirs(os.path.dirname(real), 0o700, exist_ok=True)
         if os.path.isdir(real):
             raise StateError(f"the state file {show(path)} is a folder")
-        with _creating, contextlib.suppress(FileExistsError):
+        with inheritance.no_fork, _creating, contextlib.suppress(FileExistsError):
             os.close(os.open(real, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
         os.makedirs(location.scratch(real), 0o700, exist_ok=True)
     except OSError as error:
@@ -59,8 +93,9 @@ def _refuse_share(path: str, real: str) -> None:
 
 
 def connect(path: str, given_up: Callable[[], bool]) -> sqlite3.Connection:
-    with _creating:
-        db = sqlite3.connect(path, timeout=0, isolation_level=None, cached_statements=256)
+    with inheritance.no_fork, _creating:
+        db = _Connection(path, timeout=0, isolation_level=None, cached_statements=256, check_same_thread=False)
+        inheritance.withheld.add(db)
     try:
         when_unlocked(lambda: _set_up(db, path), given_up)
     except BaseException:
@@ -74,7 +109,8 @@ def when_unlocked(attempt: Callable[[], T], given_up: Callable[[], bool]) -> T:
     give_up = time.monotonic() + _LOCKED_FOR_AT_MOST
     while True:
         try:
-            return attempt()
+            with inheritance.no_fork:
+                return attempt()
         except sqlite3.OperationalError as error:
             if _code(error) != sqlite3.SQLITE_BUSY or given_up() or time.monotonic() > give_up:
                 raise

@@ -9,6 +9,7 @@ import asyncio
 import contextlib
 import math
 import os
+import threading
 import time
 from collections import deque
 from collections.abc import Callable, Hashable
@@ -19,10 +20,12 @@ from filecue_backends.paths import split
 
 _A_CROWD, _TIME_TO_GATHER = 10, 0.3
 _MAX_WATCHERS = 32
-_MAX_REPLACED = 6
+_MAX_REPLACED = 4
 _RETRY_AFTER = 30.0
 _DEBOUNCE_MS = 50
 _SLOWEST_STEPS = 5
+# A replaced watcher's last steps. Together they outlast the debounce, and on a busy machine they stretch with it.
+_LAST_STEPS, _LAST_STEP_MS = 16, 4
 
 
 class _Watcher:
@@ -35,10 +38,12 @@ class _Watcher:
     def __init__(self, folders: set[str], step_ms: int, hint: Callable[[str], None], tell: "_Tell") -> None:
         self.folders = folders
         self.armed: asyncio.Future[Exception | None] = asyncio.get_running_loop().create_future()
-        self.stop_at = math.inf
+        self.last_check = math.inf
         self.skipped: set[str] = set()
         self._step_ms, self._hint, self._tell = step_ms, hint, tell
         self._checks = 0
+        self._rest = threading.Lock()  # A sleep that can be cut short, for less than an Event costs.
+        self._rest.acquire()
         self._wanted = tuple(folders)
         self.thread = threads.start(self._run, "events")
 
@@ -47,8 +52,15 @@ class _Watcher:
         if self._checks == 1:
             self._tell((self, None))
         elif self._checks % 2 == 0:
-            time.sleep(self._step_ms / 1000)
-        return time.monotonic() >= self.stop_at
+            self._rest.acquire(timeout=self._step_ms / 1000)
+        return self._checks >= self.last_check
+
+    def stop(self, *, hands_on: bool = False) -> None:
+        """Stopping discards what it has collected, unless it first `hands_on` that."""
+        self._step_ms = _LAST_STEP_MS
+        self.last_check = min(self.last_check, self._checks + 2 * _LAST_STEPS if hands_on else 0)
+        if self._rest.locked():
+            self._rest.release()
 
     def _collect(self, _verb: object, path: str) -> bool:
         self._hint(path)
@@ -152,14 +164,14 @@ class Events:
 
     async def close(self) -> None:
         for watcher in self._watchers:
-            watcher.stop_at = 0
+            watcher.stop()
         await threads.join((watcher.thread for watcher in self._watchers), patience=2)
 
     async def _let_replaced_watchers_end(self) -> None:
         """Each keeps its instance for a moment, and folders that come one by one would have us take all 128."""
-        ends = sorted(watcher.stop_at for watcher in self._watchers if watcher.stop_at < math.inf)
-        if self._unarmed and len(ends) >= _MAX_REPLACED:
-            await asyncio.sleep(ends[-_MAX_REPLACED] - time.monotonic())
+        ending = [watcher.thread for watcher in self._watchers if watcher.last_check < math.inf]
+        if self._unarmed:
+            await threads.join(ending[: 1 - _MAX_REPLACED], patience=1)
 
     async def _arm(self, fresh: set[str], size: int) -> None:
         self._watchers = [watcher for watcher in self._watchers if watcher.thread.is_alive()]
@@ -184,9 +196,11 @@ class Events:
         try:
             await asyncio.wait([watcher.armed], timeout=10)
             error = watcher.armed.result() if watcher.armed.done() else TimeoutError("arming took too long")
+        except asyncio.CancelledError:
+            watcher.stop()
+            raise
         finally:
             watcher.folders = set()
-            watcher.stop_at = 0 if not watcher.armed.done() else math.inf
         if error is None:
             for folder in folders & self._listeners.keys():
                 self._disown(folder)
@@ -197,14 +211,14 @@ class Events:
                     watcher.folders.add(folder)
                     self._failed.pop(folder, None)
         if not watcher.folders:
-            watcher.stop_at = 0
+            watcher.stop()
         return error
 
     def _disown(self, folder: str) -> None:
         if watcher := self._owner.pop(folder, None):
             watcher.folders.discard(folder)
-            if not watcher.folders:  # Stopping discards what it has collected, so it first gets time to hand that on.
-                watcher.stop_at = time.monotonic() + (2 * _SLOWEST_STEPS * self._step_ms + _DEBOUNCE_MS) / 1000
+            if not watcher.folders:
+                watcher.stop(hands_on=True)
 
     def _deafen(self, folder: str, reason: str, pause: float) -> None:
         self._disown(folder)
