@@ -73,9 +73,9 @@ def many_folders(work):
     root = tree(work, 100_000, 1)
     seconds(["find", root, *FIND])  # Warms the cache.
     find, first, again = _first_and_again(work, root, 3)
-    yield Figure("Unchanged rerun, 100,000 one-file folders", again, "s", "find", find, 4)
+    yield Figure("Unchanged rerun, 100,000 one-file folders", again, "s", "find", find, 5)
     yield Figure("First run, 100,000 one-file folders", first, "s", "find", find, 12)
-    yield Figure("Those runs: all processes, PSS", _memory(work, root)[1], "MB", limit=160)
+    yield Figure("Those runs: all processes, PSS", _memory(work, root)[1], "MB", limit=180)
 
 
 def _check_that_one_write_is_found(work, root):

@@ -13,7 +13,7 @@ from unittest.mock import patch
 import pytest
 
 import filecue
-from filecue.detect.scan import recall, sweeper
+from filecue.detect.scan import recall, sweeper, walk
 from filecue.model.options import Settings
 from filecue.model.records import Mark
 from filecue.runtime import shared_sweep
@@ -89,6 +89,15 @@ async def test_only_what_has_moved_is_listed(site, rerun, events, stats):
     site.write("in/x/new"), site.write("in/x/y/999", "longer")
     assert await rerun() == ["create x/new", *["modify x/y/999"] * bool(stats)]
     assert rerun.listed == ["in/x", *["in/x/y"] * bool(stats)]
+
+
+async def test_helper_processes_are_told_what_is_known(site, rerun, monkeypatch):
+    for number in range(8):
+        site.write(f"in/{number}/a")
+    await rerun.rest(events=["create", "modify"])
+    monkeypatch.setattr(walk.Walk, "_is_worth_processes", lambda _: True)
+    site.write("in/3/a", "longer"), site.write("in/5/b")
+    assert await rerun() == ["create 5/b", "modify 3/a"]
 
 
 async def test_a_change_that_was_not_delivered_comes_again(site, rerun):
