@@ -5,7 +5,7 @@ import contextvars
 import functools
 import os
 import sys
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 from types import TracebackType
 from typing import Self, TypeVar, Unpack
@@ -13,7 +13,7 @@ from typing import Self, TypeVar, Unpack
 import anyio
 
 from filecue.api.agent_keywords import AgentKeywords, HandlerFunction, HandlerKeywords
-from filecue.api.keywords import PathLike
+from filecue.api.keywords import Patterns
 from filecue.config import application
 from filecue.config.config import Config
 from filecue.config.load import Handlers
@@ -95,7 +95,7 @@ class Agent:
 
     # Its handlers
 
-    def on(self, *patterns: PathLike | Sequence[PathLike], **keys: Unpack[HandlerKeywords]) -> Callable[[F], F]:
+    def on(self, *patterns: Patterns, **keys: Unpack[HandlerKeywords]) -> Callable[[F], F]:
         """Decorate an async function, which then gets a `Job` for each change. Raises ConfigError if a key is wrong.
 
         An attempt fails if it raises. It is repeated if a crash cuts it short, so it must be safe to repeat.
@@ -128,16 +128,14 @@ class Agent:
 
         return decorate
 
-    async def add(
-        self, handler: HandlerFunction, /, *patterns: PathLike | Sequence[PathLike], **keys: Unpack[HandlerKeywords]
-    ) -> str:
+    async def add(self, handler: HandlerFunction, /, *patterns: Patterns, **keys: Unpack[HandlerKeywords]) -> str:
         """As `on`, at any time. Returns the monitor's name once that has its baseline, or stands by with the agent.
 
         If it raises or is cancelled, the handler has not been added.
         """
         name, table = application.read_handler(Handler(handler, is_added=True), patterns, keys)
         if daemon := await self._once_started():
-            await self._change(functools.partial(daemon.add, name, table))
+            await self._add_to(daemon, name, table)
         elif self._next:
             self._plan(application.adding(self._next, name, table))
         else:
@@ -153,6 +151,14 @@ class Agent:
         else:
             application.require_known(name, self._handlers)
             del self._handlers[name]
+
+    async def _add_to(self, daemon: Daemon, name: str, table: MonitorTable) -> None:
+        try:
+            await self._change(functools.partial(daemon.add, name, table))
+        except BaseException:
+            if daemon is self._daemon:
+                await self._context.run(Apart, functools.partial(daemon.take_back, name, table)).join()
+            raise
 
     def _plan(self, config: Config) -> None:
         """Warnings are logged when its turn comes, so the earlier ones are carried along."""

@@ -76,7 +76,10 @@ def _print_watches(watches: list[WatchStatus]) -> None:
     notes = []
     for watch in watches:
         name = text.show(watch.name)
-        notes += [f"{name}{'' if watch.active else ', when last active'}: {note}" for note in _notes(watch)]
+        notes += [
+            f"{name}{'' if watch.active else ', when last active'}: {note}"
+            for note in _notes(watch, tells_mode=watch.active)
+        ]
         notes += [f"{name}: its snapshot is forgotten when it is next started"] * watch.reset
     _print_notes(notes)
 
@@ -98,10 +101,10 @@ def _ago(moment: datetime | None) -> str:
     return text.duration(max(round(time.time() - moment.timestamp()), 0)) + " ago" if moment else "never"
 
 
-def _notes(monitor: Report) -> Iterator[str]:
+def _notes(monitor: Report, *, tells_mode: bool = True) -> Iterator[str]:
     if monitor.failure:
         yield f"failed: {monitor.failure}"
-    elif monitor.why:
+    elif monitor.why and tells_mode:
         yield f"{monitor.mode}: {monitor.why}"
     if monitor.loop:
         yield monitor.loop

@@ -12,6 +12,7 @@ from filecue.config.config import Config
 from filecue.config.load import NO_HANDLERS, Handlers
 from filecue.config.schema import NOT_A_NAME, Chain, Document, Handler, MonitorTable, Step, is_a_name
 from filecue.config.tables import Place, keyword
+from filecue.model import values
 from filecue.model.errors import ConfigError
 from filecue.model.options import Settings
 from filecue.model.text import show, suggestion
@@ -64,7 +65,7 @@ def read_handler(handler: Handler, patterns: Sequence[Any], keywords: Mapping[st
     if patterns or not rest.keys() & {"path", "paths", "pattern"}:
         for key in rest.keys() & {"path", "paths", "pattern"}:
             place.complain("says the same as the patterns before it; keep one", key)
-        rest["path"] = [one for given in patterns for one in (given if _is_several(given) else [given])]
+        rest["path"] = [one for given in patterns for one in values.items(given)]
     return name, place.require(MonitorTable, rest, handler=handler)
 
 
@@ -95,10 +96,6 @@ def require_free(name: str, taken: Mapping[str, object]) -> None:
 def require_known(name: str, handlers: Handlers) -> None:
     if name not in handlers:
         raise ConfigError(f'there is no handler "{show(str(name))}"' + suggestion(str(name), handlers))
-
-
-def _is_several(given: object) -> bool:
-    return isinstance(given, Sequence | set | frozenset) and not isinstance(given, str | bytes)
 
 
 def _inside_partials(function: Any) -> Any:

@@ -166,23 +166,22 @@ class Daemon:
         log.info("reloaded %s", text.show(config.path))
 
     async def add(self, name: str, table: MonitorTable) -> None:
-        """Start a handler's monitor, and wait for its baseline. If that fails or is cancelled, it is removed."""
-        is_in_force = False
-        try:
-            async with self._editing, self._changing:
-                if self.queue.is_closing:
-                    raise FilecueError("this agent is stopping")
-                self.config.current, is_in_force = application.adding(self.config.current, name, table), True
-                await self._apply_to(name, table)
-            # Not until it is armed: that is followed by another scan, and is far cheaper for many monitors at once.
-            await self._until(name, lambda source: not source.is_starting)
-            async with self._changing:
-                await self._reporter.publish_one(name)
-        except BaseException:
-            with anyio.CancelScope(shield=True), contextlib.suppress(FilecueError):
-                if is_in_force and self.config.current.monitors.get(name) is table:
-                    await self.remove(name, may_return=True)
-            raise
+        """Start a handler's monitor, and wait for its baseline. Call `take_back` if that fails or is cancelled."""
+        async with self._editing, self._changing:
+            if self.queue.is_closing:
+                raise FilecueError("this agent is stopping")
+            self.config.current = application.adding(self.config.current, name, table)
+            await self._apply_to(name, table)
+        # Not until it is armed: that is followed by another scan, and is far cheaper for many monitors at once.
+        await self._until(name, lambda source: not source.is_starting)
+        async with self._changing:
+            await self._reporter.publish_one(name)
+
+    async def take_back(self, name: str, table: MonitorTable) -> None:
+        """Undo as much of `add` as was done. What the state had under that name is still kept for it."""
+        with contextlib.suppress(FilecueError):
+            if self.config.current.monitors.get(name) is table:
+                await self.remove(name, may_return=True)
 
     async def remove(self, name: str, *, may_return: bool = False) -> None:
         """Stop a handler's monitor. Its snapshot and its queued runs stay, and those under way go on."""
