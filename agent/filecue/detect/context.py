@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import time
+import weakref
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from filecue.detect.settle.inspector import Inspector
 from filecue.detect.spec import Spec
 from filecue.detect.tree import Tree
 from filecue.model.errors import ConfigError, LoginError
-from filecue.model.options import MonitorOptions
+from filecue.model.options import MonitorOptions, Settings
 from filecue.model.patterns import Pattern
 from filecue.model.selection import Criteria, Selection
 from filecue.model.text import show, spellings
@@ -25,6 +26,8 @@ from filecue_backends.filesystem import FileSystem, Resolved, Stalled, Target, U
 from filecue_backends.paths import Excluded, join, split
 
 _FOLDERS_WORTH_A_THREAD = 50
+_DENIED_LASTS = 0.5
+_last_denied: weakref.WeakKeyDictionary[Engine, tuple[Settings, float, tuple[str, ...]]] = weakref.WeakKeyDictionary()
 
 
 class View(NamedTuple):
@@ -61,7 +64,7 @@ async def view(engine: Engine, fs: FileSystem, spec: Spec) -> View:
             await fs.log_in(options.user, password)
         except Unreachable as error:
             raise LoginError(f"cannot look at files as {show(options.user)}: {error}") from None
-    denied = await real_paths(engine, engine.settings.deny)
+    denied = await _denied(engine)
     own = await real_paths(engine, spec.own_folders)
     criteria = criteria._replace(patterns=tuple([await _as_on_the_disk(fs, one) for one in criteria.patterns]))
     folders = set()
@@ -80,6 +83,16 @@ async def view(engine: Engine, fs: FileSystem, spec: Spec) -> View:
         names_files = names_files and not await engine.db.read(_named_a_folder_before, spec, criteria)
         options = msgspec.structs.replace(options, existing=names_files or options.gated or options.is_archived)
     return View(options, Selection(criteria._replace(fenced=denied + own), frozenset(folders)), excluded, denied)
+
+
+async def _denied(engine: Engine) -> tuple[str, ...]:
+    """Monitors that start in the same moment share an answer. A reload has other settings, and so gets its own."""
+    settings, now = engine.settings, time.monotonic()
+    of, asked, denied = _last_denied.get(engine, (None, 0, ()))
+    if of is not settings or now - asked > _DENIED_LASTS:
+        denied = await real_paths(engine, settings.deny)
+        _last_denied[engine] = (settings, now, denied)
+    return denied
 
 
 async def _as_on_the_disk(fs: FileSystem, pattern: Pattern) -> Pattern:

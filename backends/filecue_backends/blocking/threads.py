@@ -19,6 +19,8 @@ T = TypeVar("T")
 
 _EAGER_THREADS = 2
 _GROW_AFTER = 0.02
+_LONG_QUEUE = 8
+_SHORT_JOB = 0.005
 
 
 class Mailbox(Generic[T]):
@@ -32,7 +34,14 @@ class Mailbox(Generic[T]):
 
     def post(self, item: T) -> None:
         self._items.append(item)
-        if not self._announced:
+        self.announce()
+
+    def leave(self, item: T) -> None:
+        """It stays until somebody calls `announce` or `post`."""
+        self._items.append(item)
+
+    def announce(self) -> None:
+        if self._items and not self._announced:
             self._announced = True
             with contextlib.suppress(RuntimeError):  # A thread that was stuck can outlive the loop.
                 self._loop.call_soon_threadsafe(self._deliver)
@@ -62,7 +71,11 @@ _Job = tuple[Callable[[], Any], "asyncio.Future[Any]", bool]
 
 
 class Threads:
-    """A pool that stays small, because threads that share the GIL slow each other, and grows when it is stuck."""
+    """A pool that stays small, because threads that share the GIL slow each other, and grows when it is stuck.
+
+    Threads that are busy together pass the GIL to and fro at every system call, which can double the cost of short
+    jobs. So a long queue of those is left to one thread, and the loop collects their results at the watchdog's pace.
+    """
 
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
@@ -72,6 +85,7 @@ class Threads:
         self._unfinished = 0
         self._lasting = 0
         self._started = 0
+        self._foremost = 0  # The thread that works on a long queue.
         self._watchdog: asyncio.TimerHandle | None = None
 
     def submit(self, function: Callable[[], T], *, lasting: bool = False) -> "asyncio.Future[T]":
@@ -82,7 +96,7 @@ class Threads:
         self._lasting += lasting
         if len(self._threads) < min(self._unfinished, self._lasting + _EAGER_THREADS):
             self._threads.append(start(self._work, "worker"))
-        elif self._watchdog is None:
+        if self._watchdog is None:
             self._grow_if_stuck(-1)
         return future
 
@@ -102,19 +116,35 @@ class Threads:
 
     def _grow_if_stuck(self, started_before: int) -> None:
         self._watchdog = None
-        if self._unfinished > len(self._threads):
-            if self._started == started_before and not self._jobs.empty():
+        if started_before >= 0:
+            self._done.announce()
+        if self._unfinished > min(len(self._threads), _LONG_QUEUE):
+            if self._started == started_before and self._unfinished > len(self._threads) and not self._jobs.empty():
                 self._threads.append(start(self._work, "worker"))
             self._watchdog = self._loop.call_later(_GROW_AFTER, self._grow_if_stuck, self._started)
 
     def _work(self) -> None:
         while job := self._jobs.get():
             self._started += 1
+            began = time.monotonic()
             try:
-                self._done.post((job, job[0](), None))
+                self._done.leave((job, job[0](), None))
             except Exception as error:
-                self._done.post((job, None, error))
+                self._done.leave((job, None, error))
             del job  # Or an idle thread would keep the last call's data alive.
+            if self._jobs.qsize() > _LONG_QUEUE and time.monotonic() - began < _SHORT_JOB:
+                self._give_way()
+            else:
+                self._done.announce()
+        self._done.announce()
+
+    def _give_way(self) -> None:
+        """To the foremost thread, for as long as that gets through a long queue quickly."""
+        while self._foremost != threading.get_ident() and self._jobs.qsize() > _LONG_QUEUE:
+            started_before = self._started
+            time.sleep(_SHORT_JOB)
+            if self._started - started_before < 2:
+                self._foremost = threading.get_ident()
 
     def _finish(self, done: tuple[_Job, Any, Exception | None]) -> None:
         (_, future, lasting), result, error = done
