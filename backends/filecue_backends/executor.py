@@ -1,5 +1,6 @@
 """What filecue needs in order to run the commands of steps, and the records that cross that line."""
 
+import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
@@ -59,6 +60,15 @@ class Exit(NamedTuple):
     seconds: float
     timed_out: bool
     written: bytes  # To FILECUE_OUTPUT, up to one byte past WRITTEN_LIMIT.
+    was_stopped: bool
+
+    @property
+    def is_success(self) -> bool:
+        return not (self.code or self.timed_out or self.was_stopped)
+
+
+Submit = Callable[[str, Callable[[], Exit]], "asyncio.Future[Exit]"]
+"""Has a thread call the function, which blocks, for the attempt of that name."""
 
 
 class CannotStartNow(Exception):
@@ -78,21 +88,22 @@ class Remains(NamedTuple):
 
 
 class Receipts(Protocol):
-    """Notes on attempts that `recover` goes by, since the state hears of them only later. No method blocks."""
+    """Notes on attempts that `recover` goes by, since the state hears of them only later. Any thread may make them."""
 
     def waits(self, attempt: str) -> int:
-        """It is on record as running, but has not begun. Returns what the other methods are given."""
+        """It is on record as running, but has not begun. Returns what `waits_no_more` is given."""
 
     def waits_no_more(self, place: int) -> None: ...
 
-    def has_succeeded(self, place: int) -> None: ...
+    def has_succeeded(self, attempt: str) -> None: ...
 
 
 class Executor(Protocol):
-    async def run(self, launch: Launch) -> Exit:
+    async def run(self, launch: Launch, submit: Submit | None = None) -> Exit:
         """Raises OSError if the program cannot be started, and `CannotStartNow` or `MissedItsTurn`.
 
-        A timeout or a cancellation ends all the processes of the command, and waits for that.
+        A timeout or a cancellation ends all the processes of the command, and waits for that. Without `submit`, the
+        command has a thread to itself.
         """
 
     async def receipts(self) -> Receipts | None:

@@ -110,7 +110,7 @@ def test_a_kill_among_short_handlers_costs_only_the_running_one_an_attempt(site)
 def test_that_an_attempt_never_began_is_told_only_once_and_only_in_the_same_boot(tmp_path):
     def crash():
         ring = receipts.MappedReceipts(str(path))
-        ring.has_succeeded(ring.waits("done")), ring.waits_no_more(ring.waits("begun")), ring.waits("waiting")
+        ring.has_succeeded("done"), ring.waits_no_more(ring.waits("begun")), ring.waits("waiting")
         ring.close()
 
     def take():
@@ -127,13 +127,23 @@ def test_that_an_attempt_never_began_is_told_only_once_and_only_in_the_same_boot
 @pytest.mark.parametrize("is_granted", [False, True])
 async def test_nobody_waits_on_behind_a_member_that_is_cancelled(tmp_path, is_granted):
     ring = receipts.MappedReceipts(str(tmp_path / "receipts"))
-    convoy = Convoy(ring, lasts=3600)
-    first = await convoy.take_turn("first")
-    second, third = (asyncio.create_task(convoy.take_turn(name)) for name in ("second", "third"))
-    await asyncio.sleep(0)
+    convoy = Convoy(None, ring, lasts=3600)
+    first, second, third = (asyncio.create_task(convoy.take_turn(name)) for name in ("first", "second", "third"))
+    await first
     if is_granted:
-        convoy.pass_on(first, has_succeeded=True)
+        convoy.pass_on("first", has_succeeded=True)
     second.cancel()
     with pytest.raises(MissedItsTurn):
         await third
     ring.close()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it needs the id of the boot")
+def test_a_slow_success_is_not_credited_to_the_attempt_that_has_its_place_by_then(tmp_path):
+    ring = receipts.MappedReceipts(str(tmp_path / "receipts"))
+    ring.waits_no_more(place := ring.waits("slow"))
+    while ring.waits("later") != place:
+        pass
+    ring.has_succeeded("slow")
+    ring.close()
+    assert [found & {"slow", "later"} for found in receipts.take(str(tmp_path / "receipts"))] == [{"slow"}, {"later"}]

@@ -15,6 +15,7 @@ from filecue.model.errors import FilecueError
 from filecue.model.job import Job
 from filecue.model.records import change_json
 from filecue.model.runs import Attempt, Run, RunFile
+from filecue.runs.convoy import Convoy
 from filecue.runs.custody import Custody
 from filecue.runs.journal import Journal
 from filecue.runs.rules.cursor import Postponed, Result
@@ -22,7 +23,7 @@ from filecue.store import history
 from filecue_backends.executor import CannotStartNow, Executor, Exit, Launch, Output
 from filecue_backends.paths import split
 
-_FIRST_SAVE_AFTER = 0.3
+_FIRST_SAVE_AFTER = 0.3  # Later than the last command of a convoy can start, so that those save nothing.
 _SAVE_EVERY = 1.0
 
 Action = Callable[["StepContext"], Awaitable[Result]]
@@ -56,7 +57,7 @@ class RunContext(NamedTuple):
 class StepContext:
     """The attempt is on record from `begin` on, and `end` or `withdraw` closes it. Its output is saved as it grows."""
 
-    def __init__(self, shared: RunContext, step: Step, withheld: set[str]) -> None:
+    def __init__(self, shared: RunContext, step: Step, withheld: set[str], convoy: Convoy | None) -> None:
         """The step is not told of the `withheld` files."""
         self.journal, self.custody, self.config = shared.journal, shared.custody, shared.config
         self.run, self.step, self.give_up_slot = shared.journal.run, step, shared.give_up_slot
@@ -66,8 +67,7 @@ class StepContext:
         self.seconds = 0.0  # and how long it took.
         self.last_exit: Exit | None = None
         self.is_waiting = False  # For files, so that a stop need not wait for it.
-        self.follows_others = False  # In a convoy, whose actions have come between the look and this one.
-        self._executor, self._withheld = shared.executor, withheld
+        self._executor, self._withheld, self._convoy = shared.executor, withheld, convoy
         self._defaults = shared.chain.params | step.params
         self._process: tuple[int, float] | None = None  # The pid of the latest command, and when it began.
         self._saved: tuple[object, int] = (None, 0)
@@ -135,14 +135,16 @@ class StepContext:
             self._process = (pid, began)
             self.record.pid = pid if is_own else self.record.pid
 
-        inputs = [(file.path, file.stat) for file in files if file.stat] if self.follows_others else []
+        convoy, inputs = self._convoy, []
+        if convoy and not convoy.is_empty:  # Other commands will have come between the look and this one.
+            inputs = [(file.path, file.stat) for file in files if file.stat]
         name, base = attempt_name(self.run), self.config.base
         launch = Launch(
             name, argv, base, env, timeout, self.output, lambda: _run_file(job, files), on_start, inputs, edits
         )
         self._keep_saving()
         try:
-            self.last_exit = await self._executor.run(launch)
+            self.last_exit = await self._executor.run(launch, convoy.submit if convoy else None)
         except CannotStartNow as reason:
             raise Postponed(str(reason)) from None
         return self.last_exit
@@ -163,6 +165,8 @@ class StepContext:
         record = self.record
         record.status, record.note, record.exit_code = result.status, result.note, result.exit_code
         record.finished = max(time.time(), record.started)
+        if self._convoy and (ran := self.last_exit) and ran.began:  # Without its wait for the others.
+            record.started, record.finished = ran.began, ran.began + ran.seconds
         self.journal.pid = record.pid or self.journal.pid
         self._note()
 

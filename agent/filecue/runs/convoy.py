@@ -5,10 +5,15 @@ of them goes in convoys: their looks share a trip, their starts share a commit, 
 """
 
 import asyncio
+import contextlib
+import time
 from collections import deque
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from filecue.config.schema import Step
-from filecue_backends.executor import MissedItsTurn, Receipts
+from filecue_backends.blocking.threads import Threads
+from filecue_backends.executor import Exit, MissedItsTurn, Receipts
 
 MOST_IN_A_CONVOY = 16
 LONGEST = 0.2
@@ -22,66 +27,100 @@ def lasts(step: Step) -> float:
     return 0.04 if step.handler else LONGEST
 
 
+class _Member(NamedTuple):
+    attempt: str
+    receipt: int
+    future: "asyncio.Future[Any]"
+    command: Callable[[], Exit] | None = None
+
+
 class Convoy:
     """One action has the turn at a time. Those that cannot have theirs go back into the queue, as `MissedItsTurn`.
 
     A receipt keeps a crash from repeating one that has succeeded. A failure has none, so the convoy ends there.
+    Each member is popped exactly once: by `_next`, perhaps in a thread, or by `_end`.
     """
 
-    def __init__(self, receipts: Receipts, lasts: float) -> None:
-        self._receipts, self._lasts = receipts, lasts
-        self._waiting: deque[asyncio.Future[None]] = deque()
-        self._is_taken = self._has_ended = False
-        self._until = 0.0
+    def __init__(self, threads: Threads, receipts: Receipts, lasts: float) -> None:
+        self._threads, self._receipts, self._lasts = threads, receipts, lasts
+        self._waiting: deque[_Member] = deque()
+        self._finished: deque[tuple[asyncio.Future[Any], Exit | Exception]] = deque()
         self._timer: asyncio.TimerHandle | None = None
-        self.turns = 0
+        self._until = 0.0
+        self._has_ended = False
 
-    async def take_turn(self, attempt: str) -> int:
-        """Returns what `pass_on` must be given."""
-        loop, receipt = asyncio.get_running_loop(), self._receipts.waits(attempt)
+    @property
+    def is_empty(self) -> bool:
+        return self._timer is None
+
+    def _join(self, attempt: str, command: Callable[[], Exit] | None, set_out: Callable[[], None]) -> _Member:
+        if self._has_ended:
+            raise MissedItsTurn
+        loop = asyncio.get_running_loop()
+        self._waiting.append(member := _Member(attempt, self._receipts.waits(attempt), loop.create_future(), command))
+        if self._timer is None:
+            self._timer, self._until = loop.call_later(self._lasts, self._end), time.monotonic() + self._lasts
+            loop.call_soon(set_out)  # By then, those whose starts shared its commit have joined.
+        return member
+
+    def _next(self, *, is_first: bool = False) -> _Member | None:
+        with contextlib.suppress(IndexError):
+            if is_first or time.monotonic() < self._until:  # A busy loop runs the timer late.
+                member = self._waiting.popleft()
+                self._receipts.waits_no_more(member.receipt)
+                return member
+        return None
+
+    def _end(self, _: object = None) -> None:
+        assert self._timer
+        self._timer.cancel()
+        self._has_ended = True
+        while member := self._next(is_first=True):
+            self._finished.append((member.future, MissedItsTurn()))
+        while self._finished:
+            future, outcome = self._finished.popleft()
+            if not future.cancelled():
+                future.set_exception(outcome) if isinstance(outcome, Exception) else future.set_result(outcome)
+
+    # Commands follow each other in one thread, and the loop hears of them together.
+
+    def submit(self, attempt: str, command: Callable[[], Exit]) -> "asyncio.Future[Exit]":
+        return self._join(attempt, command, self._start_thread).future
+
+    def _start_thread(self) -> None:
+        self._threads.submit(self._run_commands, lasting=True).add_done_callback(self._end)
+
+    def _run_commands(self) -> None:
+        member = self._next(is_first=True)
+        while member and member.command:
+            outcome: Exit | Exception
+            try:
+                outcome = member.command()
+            except Exception as error:
+                outcome = error
+            if has_succeeded := isinstance(outcome, Exit) and outcome.is_success:
+                self._receipts.has_succeeded(member.attempt)
+            self._finished.append((member.future, outcome))
+            member = self._next() if has_succeeded else None
+
+    # Handlers pass the turn on in the loop.
+
+    async def take_turn(self, attempt: str) -> None:
+        """If it returns, `pass_on` must follow."""
+        member = self._join(attempt, None, lambda: self._give_turn(self._next(is_first=True)))
         try:
-            if self._is_taken and not self._has_ended:
-                await self._wait(loop)
-            self._is_taken = True
-            self._until = self._until or loop.time() + self._lasts
-            if self._has_ended or loop.time() > self._until:  # A busy loop runs the timer late.
-                self._end()
-                raise MissedItsTurn
-        finally:
-            self._receipts.waits_no_more(receipt)
-        self.turns += 1
-        return receipt
-
-    def pass_on(self, receipt: int, *, has_succeeded: bool) -> None:
-        if not has_succeeded:
-            self._end()
-            return
-        self._receipts.has_succeeded(receipt)
-        if not self._waiting:
-            self._is_taken = False
-            self._stop_timer()
-        elif (waiter := self._waiting.popleft()).cancelled():
-            self._end()
-        else:
-            waiter.set_result(None)
-
-    async def _wait(self, loop: asyncio.AbstractEventLoop) -> None:
-        self._waiting.append(waiter := loop.create_future())
-        self._timer = self._timer or loop.call_at(self._until, self._end)
-        try:
-            await waiter
+            await member.future
         except asyncio.CancelledError:
             self._end()
             raise
 
-    def _end(self) -> None:
-        self._has_ended = True
-        self._stop_timer()
-        while self._waiting:
-            if not (waiter := self._waiting.popleft()).cancelled():
-                waiter.set_result(None)
+    def pass_on(self, attempt: str, *, has_succeeded: bool) -> None:
+        if has_succeeded:
+            self._receipts.has_succeeded(attempt)
+        self._give_turn(self._next() if has_succeeded else None)
 
-    def _stop_timer(self) -> None:
-        if self._timer:
-            self._timer.cancel()
-            self._timer = None
+    def _give_turn(self, member: _Member | None) -> None:
+        if member and not member.future.cancelled():
+            member.future.set_result(None)
+        else:
+            self._end()

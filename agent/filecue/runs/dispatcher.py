@@ -120,7 +120,7 @@ class Dispatcher:
                 break
             runners.append(follower)
             heads.popleft()
-        convoy = Convoy(self._receipts, lasts) if len(runners) > 1 else None
+        convoy = Convoy(self._services.engine.threads, self._receipts, lasts) if len(runners) > 1 else None
         for runner in runners:
             runner.slot.convoy = convoy
         return runners

@@ -13,6 +13,7 @@ from filecue.config.schema import END, Chain, Step
 from filecue.model.runs import Cursor, lock_key
 from filecue.model.text import duration
 from filecue.runs.context import Action, RunContext, StepContext, attempt_name
+from filecue.runs.convoy import Convoy
 from filecue.runs.journal import Journal
 from filecue.runs.queue import RunQueue
 from filecue.runs.rules import critical
@@ -41,6 +42,16 @@ async def fail_for_lack_of(journal: Journal, missing: str) -> bool:
     cursor.error = cursor.error or f"{missing} is not in the agent's configuration; add it, reload and retry"
     await journal.end("failed")
     return False
+
+
+async def _in_turn(convoy: Convoy, action: Action, context: StepContext) -> Result:
+    attempt, result = attempt_name(context.run), None
+    await convoy.take_turn(attempt)
+    try:
+        context.record.started = time.time()
+        return (result := await action(context))
+    finally:
+        convoy.pass_on(attempt, has_succeeded=result == SUCCESS)
 
 
 class Steps:
@@ -135,7 +146,7 @@ class Steps:
         if not has_begun:
             binds = result is None and not config.has_before_hooks(run.chain, step)
             rules.count_attempt(cursor, step.name, made, binds=binds)
-        context = self._context = StepContext(shared, step, withheld)
+        context = self._context = StepContext(shared, step, withheld, self._slot.convoy)
         if result is None:
             result = await self._act(context, is_recorded=has_begun)
         self._context = None  # It refers to us, and only the garbage collector could free the two.
@@ -154,24 +165,21 @@ class Steps:
 
     async def _act(self, context: StepContext, *, is_recorded: bool) -> Result | None:
         """None if it was cancelled."""
-        result, convoy, receipt = None, self._slot.convoy, None
+        result, action = None, self._actions[context.step.actions()[0]]
         if not is_recorded:
             await context.begin()
         try:
             with anyio.CancelScope() as self._scope:
                 if self._must_stop:
                     self._scope.cancel()
-                if convoy:
-                    receipt = await convoy.take_turn(attempt_name(context.run))
-                    context.record.started, context.follows_others = time.time(), convoy.turns > 1
-                result = await self._actions[context.step.actions()[0]](context)
+                # A command takes its turn in a convoy as it is launched.
+                convoy = self._slot.convoy if context.step.handler else None
+                result = await (_in_turn(convoy, action, context) if convoy else action(context))
         except (Postponed, MissedItsTurn):
             context.withdraw()
             raise
         finally:
             context.stop_saving()
-            if convoy and receipt is not None:
-                convoy.pass_on(receipt, has_succeeded=result == SUCCESS)
         self._scope, self._must_stop = None, self._is_cancelled
         return result
 

@@ -19,6 +19,7 @@ from filecue_backends.executor import (
     MissedItsTurn,
     Receipts,
     Remains,
+    Submit,
 )
 from filecue_backends.filesystem import SHORTAGES, Stat, describe
 from filecue_backends.local.stats import stat_of, status_of
@@ -44,9 +45,10 @@ class PosixExecutor:
         self._notes_lock = threading.Lock()
         self._forks = Forks()
 
-    async def run(self, launch: Launch) -> Exit:
+    async def run(self, launch: Launch, submit: Submit | None = None) -> Exit:
         process = Process(launch.on_start)
-        running = self._threads.submit(lambda: self._run(launch, process), lasting=True)
+        command = functools.partial(self._run, launch, process)
+        running = submit(launch.attempt, command) if submit else self._threads.submit(command, lasting=True)
         return await processes.outcome_of(process, running)
 
     async def receipts(self) -> Receipts | None:
@@ -112,7 +114,7 @@ class PosixExecutor:
             raise
         finally:
             self._spare_run_files.append(run_file)
-        return Exit(code, process.began, process.seconds, process.timed_out, _take(output))
+        return Exit(code, process.began, process.seconds, process.timed_out, _take(output), process.was_stopped)
 
     @contextlib.contextmanager
     def _noting_end(self, attempt: str) -> Iterator[list[int]]:

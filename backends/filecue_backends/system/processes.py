@@ -16,12 +16,13 @@ import anyio
 
 from filecue_backends.blocking.threads import Threads
 from filecue_backends.executor import Forkable, Output
-from filecue_backends.system import linux
+from filecue_backends.system import linux, spawn
 from filecue_backends.system.forks import Fork, Forks
 
 T = TypeVar("T")
 
 KILL_AFTER = 3.0
+_SHORT_MS = 5
 
 
 class Process:
@@ -35,6 +36,10 @@ class Process:
         self.seconds = 0.0
         self.timed_out = False
         self._stopping = False
+
+    @property
+    def was_stopped(self) -> bool:
+        return self._stopping
 
     def stop(self) -> None:
         self._stopping = True
@@ -59,10 +64,12 @@ class Process:
         pipe, its_end = os.pipe() if output else (None, None)
         stdin, stdout, stderr = (_no_input(), its_end, its_end) if output else (None, stdout, None)
         linux.keep_cap_lease_to_ourselves()
-        child: Fork | subprocess.Popen[bytes] | None = None
+        child: Fork | spawn.Child | subprocess.Popen[bytes] | None = None
         try:
             if forks and isinstance(argv, Forkable) and cwd and env and its_end is not None:
                 child = forks.start(argv, cwd, env, [its_end, *pass_fds])
+            if not (child or pass_fds) and program and cwd and env and its_end is not None:
+                child = spawn.start(program, argv, cwd, env, _no_input(), its_end)
             child = child or subprocess.Popen(
                 argv, 0, program, stdin, stdout, stderr, cwd=cwd, env=env, start_new_session=True, pass_fds=pass_fds
             )
@@ -76,8 +83,11 @@ class Process:
         give_up = time.monotonic() + timeout if timeout else None
         exit_fd = child.exit_fd if isinstance(child, Fork) else linux.exit_fd(child.pid)
         poll, watched = select.poll(), {fd for fd in (pipe, exit_fd) if fd is not None}
-        for fd in watched:
-            poll.register(fd, select.POLLIN)
+        if exit_fd is not None:  # A short command would wake us twice, since its pipe closes just before it ends.
+            poll.register(exit_fd, select.POLLIN)
+            poll.poll(_SHORT_MS)
+        if pipe is not None:
+            poll.register(pipe, select.POLLIN)
 
         def pause(milliseconds: int) -> bool:
             """Wait for output or for the exit, and say whether there was output."""
@@ -130,7 +140,9 @@ async def run_attached(threads: Threads, argv: Sequence[str], cwd: str | None = 
 @functools.lru_cache(maxsize=64)
 def _locate(program: str, search_path: bytes | None, _second: int) -> str | None:
     """Remembered for a second, so that a burst does not search for each job. None leaves the search to Popen."""
-    if "/" in program or not search_path or not all(map(os.path.isabs, search_path.split(b":"))):
+    if "/" in program:
+        return program
+    if not search_path or not all(map(os.path.isabs, search_path.split(b":"))):
         return None
     return shutil.which(program, path=os.fsdecode(search_path))
 

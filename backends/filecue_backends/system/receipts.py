@@ -1,6 +1,6 @@
 """How far the attempts in shared slots have come, noted in a way that outlives `kill -9` and costs no system call.
 
-It is a ring in a mapped file, and is never synced. A note that a power cut takes only lets its job count as cut short.
+It is a ring in a mapped file, and is never synced. A note that is lost only lets its job count as cut short.
 """
 
 import contextlib
@@ -9,7 +9,7 @@ import mmap
 import os
 
 _WIDTH = 32  # A mark, and the name of an attempt.
-_KEPT = 16_384  # More than can await their commit at the highest concurrency.
+_KEPT = 16_384  # Far more than await their commit at any time.
 _HEADER = 64  # It names the boot in which the ring was made.
 _WAITING, _UNKNOWN, _SUCCEEDED = b"?! "
 
@@ -26,17 +26,20 @@ class MappedReceipts:
         self._count = itertools.count()
 
     def waits(self, attempt: str) -> int:
-        ring, place = self._ring, _HEADER + next(self._count) % _KEPT * _WIDTH
-        ring[place] = _UNKNOWN  # Or a kill could leave the new name with the old mark.
-        ring[place + 1 : place + _WIDTH] = attempt.encode().ljust(_WIDTH - 1)
-        ring[place] = _WAITING
-        return place
+        return self._add(attempt, _WAITING)
 
     def waits_no_more(self, place: int) -> None:
         self._ring[place] = _UNKNOWN
 
-    def has_succeeded(self, place: int) -> None:
-        self._ring[place] = _SUCCEEDED
+    def has_succeeded(self, attempt: str) -> None:
+        self._add(attempt, _SUCCEEDED)  # While it ran, its earlier place may have gone to another.
+
+    def _add(self, attempt: str, mark: int) -> int:
+        ring, place = self._ring, _HEADER + next(self._count) % _KEPT * _WIDTH
+        ring[place] = _UNKNOWN  # Or a kill could leave the new name with the old mark.
+        ring[place + 1 : place + _WIDTH] = attempt.encode().ljust(_WIDTH - 1)
+        ring[place] = mark
+        return place
 
     def close(self) -> None:
         self._ring.close()

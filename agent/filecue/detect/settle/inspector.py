@@ -50,7 +50,12 @@ class _SharedLook:
     def __init__(self) -> None:
         self.paths: set[str] = set()
         self.found: dict[str, Observation] = {}
-        self.is_over = asyncio.Event()
+        self.waiters: list[asyncio.Future[None]] = []
+
+    def wake(self) -> None:
+        for waiter in self.waiters:
+            if not waiter.done():
+                waiter.set_result(None)
 
 
 class Inspector:
@@ -71,11 +76,15 @@ class Inspector:
         self._next_look: _SharedLook | None = None
 
     async def look(self, paths: Iterable[str]) -> Mapping[str, Observation]:
-        """Those who ask in one turn of the loop share one trip to the disk, as runs do that start together."""
-        paths = list(paths)
+        """Those who ask in one turn of the loop share one trip to the disk, as runs do that start together.
+
+        They also go on in one turn, and in the order in which they asked, so that they can share a commit.
+        """
+        paths, loop = list(paths), asyncio.get_running_loop()
         while shared := self._next_look:
             shared.paths.update(paths)
-            await shared.is_over.wait()
+            shared.waiters.append(waiter := loop.create_future())
+            await waiter
             if shared.found:  # Otherwise the one who was to look has been cancelled.
                 return shared.found
         shared = self._next_look = _SharedLook()
@@ -90,7 +99,11 @@ class Inspector:
             targets = [self.place(folder)._replace(names=its) for folder, its in names.items()]
             shared.found = await self.fs.look(targets, self.excluded, probe=True) if targets else {}
         finally:
-            shared.is_over.set()
+            if shared.waiters:
+                loop.call_soon(shared.wake)
+        if shared.waiters:
+            shared.waiters.insert(0, waiter := loop.create_future())
+            await waiter
         return shared.found
 
     async def compare(self, known: Mapping[str, Version | None], *, patient: bool = True) -> dict[str, Comparison]:

@@ -1,0 +1,94 @@
+"""Starting a command through glibc's `posix_spawn`, which costs half of what `subprocess.Popen` does.
+
+`os.posix_spawn` will not do: it cannot change the folder, and it holds the GIL while a hung disk holds the program.
+"""
+
+import ctypes
+import functools
+import os
+import signal
+from collections.abc import Mapping, Sequence
+
+from filecue_backends.system import linux
+
+_SETSIGDEF, _SETSID = 0x04, 0x80
+_Opaque = ctypes.c_uint64 * 64  # Larger than any of glibc's records that are used here.
+# Calls through the first keep the GIL. They only fill in a record, and getting the GIL back would take far longer.
+_quick, _blocking = ctypes.PyDLL(None), ctypes.CDLL(None)
+
+
+class Child:
+    """As much of `subprocess.Popen` as is needed to wait for it."""
+
+    def __init__(self, pid: int) -> None:
+        self.pid = pid
+        self.returncode: int | None = None
+
+    def poll(self) -> int | None:
+        return self._reap(os.WNOHANG)
+
+    def wait(self) -> int | None:
+        return self._reap(0)
+
+    def _reap(self, options: int) -> int | None:
+        if self.returncode is None:
+            try:
+                pid, status = os.waitpid(self.pid, options)
+            except ChildProcessError:  # The application ignores SIGCHLD, or has reaped it.
+                pid, status = self.pid, 0
+            self.returncode = os.waitstatus_to_exitcode(status) if pid else None
+        return self.returncode
+
+
+def start(
+    program: str, argv: Sequence[str], cwd: str, env: Mapping[bytes, bytes], stdin: int, output: int
+) -> Child | None:
+    """In a session of its own, and with no other descriptors. Raises OSError. None leaves it to `Popen`."""
+    if (attributes := _attributes()) is None or min(stdin, output) < 3:
+        return None
+    path, folder, *arguments = map(os.fsencode, (program, cwd, *argv))
+    variables = [*map(b"=".join, env.items())]
+    if b"\0" in b"".join([path, folder, *arguments, *variables]) or b"=" in b"".join(env):
+        return None
+    actions, pid = _Opaque(), ctypes.c_int()
+    _quick.posix_spawn_file_actions_init(actions)
+    try:
+        code = (
+            _quick.posix_spawn_file_actions_adddup2(actions, stdin, 0)
+            or _quick.posix_spawn_file_actions_adddup2(actions, output, 1)
+            or _quick.posix_spawn_file_actions_adddup2(actions, output, 2)
+            or _quick.posix_spawn_file_actions_addchdir_np(actions, folder)
+            or _quick.posix_spawn_file_actions_addclosefrom_np(actions, 3)
+            or _blocking.posix_spawn(ctypes.byref(pid), path, actions, attributes, _array(arguments), _array(variables))
+        )
+    finally:
+        _quick.posix_spawn_file_actions_destroy(actions)
+    if code:
+        raise OSError(code, os.strerror(code), program)
+    return Child(pid.value)
+
+
+def _array(strings: list[bytes]) -> "ctypes.Array[ctypes.c_char_p]":
+    size = 1 << len(strings).bit_length()  # With room for a null. Each size is a type, which is slow to make.
+    array = _array_type(size)()
+    array[: len(strings)] = strings  # type: ignore[assignment]
+    return array
+
+
+@functools.cache
+def _array_type(size: int) -> "type[ctypes.Array[ctypes.c_char_p]]":
+    return ctypes.c_char_p * size
+
+
+@functools.cache
+def _attributes() -> "ctypes.Array[ctypes.c_uint64] | None":
+    """None before glibc 2.34, and on other systems."""
+    if not (linux.AVAILABLE and hasattr(_quick, "posix_spawn_file_actions_addclosefrom_np")):
+        return None
+    attributes, ignored_by_python = _Opaque(), _Opaque()
+    _quick.posix_spawnattr_init(attributes)
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        _quick.sigaddset(ignored_by_python, int(number))
+    _quick.posix_spawnattr_setsigdefault(attributes, ignored_by_python)
+    _quick.posix_spawnattr_setflags(attributes, _SETSIGDEF | _SETSID)
+    return attributes
