@@ -132,6 +132,7 @@ class Observation(NamedTuple):
     writes_show: WritesShow = "at once"
     ends_in_zeros: bool = False  # As one does whose size was set first. Asked by a probe, unless writes show at once.
     reason: str = ""
+    is_link: bool = False
 
 
 class Resolved(NamedTuple):

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import textwrap
+import zipfile
 
 import psutil
 
@@ -230,3 +231,18 @@ def test_a_reload_withholds_a_new_secret_and_lets_a_call_finish(site):
     site.write("go")
     assert [run["status"] for run in site.ended(2)] == ["succeeded"] * 2
     until(lambda: not is_alive(warm))
+
+
+def test_output_in_the_c_librarys_buffer_is_kept_and_a_replaced_zip_is_read_anew(site):
+    def pack(text):
+        with zipfile.ZipFile(site / "next.zip", "w") as packed:
+            packed.writestr("packed.py", f"TEXT = {text!r}")
+        (site / "next.zip").rename(site / "lib.zip")
+
+    write_tasks(site, "def say():\n    import ctypes, packed\n    ctypes.CDLL(None).puts(packed.TEXT.encode())")
+    site.env["PYTHONPATH"] = str(site / "lib.zip")
+    pack("first")
+    site.agent(BY_NAME)
+    assert output(site, call(site, "say")) == "first\n"
+    pack("the second")
+    assert output(site, call(site, "say")) == "the second\n"

@@ -1,6 +1,7 @@
 """Very many changes at once. The thresholds are lowered, so that a few files take the ways that very many would."""
 
 import asyncio
+import contextlib
 import hashlib
 import os
 import random
@@ -12,6 +13,7 @@ from filecue.detect.settle import tracker
 from filecue.detect.waiting import backlog
 from filecue_backends.local import look
 from filecue_backends.local.events import Events
+from filecue_backends.system import linux
 
 from harness import eventually, names
 
@@ -51,9 +53,46 @@ async def test_a_wait_for_one_file_does_not_look_at_the_rest(site, options, look
 
 
 async def test_held_files_at_the_head_hide_nothing(site, options):
-    for name in ("a", "b", "c", "d", "e", "f", "e.ok", "f.ok"):
+    for name in "abcdef":
         site.write(f"in/{name}")
-    assert [await first(site, marker="{name}.ok", **options) for _ in range(3)] == [["e"], ["f"], []]
+    with contextlib.ExitStack() as writers:
+        for name in "abcd":
+            writers.enter_context((site / "in" / name).open("a"))
+        assert [await first(site, **options) for _ in range(3)] == [["e"], ["f"], []]
+
+
+async def test_a_backlog_of_files_that_are_only_noted_is_noted_whole(site, options):
+    site.write("in/a")
+    await first(site, events="delete", **options)
+    for name in "bcdefg":
+        site.write(f"in/{name}")
+    for name in "ag":
+        (site / "in" / name).unlink()
+        assert await first(site, events="delete", **options) == [name]
+
+
+async def test_a_batch_of_only_the_backlog_has_all_of_it(site, options):
+    await first(site, **options)
+    for name in "abcdef":
+        site.write(f"in/{name}")
+    assert await first(site, batch=True, batch_only_backlog=True, **options) == [*"abcdef"]
+
+
+async def test_a_writer_that_begins_just_after_the_probe_holds_the_file(site, options, monkeypatch):
+    path, probe = site.write("in/a", "whole"), linux.lease_finds_writer
+    await first(site, **options)
+    site.write("in/a", "whole too")
+    monkeypatch.setattr(linux, "lease_finds_writer", lambda *file: (probe(*file), path.write_text(""))[0])
+    assert await first(site, **options) == []
+
+
+async def test_a_link_that_awaits_its_marker_is_missed_when_its_target_goes(site, options):
+    target = site.write("in/store/data")
+    (site / "in/a.csv").symlink_to(target)
+    async with filecue.watch(site / "in/*.csv", marker="{name}.ok", **options) as changes:
+        await eventually(lambda: changes.pending)
+        target.unlink()
+        await eventually(lambda: not changes.pending)
 
 
 async def test_a_file_whose_command_failed_stays_behind_a_long_backlog(site, options):
@@ -80,9 +119,9 @@ async def test_looks_in_other_processes_see_writers_too(site, options, monkeypat
 async def test_a_file_that_awaits_its_marker_is_left_alone_until_that_comes(site, options, looked_at, settle):
     site.write("in/a"), site.write("in/b")
     async with filecue.watch(site / "in", marker="{name}.ok", **options | {"settle": settle}) as changes:
-        await eventually(lambda: len(changes.pending) == 2 and not changes._monitor.pending.has_unserved_hints)
+        await eventually(lambda: len(changes.pending) == 2 and not changes._turn.monitor.pending.has_unserved_hints)
         looked_at.clear()
-        await changes._monitor.sweeper.look_at_all()
+        await changes._turn.monitor.sweeper.look_at_all()
         site.write("in/b.ok")
         assert (await anext(changes)).path.name == "b"
         assert "a" not in looked_at
@@ -95,7 +134,7 @@ async def test_a_marker_or_a_delete_that_no_event_announced_is_found(site, optio
     async with filecue.watch(site / "in", marker="{stem}.ok", **options) as changes:
         await eventually(lambda: len(changes.pending) == 3)
         site.write("in/a.ok"), (site / "in/b").unlink()
-        await changes._monitor.sweeper.look_at_all()
+        await changes._turn.monitor.sweeper.look_at_all()
         assert (await anext(changes)).path.name == "a"
         await eventually(lambda: names(held.path for held in changes.pending) == ["c"])
 

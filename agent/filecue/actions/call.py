@@ -6,6 +6,7 @@ import mmap
 import os
 import sys
 import time
+import zipimport
 from collections.abc import Awaitable, Callable, Mapping
 from importlib import machinery
 from pathlib import Path
@@ -139,8 +140,10 @@ class _Preloaded:
     def _take_stock(self) -> None:
         self._names = frozenset(sys.modules) - {"__main__"}
         for folder, finder in list(sys.path_importer_cache.items()):
-            if finder is None:  # It does not exist, but may by the time of a call.
+            # By the time of a call, a missing folder may have been made, and a zip file replaced.
+            if not isinstance(finder, machinery.FileFinder):
                 del sys.path_importer_cache[folder]
+        zipimport._zip_directory_cache.clear()  # type: ignore[attr-defined]
 
 
 class _SourceLoader(machinery.SourceFileLoader):

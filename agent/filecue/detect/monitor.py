@@ -33,8 +33,8 @@ from filecue_backends.paths import split
 T = TypeVar("T")
 
 FRESH_FOR = 0.1
-# No one look can cover a big batch at one moment, so its files may have been seen as far apart as its making took.
-_FRESH_FOR_EACH, _FRESH_AT_MOST = 0.0002, 5.0
+# Seconds for a look at one file. By the end of a look at very many, the first was seen that much longer ago anyway.
+_ONE_LOOK = 40e-6
 
 
 class Monitor:
@@ -154,7 +154,8 @@ class Monitor:
 
     async def confirm(self, taken: list[Entry]) -> list[Entry]:
         """Those that still stand. The others start over."""
-        long_ago = time.monotonic() - min(max(FRESH_FOR, _FRESH_FOR_EACH * len(taken)), _FRESH_AT_MOST)
+        looks = len(taken) * (1 + len(self._judge.gates.templates))
+        long_ago = time.monotonic() - max(FRESH_FOR, _ONE_LOOK * looks)
         stale = [entry for entry in taken if entry.due <= long_ago or self.pending.is_hinted(entry)]
         try:
             fallen = set(stale).difference(await self._judge.confirm(stale)) if stale else ()

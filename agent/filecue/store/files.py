@@ -107,8 +107,8 @@ def _write_rows(db: Db, folder: int, newer: dict[bytes, Row | None]) -> None:
     if gone := [(folder, name) for name, row in newer.items() if row is None]:
         db.executemany("DELETE FROM files WHERE folder = ? AND name = ?", gone)
     # The sqlite3 module looks for an adapter for each bytes object, enum member and None, but not for a bytearray.
-    kept = [(bytearray(name), *row.stat, int(row.mark), row.digest or 0) for name, row in newer.items() if row]
-    insert_many(db, "REPLACE INTO files", f"({folder:d}, ?, ?, ?, ?, ?, ?, nullif(?, 0))", kept)
+    kept = [(folder, bytearray(name), *row.stat, int(row.mark), row.digest or 0) for name, row in newer.items() if row]
+    insert_many(db, "REPLACE INTO files", "(?, ?, ?, ?, ?, ?, ?, nullif(?, 0))", kept)
     pages.forget_between(db, folder, min(newer), max(newer))
 
 
@@ -117,11 +117,11 @@ def _write_releases(db: Db, snapshot: int, newer: dict[str, Release | None]) -> 
         db.executemany("DELETE FROM markers WHERE snapshot = ? AND path = ?", gone)
     now = time.time()
     kept = [
-        (fsencode(path), " ".join(one.siblings), now, one.file and str(list(one.file)), int(one.has_left))
+        (snapshot, fsencode(path), " ".join(one.siblings), now, one.file and str(list(one.file)), int(one.has_left))
         for path, one in newer.items()
         if one
     ]
-    insert_many(db, "REPLACE INTO markers", f"({snapshot:d}, ?, ?, ?, ?, ?)", kept)
+    insert_many(db, "REPLACE INTO markers", "(?, ?, ?, ?, ?, ?)", kept)
 
 
 def set_row(db: Db, snapshot: int, path: str, row: Row | None) -> None:

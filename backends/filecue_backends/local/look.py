@@ -85,6 +85,10 @@ def resolve(path: str, folder: str) -> Iterator[Resolved | str]:
     yield Resolved(os.path.realpath(path), os.path.isdir(path), os.path.lexists(path))
 
 
+def _version(found: linux.Status) -> tuple[int, int, int, int]:
+    return found.size, found.mtime, found.ctime, found.inode
+
+
 def _all(target: Target, seen: Observation) -> dict[str, Observation]:
     return {join(target.folder, name): seen for name in target.names}
 
@@ -118,16 +122,19 @@ class _OpenFolder:
         try:
             if self._writers and not remote:  # A further status follows, so the quickest kind will do for now.
                 first = os.lstat(raw, dir_fd=fd)
-                mode, owner, changed = first.st_mode, first.st_uid, first.st_ctime_ns
+                mode, owner = first.st_mode, first.st_uid
+                before = (first.st_size, first.st_mtime_ns, first.st_ctime_ns, first.st_ino)
             else:
-                mode, owner, _, _, changed, _, _ = found = status(fd, raw, fresh=remote)
+                found = status(fd, raw, fresh=remote)
+                mode, owner, before = found.mode, found.owner, _version(found)
             if is_link := stat.S_ISLNK(mode):
                 real = os.path.realpath(real)
                 if self._excluded.excludes(real):
                     return Observation("excluded")
                 place, shows, outside = self._locate(real)
                 remote = place.mount.remote
-                mode, owner, _, _, changed, _, _ = found = status(fd, raw, follow=True, fresh=remote)
+                found = status(fd, raw, follow=True, fresh=remote)
+                mode, owner, before = found.mode, found.owner, _version(found)
             if not stat.S_ISREG(mode):
                 kind: Kind = "other" if not stat.S_ISDIR(mode) else "folder link" if is_link else "folder"
                 return Observation(kind, writers_visible=linux.AVAILABLE and not remote)
@@ -135,10 +142,12 @@ class _OpenFolder:
                 return Observation("unknown", reason=TOO_LONG)
             check: WriterCheck = "quiet time"
             if self._writers:
-                is_writing, check, sees_all = self._writers.probe(fd, raw, real, place, owner, changed)
+                is_writing, check, sees_all = self._writers.probe(fd, raw, real, place, owner, changed=before[2])
                 is_unfilled = shows != "at once" and not is_writing and ends_in_zeros(fd, raw)
                 # After the probe, so that a writer who finished just before it shows in the stat.
                 found = status(fd, raw, follow=is_link, fresh=remote)
+                # One who began just after it shows only there. On a share, the probe itself can move the stat.
+                is_writing = is_writing or (_version(found) != before and not self.is_remote)
             else:
                 is_writing, is_unfilled, sees_all = False, False, may_lease(place, owner)
         except OSError as error:
@@ -146,4 +155,6 @@ class _OpenFolder:
                 return Observation("unknown", writers_visible=linux.AVAILABLE and not remote, reason=describe(error))
             return Observation("other" if is_link else "absent", None, None, linux.AVAILABLE and not remote)
         visible = sees_all and shows == "at once"
-        return Observation("file", stat_of(found), found.birth, visible, outside, is_writing, check, shows, is_unfilled)
+        return Observation(
+            "file", stat_of(found), found.birth, visible, outside, is_writing, check, shows, is_unfilled, "", is_link
+        )

@@ -11,7 +11,6 @@ from filecue_backends.local.mounts import Place
 from filecue_backends.system import linux, procfs
 
 _CLOCK_TICK_NS = 10**7  # By which a file's times can be behind.
-_FOR_ANY_FILE = -1
 _TAIL = 256  # Bytes. Few finished files end in so many zeros, but for tar archives and disk images.
 
 
@@ -29,7 +28,7 @@ class Writers:
 
     def __init__(self) -> None:
         self._open_paths: frozenset[str] | None = None
-        self._ours: tuple[frozenset[str], int] | None = None
+        self._ours, self._has_own_pass = _our_own.recent(), False
 
     def probe(self, folder_fd: int, name: bytes, real: str, place: Place, owner: int, changed: int) -> Probe:
         if may_lease(place, owner):
@@ -49,10 +48,12 @@ class Writers:
         return Probe(False, "quiet time" if paths is None else "/proc")
 
     def _is_ours(self, real: str, changed: int) -> bool:
-        paths, trusted_before = self._ours = self._ours or _our_own.recent()
-        if trusted_before != _FOR_ANY_FILE and (changed >= trusted_before or real in paths):
-            paths, _ = self._ours = _our_own.afresh()
-        return real in paths
+        """An earlier batch's pass will do for a file that was not open then, and has not changed since."""
+        ours = self._ours
+        if not self._has_own_pass and (ours is None or real in ours.paths or changed >= ours.taken_at - _CLOCK_TICK_NS):
+            ours = self._ours = _our_own.look()
+            self._has_own_pass = True
+        return ours is not None and real in ours.paths
 
 
 def may_lease(place: Place, owner: int) -> bool:
@@ -83,22 +84,29 @@ def ends_in_zeros(folder_fd: int, name: bytes) -> bool:
     return False
 
 
+class _Pass(NamedTuple):
+    """Times are in ns, as those of files."""
+
+    paths: frozenset[str]
+    taken_at: int
+    good_until: int
+
+
 class _OurOwn:
     """What this process has open for writing. One pass over its descriptors serves a burst of short looks."""
 
     def __init__(self) -> None:
-        self._latest: tuple[frozenset[str], int, float] = (frozenset(), 0, 0.0)
+        self._latest = _Pass(frozenset(), 0, 0)
 
-    def recent(self) -> tuple[frozenset[str], int]:
-        """The paths, and the time in ns before which a file must have last changed for them to be trusted about it."""
-        paths, taken_at, good_until = self._latest
-        return (paths, taken_at - _CLOCK_TICK_NS) if time.monotonic() < good_until else self.afresh()
+    def recent(self) -> _Pass | None:
+        latest = self._latest
+        return latest if latest.taken_at <= time.time_ns() < latest.good_until else None
 
-    def afresh(self) -> tuple[frozenset[str], int]:
-        taken_at, began = time.time_ns(), time.monotonic()
+    def look(self) -> _Pass:
+        began = time.time_ns()
         paths = procfs.paths_open_for_writing(only_ours=True) or frozenset()
-        self._latest = paths, taken_at, (ended := time.monotonic()) + min(20 * (ended - began), 0.05)
-        return paths, _FOR_ANY_FILE
+        self._latest = found = _Pass(paths, began, began + min(20 * (time.time_ns() - began), 5 * _CLOCK_TICK_NS))
+        return found
 
 
 class _Mappings:

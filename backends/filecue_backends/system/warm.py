@@ -54,7 +54,8 @@ class Server:
         signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
         # Other processes see the environment that a program was started with, and not what it has set since.
         # So a fork writes its mark over the value that the warm interpreter was started with.
-        getenv = ctypes.CDLL(None).getenv
+        libc = ctypes.PyDLL(None)
+        getenv, self._exit = libc.getenv, libc.exit
         getenv.restype = ctypes.POINTER(ctypes.c_char * ROOM_FOR_MARK)
         self._mark = getenv(MARK).contents
         self._preloaded: frozenset[str] = frozenset()
@@ -101,7 +102,7 @@ class Server:
             sys.stderr.flush()
         except Exception:
             return
-        os._exit(0)
+        self._exit(0)  # Not `os._exit`: what was written through ctypes may still be in the C library's buffers.
 
     def _freeze(self) -> None:
         """The collector then leaves alone, and so does not copy, what the forks share."""
@@ -177,4 +178,4 @@ def _read(channel: int, size: int) -> bytes:
 
 def _has_finalizers() -> bool:
     """Whether an object that was made since the fork, such as an open file, has something to do as it goes."""
-    return any(hasattr(kind, "__del__") or kind is ctypes.CDLL for kind in set(map(type, gc.get_objects())))
+    return any(hasattr(kind, "__del__") for kind in set(map(type, gc.get_objects())))

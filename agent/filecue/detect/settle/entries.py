@@ -13,6 +13,8 @@ from filecue.model.records import Change, Event, Row
 from filecue.store.files import Update
 from filecue_backends.filesystem import Stat
 
+BEING_DECIDED = -math.inf  # As an entry's `due`, from when it is taken off the schedule.
+
 
 class Stage(enum.Enum):
     SETTLING = enum.auto()

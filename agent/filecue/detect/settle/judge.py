@@ -10,9 +10,11 @@ from filecue.detect.settle.diff import Verdict, diff, with_content
 from filecue.detect.settle.entries import Entry, Stage, must_go_at, next_try, settled_at
 from filecue.detect.settle.gates import Evidence, Gates
 from filecue.detect.settle.pending import Hint, PendingChanges
-from filecue.detect.settle.readiness import NOT_READ, Candidate, why_held
+from filecue.detect.settle.readiness import NOT_READ, Candidate, Role, why_held
 from filecue.detect.tree import look_at
+from filecue.model import siblings
 from filecue.model.holds import Hold, HoldKind
+from filecue.model.options import MonitorOptions
 from filecue.model.records import Mark
 from filecue.runtime.tasks import Crew
 from filecue.store import files
@@ -59,7 +61,7 @@ class Judge:
                 assert entry.evidence
                 self.gates.spend_marker(entry.path, entry.evidence, looked)
         small: dict[Entry, Candidate] = {}
-        settled = [entry for entry in due if self._has_settled(entry, looked, now, small)]
+        settled = [entry for entry in due if self._weigh(entry, looked, now, small)]
         if small:
             unread = [(entry.path, entry.stat, entry.evidence) for entry in small if entry.stat and entry.evidence]
             await self.gates.read_contents(unread, context.fs)
@@ -82,10 +84,13 @@ class Judge:
             for path, past in (await self._context.db.read(self.gates.pasts, self._context.snapshot, evidence)).items():
                 evidence[path].past = past
 
-    def _has_settled(
+    def _weigh(
         self, entry: Entry, looked: Mapping[str, Observation], now: float, small: dict[Entry, Candidate]
     ) -> bool:
-        """One that lacks only a reading, and a short one, is put into `small`, for the caller to read at once."""
+        """Returns whether nothing holds it. Otherwise it is held or scheduled here.
+
+        One that lacks only a short reading is put into `small` instead, for the caller to read at once.
+        """
         pending, options, seen = self._pending, self._options, looked[entry.path]
         if seen.kind == "unknown":
             self.cannot_look(entry, seen, now)
@@ -105,7 +110,7 @@ class Judge:
         if now >= settled_at(entry, options):
             facts = self._facts(entry, looked, now)
             hold = facts and why_held(facts, options)
-            if facts and hold and hold.kind is HoldKind.UNREAD and _is_quick_to_read(entry, seen):
+            if facts and hold and hold.kind is HoldKind.UNREAD and _is_quick_to_read(entry, facts, options):
                 small[entry] = facts
                 return False
         elif entry.needs_first_sample and why_held(Candidate(seen), options) is None:
@@ -192,8 +197,9 @@ class Judge:
                 self._set_aside(entry, hold, looked)
 
     def _first_lack(self, entry: Entry, looked: Mapping[str, Observation]) -> Lack | None:
-        """On a share a listing can be behind, or show what a look does not, so it could not be relied on to wake it."""
-        if entry.stat and entry.verdict and entry.verdict.event and not entry.folder.remote:
+        """Only where a listing would wake it. That of a share can be behind, and none shows a link's target."""
+        is_listed = not (entry.folder.remote or looked[entry.path].is_link)
+        if entry.stat and entry.verdict and entry.verdict.event and is_listed:
             for role, template, path in self.gates.siblings_of(entry.path):
                 if looked[path].kind == "absent":
                     return Lack(role, template, entry.first_seen)
@@ -244,14 +250,13 @@ class Judge:
         return (is_same or goes_as_it_is) and why_held(Candidate(seen, has_passed=is_same), options) is None
 
 
-def _is_quick_to_read(entry: Entry, seen: Observation) -> bool:
-    is_nearby = seen.writes_show == "at once" and not entry.folder.remote
-    return (
-        is_nearby
-        and entry.stat is not None
-        and entry.stat.size <= _SMALL
-        and not (entry.evidence and entry.evidence.samples)
-    )
+def _is_quick_to_read(entry: Entry, facts: Candidate, options: MonitorOptions) -> bool:
+    """A checksum file counts too, unless it is one for all the files, which is read once."""
+    is_own = options.checksum and not siblings.is_fixed(options.checksum)
+    looks = [facts.seen, *(one.seen for one in facts.siblings if is_own and one.role is Role.CHECKSUM)]
+    is_nearby = facts.seen.writes_show == "at once" and not entry.folder.remote
+    has_samples = bool(entry.evidence and entry.evidence.samples)
+    return is_nearby and not has_samples and all(seen.stat and seen.stat.size <= _SMALL for seen in looks)
 
 
 def _has_gone_unreported(entry: Entry) -> bool:

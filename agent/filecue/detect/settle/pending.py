@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from filecue.detect.settle.awaiting import Awaiting
-from filecue.detect.settle.entries import Entry, Stage
+from filecue.detect.settle.entries import BEING_DECIDED, Entry, Stage
 from filecue.detect.tree import Folder
 from filecue.model.holds import Hold
 from filecue.model.reports import HeldFile
@@ -129,6 +129,13 @@ class PendingChanges:
             self._listings_owed += 1
             self._on_work()
 
+    def folder_gone(self, folder: Folder) -> None:
+        """For one that has left the tree."""
+        if self.awaiting:
+            for name in list(self.awaiting.names_in(folder)):
+                self.awaiting.remove(folder, name)
+            self.progress.fire()
+
     def hint_sibling(self, path: str) -> None:
         if self.awaiting is not None:
             for entry in self._dependents.get(path, ()):
@@ -210,7 +217,7 @@ class PendingChanges:
         while len(due) < limit and self._schedule and self._schedule[0][0] <= now:
             if _stands(item := heapq.heappop(self._schedule)):
                 due.append(item[2])
-                item[2].due = -math.inf
+                item[2].due = BEING_DECIDED
         return due
 
     def move(self, entry: Entry, stage: Stage, hold: Hold | None = None, *, still_owed: bool = False) -> None:

@@ -1,6 +1,5 @@
 """From a hint to a change that settles: look, compare with the snapshot, and look again when it is due."""
 
-import math
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable
@@ -8,7 +7,7 @@ from typing import TypeVar
 
 from filecue.detect.context import Context
 from filecue.detect.settle.diff import diff
-from filecue.detect.settle.entries import Entry, Stage, settled_at
+from filecue.detect.settle.entries import BEING_DECIDED, Entry, Stage, settled_at
 from filecue.detect.settle.gates import Evidence
 from filecue.detect.settle.judge import FORGET, SETTLING, STILL_CHANGING, Judge
 from filecue.detect.settle.pending import Hint, PendingChanges
@@ -25,7 +24,6 @@ T = TypeVar("T")
 
 _BATCH = 500
 _WORTH_PROCESSES = 20_000
-_BEING_DECIDED = -math.inf
 
 
 class Tracker:
@@ -92,11 +90,12 @@ class Tracker:
             return []
 
     async def _follow(self, batch: list[tuple[str, Hint]], fs: FileSystem) -> None:
-        """Where there is no quiet time to wait out, the first look is the last as well."""
-        pending, context, is_last_look = self._pending, self._context, self._options.settle == 0
+        """On a local disk and with no quiet time to wait out, the first look is the last as well."""
+        pending, context = self._pending, self._context
         hints = dict(batch)
         before = {path: (entry, entry.stage) for path in hints if (entry := pending.entries.get(path))}
         summaries = {folder: folder.summary for folder, _ in hints.values()}
+        is_last_look = self._options.settle == 0 and not any(folder.remote for folder in summaries)
         # A run may write a row after this read. It then gives a hint, and until that the acknowledgement is refused.
         rows = await context.db.read(files.rows, context.snapshot, hints)
         looked = await self._judge.look(hints.values(), fs, probe=is_last_look)
@@ -116,7 +115,7 @@ class Tracker:
             if (
                 entry
                 and entry.evidence
-                and entry.settle
+                and not is_last_look
                 and self._judge.is_gated(entry)
                 and entry.stage is not Stage.READY
             ):
@@ -161,7 +160,7 @@ class Tracker:
         if entry.verdict is None or entry.stat != stat:
             entry.quiet_since = now
             entry.evidence = Evidence(entry.evidence) if self._judge.gates.needs_evidence and stat else None
-        entry.row, entry.stat, entry.verdict, entry.due = row, stat, verdict, _BEING_DECIDED
+        entry.row, entry.stat, entry.verdict, entry.due = row, stat, verdict, BEING_DECIDED
         if entry.settle and verdict.event and needs_a_sample(seen, options, entry.settle):
             entry.evidence = entry.evidence or Evidence()
             entry.evidence.samples.follow(path, seen, options, entry.settle)

@@ -137,39 +137,19 @@ class Wait:
 
     async def _find(self, monitor: Monitor) -> list[Entry]:
         pending, options = monitor.pending, self._options
-        one_settle = functools.partial(pending.one_settle, hashing_for=1 + options.settle_for(writers_visible=True))
-        # A baseline that is compared by content is whole only once all of it has been read.
-        needs_all = options.compare == "content" and monitor.context.first_run
-        backlog, began = None if needs_all else Backlog(pending), time.monotonic()
-
-        async def settle_what_was_found() -> None:
-            await pending.all_hints_served()
-            took = time.monotonic() - began
-            pending.owe_settle()
-            await pending.progress.wait_for(lambda: pending.ready or not pending.owes_settle)
-            if pending.ready:
-                # What one scan found settles within that scan's duration, and should be chosen from as a whole.
-                await one_settle(math.inf if options.batch else time.monotonic() + took)
-
+        one_settle = functools.partial(self._one_settle, monitor)
+        backlog, began = Backlog(pending) if _head_will_do(options, monitor) else None, time.monotonic()
         await monitor.scanned()
         scanned = time.monotonic()
         if notice := monitor.baseline_notice(self._existing_as):
             self._tell(notice)
         if options.require_path:
             _require_paths(monitor)
-        if backlog and backlog.is_long and not options.batch:
-            self._deferred = await monitor.context.db.read(files.deferred, self.snapshot)
-            last = backlog.let_in_the_first(but_for=self._deferred)
-            await settle_what_was_found()
-            line = [entry for entry in self._in_line(monitor) if entry.path not in self._deferred]
-            if chosen := await _first_that_stands(monitor, ([e] for e in line if os.fsencode(e.path) <= last)):
-                return chosen
-        if backlog:
-            backlog.let_in_all()
-        from_before = (
-            {*pending.entries, *(str(held.path) for held in monitor.held())} if options.batch_only_backlog else set()
-        )
-        await settle_what_was_found()
+        if backlog and (chosen := await self._from_the_head(monitor, backlog, began)):
+            return chosen
+        held = monitor.held() if options.batch_only_backlog else []
+        from_before = {*pending.entries, *(str(one.path) for one in held)} if options.batch_only_backlog else set()
+        await self._settle_what_was_found(monitor, began)
         if chosen := await self._choose(monitor, from_before):
             return chosen
         if not self._only_polls and time.monotonic() < self._deadline:
@@ -184,6 +164,31 @@ class Wait:
             await pending.all_hints_served()
             await one_settle(math.inf if options.settle_past_timeout else time.monotonic())
         return await self._choose(monitor, from_before)
+
+    async def _from_the_head(self, monitor: Monitor, backlog: Backlog, began: float) -> list[Entry]:
+        """The first change of a long backlog, if that is among its first names. Otherwise all of it is let in."""
+        if backlog.is_long:
+            self._deferred = await monitor.context.db.read(files.deferred, self.snapshot)
+            last = backlog.let_in_the_first(but_for=self._deferred)
+            await self._settle_what_was_found(monitor, began)
+            line = [entry for entry in self._in_line(monitor) if entry.path not in self._deferred]
+            if chosen := await _first_that_stands(monitor, ([one] for one in line if os.fsencode(one.path) <= last)):
+                return chosen
+        backlog.let_in_all()
+        return []
+
+    async def _settle_what_was_found(self, monitor: Monitor, scan_began: float) -> None:
+        pending = monitor.pending
+        await pending.all_hints_served()
+        took = time.monotonic() - scan_began
+        pending.owe_settle()
+        await pending.progress.wait_for(lambda: pending.ready or not pending.owes_settle)
+        if pending.ready:
+            # What one scan found settles within that scan's duration, and should be chosen from as a whole.
+            await self._one_settle(monitor, math.inf if self._options.batch else time.monotonic() + took)
+
+    async def _one_settle(self, monitor: Monitor, due_by: float = math.inf) -> None:
+        await monitor.pending.one_settle(due_by, hashing_for=1 + self._options.settle_for(writers_visible=True))
 
     async def _poll_in_time(self, monitor: Monitor) -> None:
         """What the last look finds cannot settle any more, so there is a poll one settle before it."""
@@ -221,6 +226,16 @@ class Wait:
         """The ready changes by path, with those whose command has failed at the back."""
         line = _by_path(monitor.pending.ready.values())
         return sorted(line, key=lambda entry: self._deferred.get(entry.path, 0)) if self._deferred else line
+
+
+def _head_will_do(options: WaitOptions, monitor: Monitor) -> bool:
+    """Whether the rest of a backlog can be left for the next wait. Not if the snapshot has to take note of it now.
+
+    A file must be known for its later change to be told, a marker is spent by a version that is never reported, and a
+    baseline that is compared by content is whole only with its hashes.
+    """
+    needs_hashes = options.compare == "content" and monitor.context.first_run
+    return "create" in options.events and not (options.batch or options.marker or needs_hashes)
 
 
 def _by_path(entries: Iterable[Entry]) -> list[Entry]:
