@@ -89,11 +89,9 @@ async def test_names(agent):
 
 def test_every_key_is_typed_and_described():
     for_commands = {"run", "shell", "call", "env", "trigger", "trigger_counter_reset", "publish", "chain", "routes"}
-    assert HandlerKeywords.__annotations__.keys() >= set(key_names(MonitorTable)) - for_commands - {"path"} | {"name"}
+    assert HandlerKeywords.__annotations__.keys() == set(key_names(MonitorTable)) - for_commands - {"path"} | {"name"}
     assert AgentKeywords.__annotations__.keys() == set(key_names(Settings)) - {"timeout", "log_format"} | {"locks"}
-    assert [
-        key for key in HandlerKeywords.__annotations__.keys() - {"state", "deny"} if key not in filecue.Agent.on.__doc__
-    ] == []
+    assert [key for key in HandlerKeywords.__annotations__ if key not in filecue.Agent.on.__doc__] == []
     assert [key for key in AgentKeywords.__annotations__ if key not in filecue.Agent.__init__.__doc__] == []
 
 

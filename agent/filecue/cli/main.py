@@ -90,7 +90,7 @@ def cli() -> None:
 
 
 def main() -> None:
-    gc.freeze()  # All that is imported stays, so no collection need walk it, at exit either.
+    gc.freeze()  # All that is imported stays, so no collection need walk it.
     gc.set_threshold(10_000)
     try:
         cli(prog_name="filecue")
@@ -99,3 +99,5 @@ def main() -> None:
 
         traceback.print_exc()
         sys.exit(FilecueError.exit_code)
+    finally:
+        gc.freeze()  # With thousands of monitors, the collection at exit would take a second.
