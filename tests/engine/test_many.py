@@ -42,6 +42,21 @@ async def test_a_chore_that_is_woken_during_a_round_has_one_more_and_then_no_tas
     assert len(asyncio.all_tasks()) == idle
 
 
+async def test_a_crowd_of_chores_takes_turns_and_those_that_hang_keep_out_no_other():
+    begun = []
+
+    async def hang():
+        begun.append(None)
+        await anyio.sleep_forever()
+
+    async with Crew.open() as crew:
+        for _ in range(450):
+            Chore(crew, hang).wake()
+        await asyncio.sleep(0)
+        assert 0 < len(begun) < 450
+        await eventually(lambda: len(begun) == 450)
+
+
 async def test_an_error_ends_the_whole_crew_and_waits_for_its_clean_up():
     cleaned = []
 

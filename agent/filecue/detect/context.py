@@ -27,6 +27,7 @@ from filecue_backends.paths import Excluded, join, split
 
 _FOLDERS_WORTH_A_THREAD = 50
 _DENIED_LASTS = 0.5
+_excluded = functools.lru_cache(maxsize=16)(Excluded)  # Most monitors have the same.
 _last_denied: weakref.WeakKeyDictionary[Engine, tuple[Settings, float, tuple[str, ...]]] = weakref.WeakKeyDictionary()
 
 
@@ -74,7 +75,7 @@ async def view(engine: Engine, fs: FileSystem, spec: Spec) -> View:
             raise ConfigError(problem)
         if is_folder:
             folders.add(pattern.fixed)
-    excluded = Excluded(
+    excluded = _excluded(
         (*denied, *own, location.scratch(engine.db.path)),
         (*engine.own_files, *await real_paths(engine, spec.own_files)),
     )

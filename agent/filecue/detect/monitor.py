@@ -52,7 +52,6 @@ class Monitor:
         self.has_scanned = self.is_armed = self._has_ended = False
         self._judge = Judge(context, self.pending, crew)
         self._tracking = Chore(crew, Tracker(context, self.pending, self._judge, self.sweeper.saw_folder).work)
-        self._on_armed: Callable[[Monitor], None] = lambda _: None
         crew.start_soon(self._begin)
 
     @classmethod
@@ -85,14 +84,12 @@ class Monitor:
         *,
         polling_because: str | None = None,
         bounded: bool = True,
-        on_armed: Callable[["Monitor"], None] = lambda _: None,
     ) -> AsyncIterator["Monitor"]:
         """`start` and `end` around a block, which an error in the monitor ends."""
         monitor = None
         try:
             async with Crew.open() as crew:
                 monitor = await cls.start(engine, spec, crew, fs, polling_because=polling_because, bounded=bounded)
-                monitor._on_armed = on_armed
                 yield monitor
         except Unreachable as error:
             raise FilecueError(str(error)) from error
@@ -112,7 +109,6 @@ class Monitor:
         self.progress.fire()
         await self.sweeper.arm()
         self.is_armed = True
-        self._on_armed(self)
         self.progress.fire()
         self.sweeper.go_on()
 

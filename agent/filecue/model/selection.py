@@ -116,7 +116,7 @@ class Selection:
                 (pattern.fixed, pattern.segments) if pattern.segments else (parent, (patterns.quote(name),))
             )
             rules.append(_rule(start, segments, start, ignores=True))
-        self._scopes: dict[frozenset[_Place], Scope] = {}
+        self._scopes: dict[tuple[_Place, ...], Scope] = {}
         # Nothing is wanted above the deepest folder that every rule leads through.
         self._way_to_top = _common_start(rule.steps[: rule.depth] for rule in rules)
         self._top = self.scope_of({(rule, len(self._way_to_top)) for rule in rules})
@@ -125,7 +125,7 @@ class Selection:
         for rule, index in list(places):
             while index >= rule.depth and rule.steps[index] == ANY_DEPTH and index + 1 < len(rule.steps):
                 places.add((rule, index := index + 1))
-        key = frozenset(places)
+        key = tuple(sorted(places))
         scope = self._scopes.get(key) or Scope(self, key)
         return self._scopes.setdefault(key, scope) if scope.listed else scope
 
@@ -155,7 +155,7 @@ class Scope:
 
     __slots__ = ("_below", "_heeds_names", "_names", "_places", "_selection", "bases", "descends", "listed")
 
-    def __init__(self, selection: Selection, places: frozenset[_Place]) -> None:
+    def __init__(self, selection: Selection, places: tuple[_Place, ...]) -> None:
         self._selection, self._places = selection, places
         active = [(rule, index) for rule, index in places if index >= rule.depth and not rule.ignores]
         self.listed = bool(active)

@@ -19,7 +19,6 @@ TICK = 8.0
 # Only a stat of every file finds an unannounced write. Resting this many times as long keeps that near 1% of a core.
 REST = 97
 _MEMBERS_AT_ONCE = 250
-_WOKEN_AT_ONCE = 50  # A thousand walks at once would take more memory than their monitors do.
 
 
 class Watched(Protocol):
@@ -49,7 +48,6 @@ class SharedSweep:
     def __init__(self, fs: FileSystem) -> None:
         self._fs = fs
         self._members: dict[Member, float] = {}  # In the order of their last full look, with the seconds that it took.
-        self._woken = 0
 
     def add(self, member: Member) -> None:
         self._members[member] = 0
@@ -91,7 +89,11 @@ class SharedSweep:
             self._members[member] = seconds
         for member, folder in map(asked.__getitem__, found):
             differing[member].append(folder.path)
-        await self._tell(differing)
+        for member, folders in differing.items():
+            try:
+                member.on_swept(folders)
+            except Exception as error:
+                member.on_fault(error)
 
     async def _look(self, asked: list[tuple[Member, Watched]], is_full: bool) -> Sequence[int]:
         """The indexes of the folders that differ."""
@@ -99,14 +101,3 @@ class SharedSweep:
             same = await self._fs.are_unchanged([member.expected_of(folder.path) for member, folder in asked])
             return [index for index, is_same in enumerate(same) if not is_same]
         return await self._fs.moved_stamps([folder.path for _, folder in asked], [folder.stamp for _, folder in asked])
-
-    async def _tell(self, differing: dict[Member, list[str]]) -> None:
-        for member, folders in differing.items():
-            try:
-                member.on_swept(folders)
-            except Exception as error:
-                member.on_fault(error)
-            if folders:
-                self._woken += 1
-                if self._woken % _WOKEN_AT_ONCE == 0:
-                    await anyio.sleep(0.05)

@@ -4,8 +4,10 @@ import asyncio
 import contextlib
 import math
 import time
+import weakref
+from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import anyio
 from anyio.abc import TaskGroup
@@ -121,13 +123,15 @@ class Crew:
         if crew.error:
             raise crew.error
 
-    def start_soon(self, work: Callable[[], Awaitable[object]]) -> None:
+    def start_soon(self, work: Callable[[], Awaitable[object]]) -> "asyncio.Task[None] | None":
         """Once it has been cancelled, it starts nothing."""
-        if not self.is_cancelled:
-            scope = anyio.CancelScope()
-            task = asyncio.create_task(self._run(work, scope), name="filecue")
-            self._tasks[task] = scope
-            task.add_done_callback(self._dismiss)
+        if self.is_cancelled:
+            return None
+        scope = anyio.CancelScope()
+        task = asyncio.create_task(self._run(work, scope), name="filecue")
+        self._tasks[task] = scope
+        task.add_done_callback(self._dismiss)
+        return task
 
     def call_at(self, when: float, callback: Callable[[], None]) -> None:
         """At that monotonic time, and not at one that was given for it before. With infinity, never."""
@@ -183,7 +187,7 @@ class Chore:
         self._is_wanted = True
         if not self._is_running:
             self._is_running = True
-            self._crew.start_soon(self._run)
+            _Turnstile.of_this_loop().enter(lambda: self._crew.start_soon(self._run))
 
     async def _run(self) -> None:
         due = 0.0
@@ -192,6 +196,54 @@ class Chore:
             due = await self._round()
         self._is_running = False
         self._crew.call_at(due, self.wake)
+
+
+_Start = Callable[[], "asyncio.Task[None] | None"]
+
+
+class _Turnstile:
+    """It lets only so many chores work at once. Thousands would end no sooner, and need more memory than all else.
+
+    When few end, those at work are taken to wait for something slow, such as a hung share, and no longer count.
+    """
+
+    _AT_ONCE, _FEW, _CHECK_EVERY = 200, 10, 0.2
+    _by_loop: ClassVar["weakref.WeakKeyDictionary[asyncio.AbstractEventLoop, _Turnstile]"] = weakref.WeakKeyDictionary()
+
+    def __init__(self) -> None:
+        self._waiting: deque[_Start] = deque()
+        self._at_work: set[object] = set()
+        self._ended = 0
+        self._is_checking = False
+
+    @classmethod
+    def of_this_loop(cls) -> "_Turnstile":
+        loop = asyncio.get_running_loop()
+        return cls._by_loop.get(loop) or cls._by_loop.setdefault(loop, cls())
+
+    def enter(self, start: _Start) -> None:
+        self._waiting.append(start)
+        self._let_in()
+
+    def _let_in(self) -> None:
+        while self._waiting and len(self._at_work) < self._AT_ONCE:
+            if task := self._waiting.popleft()():
+                self._at_work.add(task)
+                task.add_done_callback(self._leave)
+        if self._waiting and not self._is_checking:
+            self._is_checking, self._ended = True, 0
+            asyncio.get_running_loop().call_later(self._CHECK_EVERY, self._check)
+
+    def _leave(self, task: object) -> None:
+        self._at_work.discard(task)
+        self._ended += 1
+        self._let_in()
+
+    def _check(self) -> None:
+        self._is_checking = False
+        if self._ended < self._FEW:
+            self._at_work.clear()
+        self._let_in()
 
 
 async def _join(tasks: "Iterable[asyncio.Task[Any]]") -> None:

@@ -264,3 +264,4 @@ class Sweeper:
     def on_removed(self, folder: Folder) -> None:
         self.coverage.forget(folder)
         self.unavailable.pop(folder, None)
+        self._pending.folder_gone(folder)
