@@ -6,7 +6,7 @@ from datetime import timedelta
 from inspect import cleandoc
 from typing import Any, Literal, TypedDict, TypeVar
 
-from filecue.config.tables import Place
+from filecue.config.tables import Place, keyword
 from filecue.model import values
 from filecue.model.errors import ConfigError
 from filecue.model.options import Settings, Table, WaitOptions, keys
@@ -96,7 +96,7 @@ def switch(name: str, value: object, *, default: bool) -> bool:
 
 
 def read(table: type[T], patterns: tuple[Any, ...], keywords: Mapping[str, Any]) -> tuple[T, Settings]:
-    place = Place(spell=lambda key, shown: key if shown is None else f"{key}={shown}")
+    place = Place(spell=keyword)
     rest = dict(keywords)
     settings = place.read(Settings, {key: rest.pop(key, None) for key in ("state", "deny")})
     flat = [item for pattern in patterns for item in values.items(pattern)]
