@@ -4,6 +4,7 @@ import functools
 import hashlib
 import re
 import unicodedata
+import zlib
 from array import array
 from collections.abc import Collection, Iterable
 from typing import TYPE_CHECKING, NamedTuple, Protocol
@@ -51,12 +52,25 @@ class Stamp(NamedTuple):
 
 
 class Known(NamedTuple):
-    """An earlier listing that `lasts`. With `names`, which has slashes between them, the stats are compared too."""
+    """An earlier listing that `lasts`. With `names`, from `pack_names`, the stats are compared too."""
 
     stamp: Stamp
     real: str
     digests: tuple[bytes, ...]
     names: bytes | None
+
+
+def pack_names(of_pages: list[bytes]) -> bytes:
+    return zlib.compress(b"/".join(filter(None, of_pages)), 1)
+
+
+def unpack_names(packed: bytes) -> list[bytes]:
+    """Damaged ones give no names, which fits only the digest of an empty folder."""
+    try:
+        joined = zlib.decompress(packed)
+    except zlib.error:
+        return []
+    return joined.split(b"/") if joined else []
 
 
 class Visit(NamedTuple):

@@ -100,6 +100,14 @@ async def test_helper_processes_are_told_what_is_known(site, rerun, monkeypatch)
     assert await rerun() == ["create 5/b", "modify 3/a"]
 
 
+async def test_damaged_names_cost_only_a_listing(site, rerun):
+    site.write("in/a")
+    await rerun.rest(events=["modify"])
+    site.execute("UPDATE listings SET names = x'00'")
+    site.write("in/a", "longer")
+    assert await rerun() == ["modify a"]
+
+
 async def test_a_change_that_was_not_delivered_comes_again(site, rerun):
     await rerun.rest()
     site.write("in/a"), site.write("in/b")

@@ -81,6 +81,8 @@ class Folder:
 
 
 class Tree(dict[str, Folder]):
+    __slots__ = ("_selection", "roots")
+
     def __init__(self, selection: Selection) -> None:
         self._selection = selection
         self.roots: list[Folder] = []

@@ -13,7 +13,7 @@ from filecue.model.records import Mark
 from filecue.store.database import Db
 from filecue_backends.listing import Stamp
 
-_MOST_BYTES_OF_NAMES = 4_000_000  # For one call. The folders beyond that are simply listed.
+_MOST_BYTES_OF_NAMES = 4_000_000  # For one call.
 
 
 class Record(msgspec.Struct, array_like=True, gc=False):
@@ -28,45 +28,47 @@ class Record(msgspec.Struct, array_like=True, gc=False):
 
 class Stored(msgspec.Struct, gc=False):
     record: Record
-    needs_stats: bool
-    names: bytes | None  # Of its files, with slashes between them, if they were asked for and their stats are needed.
+    names: bytes | None  # As `Known` has them.
 
 
 _decode = msgspec.msgpack.Decoder(Record).decode
 
 
-def read(db: Db, snapshot: int, folders: Iterable[str], *, with_names: bool) -> list[Stored | None]:
-    query = """SELECT record, needs_stats, CASE WHEN needs_stats AND ? THEN (
-                   SELECT CAST(ifnull(group_concat(name, '/'), '') AS BLOB) FROM files WHERE files.folder = id
-               ) END
-               FROM folders JOIN listings ON folder = id WHERE snapshot = ? AND path = ?"""
-    found = []
-    room = _MOST_BYTES_OF_NAMES if with_names else 0
+def read(db: Db, snapshot: int, folders: Iterable[str]) -> dict[str, Stored]:
+    """It stops when it has taken enough memory. The folders beyond that are simply listed."""
+    query = "SELECT record, names FROM folders JOIN listings ON folder = id WHERE snapshot = ? AND path = ?"
+    found, room = {}, _MOST_BYTES_OF_NAMES
     for path in folders:
-        row = db.execute(query, (int(room > 0), snapshot, bytearray(fsencode(path)))).fetchone()
-        found.append(row and Stored(_decode(row[0]), bool(row[1]), row[2]))
-        room -= len(row[2]) if row and row[2] else 0
+        if row := db.execute(query, (snapshot, bytearray(fsencode(path)))).fetchone():
+            found[path] = Stored(_decode(row[0]), row[1])
+            if (room := room - len(row[1] or b"")) < 0:
+                break
     return found
 
 
-def save(db: Db, snapshot: int, records: dict[str, Record], salt: bytes, idle_from_size: int | None) -> None:
+def save(db: Db, snapshot: int, listings: dict[str, Stored], salt: bytes, idle_from_size: int | None) -> None:
     """Store those whose pages are all there, which says that the rows are exactly what was listed.
 
     A write to a known file of `idle_from_size` or more means nothing to the monitor. With None, any write may.
     """
     db.executemany(
         f"""REPLACE INTO listings
-            SELECT id, ?1, CASE WHEN ?2 IS NULL THEN 1 ELSE EXISTS (
+            SELECT id, :record, CASE WHEN :size IS NULL OR EXISTS (
                 SELECT 1 FROM files
-                WHERE folder = id AND (size < ?2 OR mark NOT IN ({Mark.KNOWN:d}, {Mark.BASELINE:d}))
-            ) END
-            FROM folders WHERE snapshot = ?3 AND path = ?4
-            AND ?5 = (SELECT count(*) FROM pages WHERE folder = id AND instr(?6, digest))""",
+                WHERE folder = id AND (size < :size OR mark NOT IN ({Mark.KNOWN:d}, {Mark.BASELINE:d}))
+            ) THEN :names END
+            FROM folders WHERE snapshot = :snapshot AND path = :path
+            AND :pages = (SELECT count(*) FROM pages WHERE folder = id AND instr(:digests, digest))""",
         (
-            (
-                *(msgspec.msgpack.encode(record), idle_from_size, snapshot, fsencode(path)),
-                *(len(record.digests), salt.join(record.digests) + salt),
-            )
-            for path, record in records.items()
+            {
+                "snapshot": snapshot,
+                "path": fsencode(path),
+                "record": msgspec.msgpack.encode(one.record),
+                "names": one.names,
+                "size": idle_from_size,
+                "pages": len(one.record.digests),
+                "digests": salt.join(one.record.digests) + salt,
+            }
+            for path, one in listings.items()
         ),
     )

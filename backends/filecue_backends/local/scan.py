@@ -26,6 +26,7 @@ from filecue_backends.listing import (
     Unavailable,
     Unchanged,
     Visit,
+    unpack_names,
 )
 from filecue_backends.local import mounts, page_stats
 from filecue_backends.local.stats import ABSENT, TOO_LONG, is_too_long, open_folder, status, why_unavailable
@@ -142,7 +143,7 @@ def _is_as_known(fd: int, real: str, visit: Visit, known: Known) -> Generator[st
     if known.names is None:
         return True
     digests = iter(known.digests)
-    for after, upto, page in _paginate([sorted(known.names.split(b"/"))] if known.names else []):
+    for after, upto, page in _paginate([unpack_names(known.names)]):
         numbers = page_stats.of_plain_files(fd, page)
         if numbers is None or Page.of(visit.folder, after, upto, page, numbers).digest != next(digests, None):
             return False

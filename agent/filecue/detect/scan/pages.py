@@ -39,6 +39,8 @@ class Outcome(NamedTuple):
 
 
 class Comparer:
+    __slots__ = ("_by_content", "_context", "_leases_left", "_options", "_owes_baseline", "_salt", "recall")
+
     def __init__(self, context: Context) -> None:
         self._context, self._options = context, context.options
         self._owes_baseline = reports_existing(context.options)

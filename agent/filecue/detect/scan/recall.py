@@ -13,10 +13,12 @@ from filecue.model.options import MonitorOptions
 from filecue.store import listings
 from filecue.store.database import Db
 from filecue.store.listings import Record, Stored
-from filecue_backends.listing import Known, Listed, Names
+from filecue_backends.listing import Known, Listed, Names, pack_names
 
 # Listing fewer files and folders than this takes less time than asking the state about them.
 WORTH_ASKING = 64
+
+New = tuple[Record, list[bytes]]  # A listing to be stored, with the names of each of its pages.
 
 
 class Recalled(msgspec.Struct, gc=False):
@@ -40,6 +42,8 @@ def minds_writes(options: MonitorOptions) -> bool:
 
 
 class Recall:
+    __slots__ = ("_context", "_idle_from_size", "_salt")
+
     def __init__(self, context: Context, salt: bytes) -> None:
         self._context, self._salt = context, salt
         self._idle_from_size = None if minds_writes(context.options) else context.options.min_size
@@ -56,17 +60,16 @@ class Recall:
         }
         if not asked:
             return {}
-        paths = [folder.path for folder in asked]
-        found = await context.db.read(listings.read, context.snapshot, paths, with_names=not thorough)
-        recalled = {}
-        for (folder, writes), stored in zip(asked.items(), found, strict=True):
-            if stored:
-                recalled[folder] = Recalled(stored.record, None if thorough else self._known(folder, stored), writes)
-        return recalled
+        found = await context.db.read(listings.read, context.snapshot, [folder.path for folder in asked])
+        return {
+            folder: Recalled(stored.record, None if thorough else self._known(folder, stored), writes)
+            for folder, writes in asked.items()
+            if (stored := found.get(folder.path))
+        }
 
     def _known(self, folder: Folder, stored: Stored) -> Known | None:
         record = stored.record
-        if record.terms != self._terms(folder) or (stored.needs_stats and stored.names is None):
+        if record.terms != self._terms(folder):
             return None
         return Known(record.stamp, fsdecode(record.real) if record.real else folder.path, record.digests, stored.names)
 
@@ -75,8 +78,9 @@ class Recall:
         subfolders = fsencode("/".join(listed.subfolders))
         return Record(self._terms(folder), listed.stamp, real, subfolders, listed.files, listed.all_utf8, (*digests,))
 
-    def save(self, db: Db, records: dict[str, Record]) -> None:
-        listings.save(db, self._context.snapshot, records, self._salt, self._idle_from_size)
+    def save(self, db: Db, new: dict[str, New]) -> None:
+        packed = {path: Stored(record, pack_names(names)) for path, (record, names) in new.items()}
+        listings.save(db, self._context.snapshot, packed, self._salt, self._idle_from_size)
 
     def _terms(self, folder: Folder) -> bytes:
         return _hashed(

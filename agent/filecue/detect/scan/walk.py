@@ -9,16 +9,16 @@ import msgspec
 
 from filecue.detect.context import Context
 from filecue.detect.scan.pages import Comparer, Outcome, Task
-from filecue.detect.scan.recall import Recalled
+from filecue.detect.scan.recall import New, Recalled
 from filecue.detect.tree import Folder
 from filecue.runtime.tasks import task_group
 from filecue.store import snapshots
 from filecue.store.database import Db
-from filecue.store.listings import Record
 from filecue_backends.filesystem import NO_ANSWER, FileSystem, Stalled, Unreachable
 from filecue_backends.listing import Finding, LeftOut, Listed, Missing, Page, Unavailable, Unchanged, Visit
 
 _BATCH = 128
+_STATS_FOR_A_PROCESS = 100_000  # In one batch.
 _STATS_WORTH_PROCESSES = 50_000
 # Listing a folder takes about as long as this many stats. With less to do, it is not worth sending to a process.
 _STATS_A_LISTING = 16
@@ -46,6 +46,7 @@ class _Open(NamedTuple):
     listed: Listed | None
     digests: list[bytes]
     dirty: set[bytes]
+    names: list[bytes]  # Kept only if the listing lasts.
 
 
 class Walk:
@@ -74,8 +75,12 @@ class Walk:
                 await self._survey(self._batch(16 if hurry and self._leaves < 8 else _BATCH), self._context.fs)
         self._queued.clear()
 
+    @property
+    def _stats_a_folder(self) -> int:
+        return self._stats // max(self._leaves, 1)
+
     def _is_worth_processes(self) -> bool:
-        each, ahead = self._stats // max(self._leaves, 1), len(self._queue)
+        each, ahead = self._stats_a_folder, len(self._queue)
         return ahead > 1 and each >= _STATS_A_LISTING and each * ahead >= _STATS_WORTH_PROCESSES
 
     def _enqueue(self, folders: Iterable[Folder]) -> None:
@@ -94,7 +99,8 @@ class Walk:
     async def _in_parallel(self) -> None:
         async def work(fs: FileSystem) -> None:
             while self._queue and self._may_share_out:
-                batch = self._batch(min(_BATCH, math.ceil(len(self._queue) / (2 * len(workers)))))
+                fitting = min(4 * _BATCH, _STATS_FOR_A_PROCESS / max(self._stats_a_folder, 1))
+                batch = self._batch(math.ceil(min(fitting, len(self._queue) / (2 * len(workers)))))
                 try:
                     await self._survey(batch, fs)
                 except Unreachable:  # An embedded interpreter may have no `python` to start.
@@ -152,7 +158,7 @@ class Walk:
             elif isinstance(finding, Unchanged):
                 self._unchanged(folder)
             elif isinstance(finding, Listed):
-                self._open[folder] = _Open(folder.writes, finding, [], set())
+                self._open[folder] = _Open(folder.writes, finding, [], set(), [])
                 self._listed(folder, finding, stats=finding.files + _STATS_A_LISTING)
                 touched += [folder, *await self._heirs(folder, finding)] if folder.baselines else [folder]
             elif isinstance(finding, Missing):
@@ -222,7 +228,7 @@ class Walk:
         is_news = not folder.missing
         folder.missing, folder.visited, folder.problem = True, True, None
         folder.files, folder.stamp, folder.summary, folder.baselines = 0, None, None, ()
-        self._open[folder] = _Open(folder.writes, None, [], set())
+        self._open[folder] = _Open(folder.writes, None, [], set(), [])
         for child in folder.children.values():
             child.severed |= folder.severed and not child.is_root
         self._enqueue(child for child in folder.children.values() if is_news or not child.missing)
@@ -249,7 +255,10 @@ class Walk:
         rows = {folder: folder.row(is_judged=folder in judged) for folder in dict.fromkeys((*touched, *ended))}
         rows = {folder: row for folder, row in rows.items() if row != folder.saved}
         for folder, page in pages:
-            self._open[folder].digests.append(page.digest)
+            so_far = self._open[folder]
+            so_far.digests.append(page.digest)
+            if so_far.listed and so_far.listed.lasts and not so_far.dirty:
+                so_far.names.append(page.names)
         records = {folder.path: record for folder in ended if (record := self._to_remember(folder))}
         outcomes = []
         if rows or tasks:
@@ -263,25 +272,25 @@ class Walk:
             if outcome.suspects:
                 self._open[task.folder].dirty.add(task.page.digest)
         for folder in ended:
-            writes, _, digests, dirty = self._open.pop(folder)
+            writes, _, digests, dirty, _ = self._open.pop(folder)
             folder.clean_pages = tuple(one for one in digests if one not in dirty) if writes == folder.writes else ()
         for task, outcome in zip(tasks, outcomes, strict=True):
             if outcome.suspects:
                 await self._observer.on_suspects(task.folder, outcome.suspects)
         await self._remove_emptied(ended)
 
-    def _to_remember(self, folder: Folder) -> Record | None:
-        _, listed, digests, dirty = self._open[folder]
+    def _to_remember(self, folder: Folder) -> New | None:
+        _, listed, digests, dirty, names = self._open[folder]
         if folder not in self._recalled:
             return None
         recalled = self._recalled.pop(folder)
         if dirty or not (listed and listed.lasts) or folder.problem:
             return None
         record = self._comparer.recall.record(folder, listed, digests)
-        return None if recalled and recalled.record == record else record
+        return None if recalled and recalled.record == record else (record, names)
 
     def _write(
-        self, db: Db, rows: list[snapshots.FolderRow], tasks: list[Task], records: dict[str, Record]
+        self, db: Db, rows: list[snapshots.FolderRow], tasks: list[Task], records: dict[str, New]
     ) -> list[Outcome]:
         snapshots.save_folders(db, self._context.snapshot, rows)
         outcomes = [self._comparer.reconcile(db, task) for task in tasks]
