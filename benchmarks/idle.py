@@ -105,7 +105,7 @@ def many_monitors(work, count=10_000):
     config, began = _tables(root, count), time.monotonic()
     with _agent(work, config) as agent:
         yield Figure(f"{title}: ready", time.monotonic() - began, "s", f"{count // 10:,} monitors", a_tenth, limit=12)
-        yield Figure(f"{title}: idle", _idle_share(agent, count, 24), "% of a core", limit=5)
+        yield Figure(f"{title}: idle", _idle_share(agent, count, 16), "% of a core", limit=5)
         yield Figure(f"{title}: memory", _memory_after_a_job_each(agent, root, count), "MB", limit=200)
         yield Figure(f"{title}: a reload that changes one", _reload(agent, config.replace("*.csv", "*", 1)), "s")
         began = time.monotonic()

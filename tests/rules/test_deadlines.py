@@ -26,10 +26,13 @@ def expecting(path=":memory:", **expect):
         {"monitors": {"m": monitor}, "chains": {"page": {"steps": [{"name": "s", "shell": ":"}]}}}, "x"
     )
     with contextlib.closing(opening.connect(str(path), bool)) as db:
+        upcoming = {"m": 0}
 
         def look(now):
             put_on_record(db, config, now)
-            return [params for _, params in judge(db, config, ["m"], now).alarms]
+            verdicts = judge(db, config, upcoming, now)
+            upcoming.update(verdicts.upcoming)
+            return [params for _, params in verdicts.alarms]
 
         yield db, look
 
@@ -67,3 +70,12 @@ def test_only_the_file_due_within_its_span_counts(came, name, fires):
         look(at(1, 3, 12))
         deadlines.add_arrivals(db, "m", came, [name])
         assert [alarm["expected"] for alarm in look(at(1, 4, 6))] == ["PAY_20270104.csv"] * fires
+
+
+def test_without_a_span_a_file_counts_for_the_next_deadline_alone():
+    with expecting(by="0 5 * * *") as (db, look):
+        look(at(1, 3, 12))
+        for came in (at(1, 4, 4), at(1, 4, 5, 30)):
+            deadlines.add_arrivals(db, "m", came, ["a"])
+        assert [len(look(at(1, day, 6))) for day in (4, 5, 6)] == [0, 0, 1]
+        assert not deadlines.with_arrivals(db, ["m"])

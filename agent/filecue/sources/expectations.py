@@ -4,7 +4,7 @@ import heapq
 import logging
 import math
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from datetime import datetime
 from typing import NamedTuple
 
@@ -25,6 +25,7 @@ log = logging.getLogger("filecue")
 
 _MOST_JUDGED = 10_000
 _MONITORS_AT_ONCE = 2000
+_UNKNOWN = 0.0  # As a monitor's next deadline. It is due at once, and then worked out.
 _CHECK_CLOCK_EVERY = 0.5  # It can be set, and the machine can sleep.
 
 
@@ -52,7 +53,7 @@ class Expectations:
                 before = _expecting(old) if old else {}
                 known = {name: due for due, name in self._upcoming if name not in are_new}
                 self._upcoming = sorted(
-                    (known.get(name, 0) if before.get(name) == its else 0, name)
+                    (known.get(name, _UNKNOWN) if before.get(name) == its else _UNKNOWN, name)
                     for name, its in _expecting(config).items()
                 )
                 self._config = config
@@ -69,10 +70,11 @@ class Expectations:
         async with self._judging:
             upcoming, now = self._upcoming, time.time()
             while self._config and upcoming and upcoming[0][0] <= now:
-                due: list[str] = []
+                due: dict[str, float] = {}
                 while upcoming and upcoming[0][0] <= now and len(due) < _MONITORS_AT_ONCE:
-                    due.append(heapq.heappop(upcoming)[1])
-                verdicts = Verdicts(dict.fromkeys(due, now), [])  # If the write fails, they are still due.
+                    deadline, name = heapq.heappop(upcoming)
+                    due[name] = deadline
+                verdicts = Verdicts(due, [])  # If the write fails, they are still due.
                 try:
                     verdicts = await self._around.engine.db.write(judge, self._config, due, now)
                 finally:
@@ -96,26 +98,27 @@ def put_on_record(db: Db, config: Config, now: float) -> Collection[str]:
     return new
 
 
-def judge(db: Db, config: Config, names: Collection[str], now: float) -> Verdicts:
-    """Judge these monitors' deadlines that have passed since the last call.
+def judge(db: Db, config: Config, upcoming: Mapping[str, float], now: float) -> Verdicts:
+    """Judge the deadlines that have passed, for the monitors in `upcoming`, which is what the last call gave for them.
 
     The mark of how far they are judged moves in the transaction that queues the chain, so each fires once. A monitor
     that has just been renamed has no mark, and is left for the configuration that knows its new name.
     """
-    verdicts, spent = Verdicts({}, []), {}
-    for name, upto in stored.judged(db, names).items():
+    verdicts, spent, have_arrivals = Verdicts({}, []), {}, stored.with_arrivals(db, upcoming)
+    for name, upto in stored.judged(db, upcoming).items():
         expect = config.monitors[name].expect
         assert expect
-        missed = []
-        for _ in range(_MOST_JUDGED):
-            if (deadline := deadlines.next_deadline(expect, upto)) > now:
-                break
-            upto = deadline
-            if not _came(db, config, name, deadline):
-                missed.append(deadline)
-        verdicts.upcoming[name] = following = deadlines.next_deadline(expect, max(upto, now))
-        if following < math.inf:
-            spent[name] = deadlines.span_start(expect, following)
+        deadline = upcoming[name] if upcoming[name] > upto else deadlines.next_deadline(expect, upto)
+        passed: list[float] = []
+        while deadline <= now:
+            passed.append(deadline)
+            deadline = deadlines.next_deadline(expect, deadline if len(passed) < _MOST_JUDGED else now)
+        verdicts.upcoming[name] = deadline
+        if expect.within is not None and deadline < math.inf:
+            spent[name] = deadline - expect.within
+        elif passed:
+            spent[name] = passed[-1]
+        missed = [one for one in passed if name not in have_arrivals or not _came(db, config, name, one)]
         if missed and (chain := expect.chain or config.settings.on_problem):
             due = datetime.fromtimestamp(missed[-1], clock.zone(expect.timezone)).isoformat()
             wanted = deadlines.name_due(expect, missed[-1])
@@ -125,7 +128,7 @@ def judge(db: Db, config: Config, names: Collection[str], now: float) -> Verdict
             runs.start_chain(db, chain, "expect", params, now)
             verdicts.alarms.append((chain, params))
     stored.advance(db, verdicts.upcoming, now)
-    stored.drop_arrivals(db, spent)
+    stored.drop_arrivals(db, {name: upto for name, upto in spent.items() if name in have_arrivals})
     return verdicts
 
 

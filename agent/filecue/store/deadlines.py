@@ -35,6 +35,11 @@ def arrivals(db: Db, monitor: str, after: float, upto: float) -> Iterator[str]:
     return (fsdecode(name) for (name,) in db.execute(query, (monitor, after, upto)))
 
 
+def with_arrivals(db: Db, monitors: Iterable[str]) -> set[str]:
+    query = "SELECT value FROM json_each(?) WHERE EXISTS (SELECT 1 FROM arrivals WHERE monitor = value)"
+    return {monitor for (monitor,) in db.execute(query, (json.dumps(list(monitors)),))}
+
+
 def drop_arrivals(db: Db, upto: Mapping[str, float]) -> None:
     db.executemany("DELETE FROM arrivals WHERE monitor = ? AND ready <= ?", upto.items())
 
