@@ -43,7 +43,7 @@ def burst(work):
         lambda: _job_each(_site(work), 1000),
     )
     title = "A burst of 10,000 files, a job each"
-    yield Figure(title, 10_000 / ours, "jobs/s", "xargs -P4", 10_000 / xargs, 0.4, higher_is_better=True)
+    yield Figure(title, 10_000 / ours, "jobs/s", "xargs -P4", 10_000 / xargs, 0.6, higher_is_better=True)
     yield Figure("Ten times the burst, a job each", ours, "s", "a tenth", tenth, 12)
 
 

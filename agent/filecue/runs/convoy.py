@@ -6,17 +6,19 @@ of them goes in convoys: their looks share a trip, their starts share a commit, 
 
 import asyncio
 import contextlib
+import math
 import time
 from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from filecue.config.schema import Step
+from filecue.model.runs import Run
 from filecue_backends.blocking.threads import Threads
-from filecue_backends.executor import Exit, MissedItsTurn, Receipts
+from filecue_backends.executor import Executor, Exit, MissedItsTurn, Receipts
 
-MOST_IN_A_CONVOY = 16
-LONGEST = 0.2
+_MOST_IN_A_CONVOY = 16
+_LONGEST = 0.2
 
 
 def lasts(step: Step) -> float:
@@ -24,7 +26,7 @@ def lasts(step: Step) -> float:
 
     A command's thread checks its file once more. A handler starts on the loop, so its look must still be fresh.
     """
-    return 0.04 if step.handler else LONGEST
+    return 0.04 if step.handler else _LONGEST
 
 
 class _Member(NamedTuple):
@@ -42,7 +44,7 @@ class Convoy:
     """
 
     def __init__(self, threads: Threads, receipts: Receipts, lasts: float) -> None:
-        self._threads, self._receipts, self._lasts = threads, receipts, lasts
+        self._threads, self._receipts, self.lasts = threads, receipts, lasts
         self._waiting: deque[_Member] = deque()
         self._finished: deque[tuple[asyncio.Future[Any], Exit | Exception]] = deque()
         self._timer: asyncio.TimerHandle | None = None
@@ -59,7 +61,7 @@ class Convoy:
         loop = asyncio.get_running_loop()
         self._waiting.append(member := _Member(attempt, self._receipts.waits(attempt), loop.create_future(), command))
         if self._timer is None:
-            self._timer, self._until = loop.call_later(self._lasts, self._end), time.monotonic() + self._lasts
+            self._timer, self._until = loop.call_later(self.lasts, self._end), time.monotonic() + self.lasts
             loop.call_soon(set_out)  # By then, those whose starts shared its commit have joined.
         return member
 
@@ -79,8 +81,12 @@ class Convoy:
             self._finished.append((member.future, MissedItsTurn()))
         while self._finished:
             future, outcome = self._finished.popleft()
-            if not future.cancelled():
-                future.set_exception(outcome) if isinstance(outcome, Exception) else future.set_result(outcome)
+            if future.cancelled():
+                continue
+            if isinstance(outcome, Exception):
+                future.set_exception(outcome)
+            else:
+                future.set_result(outcome)
 
     # Commands follow each other in one thread, and the loop hears of them together.
 
@@ -124,3 +130,35 @@ class Convoy:
             member.future.set_result(None)
         else:
             self._end()
+
+
+class Convoys:
+    """How many runs of a job may share a slot, by how long its latest ones took."""
+
+    def __init__(self, threads: Threads, executor: Executor) -> None:
+        self._threads, self._executor = threads, executor
+        self._paces: dict[tuple[str, str | None], float] = {}  # Seconds for an action, by source and route.
+        self._receipts: Receipts | None = None
+        self._wants_receipts = False
+
+    def note_pace(self, run: Run, seconds: float) -> None:
+        key, seconds = (run.source, run.route), min(max(seconds, 1e-6), 1)
+        self._paces[key] = 0.9 * self._paces.get(key, seconds) + 0.1 * seconds
+
+    def may_pay(self, run: Run) -> bool:
+        return 4 * self._paces.get((run.source, run.route), math.inf) <= _LONGEST
+
+    def size(self, run: Run, lasts: float, available: int) -> int:
+        """As many as take half the time that the convoy `lasts`."""
+        size = min(int(0.5 * lasts / self._paces[run.source, run.route]), _MOST_IN_A_CONVOY, available)
+        self._wants_receipts |= size > 1 and not self._receipts
+        return size if self._receipts else 1
+
+    async def prepare(self) -> None:
+        """The file of receipts is made only for an agent that has a use for it."""
+        if self._wants_receipts:
+            self._receipts, self._wants_receipts = await self._executor.receipts(), False
+
+    def new(self, lasts: float) -> Convoy:
+        assert self._receipts
+        return Convoy(self._threads, self._receipts, lasts)

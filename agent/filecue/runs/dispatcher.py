@@ -8,7 +8,7 @@ import time
 from collections import Counter, OrderedDict, deque
 
 from filecue.model.runs import Lane, Run, RunFile
-from filecue.runs.convoy import LONGEST, MOST_IN_A_CONVOY, Convoy
+from filecue.runs.convoy import Convoys
 from filecue.runs.locks import Locks
 from filecue.runs.queue import queue_time
 from filecue.runs.runner import Outcome, Runner, Services
@@ -17,7 +17,6 @@ from filecue.runs.workers import Workers
 from filecue.runtime.tasks import Pulse, task_group
 from filecue.store import run_files, runs
 from filecue.store.database import Db
-from filecue_backends.executor import Receipts
 
 _READ_AHEAD = 256  # Runs, shared among the lanes.
 _MOST_LANES = 32  # Further ones wait in line, so that choosing costs the same with any number of monitors.
@@ -46,9 +45,8 @@ class Dispatcher:
         self._heads: dict[Lane, deque[_Head]] = {}
         self._unread: OrderedDict[Lane, None] = OrderedDict()
         self._lanes_of: dict[str, set[Lane]] = {}
-        self._paces: dict[tuple[str, str | None], float] = {}  # Seconds for an action, by source and route.
-        self._receipts: Receipts | None = None
-        self._wants_receipts = False
+        self._long: set[Lane] = set()  # These had more runs than were read.
+        self._convoys = Convoys(services.engine.threads, services.executor)
         self._capped: set[Lane] = set()
         self._resting: set[Lane] = set()
         self._locks = Locks(services.config)
@@ -74,8 +72,7 @@ class Dispatcher:
             workers = Workers(group)
             while True:
                 seen, self._looked_at = stirred.fired, -1  # Also when only a delay has run out, it is idle no longer.
-                if self._wants_receipts:
-                    self._receipts, self._wants_receipts = await self._services.executor.receipts(), False
+                await self._convoys.prepare()
                 await self._read()
                 while picked := self._pick():
                     self._fill_slot(workers, *picked)
@@ -105,24 +102,22 @@ class Dispatcher:
     def _with_followers(self, lane: Lane, head: _Head) -> list[Runner]:
         """The runners for one slot: several if their jobs are very short and many wait, and otherwise one."""
         run, runners = head[0], [self._runner(lane, head)]
-        waiting, pace = self._heads.get(lane, ()), self._paces.get((run.source, run.route), math.inf)
-        if lane.locks or len(waiting) < 4 or 4 * pace > LONGEST:
+        if lane.locks or not (waiting := self._heads.get(lane)) or not self._convoys.may_pay(run):
             return runners
         lasts = runners[0].convoy_lasts()
-        if (size := min(int(0.5 * lasts / pace), MOST_IN_A_CONVOY, len(waiting) // 2)) < 2:
-            return runners
-        if self._receipts is None:
-            self._wants_receipts = True
-            return runners
-        heads = self._heads[lane]
-        while len(runners) < size and heads[0][0].route == run.route:
-            if not (follower := self._runner(lane, heads[0])).convoy_lasts():
+        # Near the end of the queue, some are left for the other slots.
+        size = self._convoys.size(run, lasts, len(waiting) + 1 if lane in self._long else len(waiting) // 2)
+        while len(runners) < size and waiting[0][0].route == run.route:
+            if not (follower := self._runner(lane, waiting[0])).convoy_lasts():
                 break
             runners.append(follower)
-            heads.popleft()
-        convoy = Convoy(self._services.engine.threads, self._receipts, lasts) if len(runners) > 1 else None
-        for runner in runners:
-            runner.slot.convoy = convoy
+            waiting.popleft()
+        if not waiting:
+            del self._heads[lane]
+        if len(runners) > 1:
+            convoy = self._convoys.new(lasts)
+            for runner in runners:
+                runner.slot.convoy = convoy
         return runners
 
     def _take_news(self) -> None:
@@ -165,6 +160,7 @@ class Dispatcher:
                 if heads:
                     self._heads[lane] = deque(heads)
                     self._unread[lane] = None
+                (self._long.add if len(heads) == ahead else self._long.discard)(lane)
 
     def _max_runs(self, name: str) -> int | None:
         chain = self._services.config.current.chains.get(name)
@@ -230,8 +226,7 @@ class Dispatcher:
 
     def _on_slot_given_up(self, run: Run, seconds: float | None) -> None:
         if seconds is not None:
-            key, seconds = (run.source, run.route), min(max(seconds, 1e-6), 1)
-            self._paces[key] = 0.9 * self._paces.get(key, seconds) + 0.1 * seconds
+            self._convoys.note_pace(run, seconds)
         self._leave_slot(run)
         self._queue.stirred.fire()
 

@@ -172,7 +172,10 @@ class Runner:
                 self.slot.unlock()
                 await self._conclude(journal, archive)
         except MissedItsTurn:
+            assert self.slot.convoy
+            self.slot.seconds = self.slot.convoy.lasts / 4  # So that the next convoys are shorter.
             await journal.unstart()
+            self.slot.give_up()
         except Postponed as reason:
             delay = rules.postponement(cursor)
             cursor.postponed += 1

@@ -4,6 +4,7 @@ Nothing says which process changed a file. But a change made while a job had the
 of such changes, each made during the run of the one before, is unlikely to be chance. Each link of it is a *round*.
 """
 
+import itertools
 import math
 import os
 from dataclasses import dataclass
@@ -41,13 +42,15 @@ class _Run:
 class RecentRuns:
     """The latest runs of one monitor, for jobs that write a file under another name. It remembers only a few."""
 
-    __slots__ = ("_runs", "_unrelated")
+    __slots__ = ("_runs", "_stems", "_unrelated")
 
     def __init__(self) -> None:
         self._runs: dict[str, _Run] = {}
+        self._stems: list[str] | None = None  # Of the names of `_runs`, once they have been asked for.
         self._unrelated: dict[str, int] = {}
 
     def began(self, file: RunFile, now: float) -> None:
+        self._stems = None
         self._runs.pop(file.path, None)
         self._runs[file.path] = _Run(split(file.path)[1], now, file.rounds, self._unrelated.pop(file.path, 0))
         if len(self._runs) > _REMEMBERED:
@@ -59,10 +62,12 @@ class RecentRuns:
 
     def rounds_by_deriving(self, path: str, changed_ns: int) -> int:
         """The round that a file begins if its name is made from that of a file whose job was running."""
+        if self._stems is None:
+            self._stems = [os.path.splitext(run.name)[0] for run in self._runs.values()]
         changed, name, rounds = changed_ns / 1e9, split(path)[1], 0
-        for run in self._runs.values():
+        for run in itertools.compress(self._runs.values(), map(name.__contains__, self._stems)):
             if len(name) > len(run.name) and run.began - _CLOCK_GRAIN <= changed <= run.ended:
-                rounds = max(rounds, run.rounds + 1) if os.path.splitext(run.name)[0] in name else rounds
+                rounds = max(rounds, run.rounds + 1)
         return rounds
 
     def looks_like_a_loop(self, file: RunFile) -> bool:

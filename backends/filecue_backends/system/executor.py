@@ -30,6 +30,7 @@ from filecue_backends.system.warm import MARK
 
 _END_NOTED_WITHIN = 1.0
 _NOTE_KEPT_FOR = 60.0
+_NO_WITNESS = contextlib.nullcontext(())
 
 
 class PosixExecutor:
@@ -97,8 +98,7 @@ class PosixExecutor:
         ours = {MARK: os.fsencode(output), b"FILECUE_RUN_FILE": os.fsencode(run_file)}
         try:
             _write_run_file(run_file, launch.run_file())
-            with contextlib.ExitStack() as stack:
-                fds = stack.enter_context(self._noting_end(launch.attempt)) if launch.notes_its_end else []
+            with self._noting_end(launch.attempt) if launch.notes_its_end else _NO_WITNESS as fds:
                 code = process.run(
                     launch.argv,
                     cwd=launch.cwd,
