@@ -44,7 +44,7 @@ class Dispatcher:
         self._looked_at = -1  # How often the queue had been stirred when there was last nothing more to start.
         self._heads: dict[Lane, deque[_Head]] = {}
         self._unread: OrderedDict[Lane, None] = OrderedDict()
-        self._lanes_of: dict[str, set[Lane]] = {}
+        self._lanes_of: dict[str, tuple[Lane, ...]] = {}
         self._long: set[Lane] = set()  # These had more runs than were read.
         self._convoys = Convoys(services.engine.threads, services.executor)
         self._capped: set[Lane] = set()
@@ -129,7 +129,8 @@ class Dispatcher:
 
     def _note_lanes(self, lanes: list[Lane]) -> None:
         for lane in lanes:
-            self._lanes_of.setdefault(lane.source, set()).add(lane)
+            if lane not in (known := self._lanes_of.get(lane.source, ())):
+                self._lanes_of[lane.source] = (*known, lane)
             self._unread[lane] = None
 
     async def _read(self) -> None:
