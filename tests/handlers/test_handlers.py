@@ -11,6 +11,7 @@ from blockbuster import blockbuster_ctx
 
 import filecue
 from filecue.actions import handlers
+from filecue.daemon.daemon import Daemon
 
 from harness import eventually, names, until
 
@@ -241,3 +242,20 @@ def test_after_a_kill_the_worker_on_standby_goes_on(site, on_interrupt, handled,
     first.kill()
     site.wait_for_ends(2)
     assert (sorted(set(second.out.splitlines()) - {"entered"}), site.files("done")) == (handled, done)
+
+
+async def test_leaving_during_a_takeover_gives_handlers_their_grace(site, agent, monkeypatch):
+    second, began = filecue.Agent(state=site.state), asyncio.Event()
+
+    @second.on("in/*", settle=0, archive="done")
+    async def load(job):
+        began.set()
+        await asyncio.sleep(0.05)
+
+    async with contextlib.AsyncExitStack() as later:
+        async with agent:
+            await later.enter_async_context(second)
+            monkeypatch.setattr(Daemon, "ready", lambda _: asyncio.Event().wait())  # As if another monitor were huge.
+        site.write("in/a")
+        await began.wait()
+    assert site.files("done") == ["a"]

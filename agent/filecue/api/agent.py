@@ -75,12 +75,13 @@ class Agent:
         self._handlers: dict[str, MonitorTable] = {}  # Each time that it is entered, it starts with these.
         self._next: Config | None = None  # While it stands by: what it will start with.
         self._daemon: Daemon | None = None
+        self._serving: anyio.CancelScope | None = None  # From when runs can start, which is before it is ready.
         self._state: Path | None = None
         self._apart: Apart[None] | None = None
         self._changes: set[Apart[None]] = set()
         self._context = contextvars.Context()
         self._pid = os.getpid()
-        self._is_entered = self._is_leaving = self._has_stopped = False
+        self._is_entered = self._has_stopped = False
         self._pulse = Pulse()
 
     @property
@@ -202,7 +203,7 @@ class Agent:
         if self._apart and not self._apart.task.done():
             raise RuntimeError("this agent has been entered already")
         self._context, self._pid = contextvars.copy_context(), os.getpid()
-        self._is_entered = self._is_leaving = self._has_stopped = False
+        self._is_entered = self._has_stopped = False
         self._apart = apart = Apart(self._run)
         apart.task.add_done_callback(self._on_end)
         try:
@@ -220,10 +221,9 @@ class Agent:
         assert self._apart
         if self._pid != os.getpid():  # A forked child has none of its threads, and nothing of its own to end.
             return
-        self._is_leaving = True
-        self._pulse.fire()
         try:
-            if self._daemon:
+            if self._serving:
+                self._serving.cancel()
                 with anyio.CancelScope(shield=True):  # A further `task.cancel()` still cuts the grace short.
                     await asyncio.wait([self._apart.task])
         finally:
@@ -282,14 +282,16 @@ class Agent:
                 await threads.close()
         on_standby = self._let_in if self._standby else None
         async with Daemon.running(self._next, on_standby=on_standby, on_turn=self._take_turn) as daemon:
-            await daemon.ready()
-            self._daemon = daemon
-            self._let_in(daemon.engine.db.path)
+            self._serving = anyio.CancelScope()
             try:
-                await self._pulse.wait_for(lambda: self._is_leaving)
+                with self._serving:
+                    await daemon.ready()
+                    self._daemon = daemon
+                    self._let_in(daemon.engine.db.path)
+                    await anyio.sleep_forever()
                 await daemon.drain()
             finally:
-                self._daemon, self._has_stopped = None, True
+                self._daemon, self._serving, self._has_stopped = None, None, True
                 for change in [change for change in self._changes if not change.task.done()]:
                     self._changes.discard(change)
                     await change.stop()

@@ -51,7 +51,8 @@ class Checks:
                     self._command(place.inside(part), command)
         for name, chain in config.chains.items():
             self._chain(name, chain)
-        self._unused_tables()
+        if config.has_file:  # An application may yet add the handler that names a lock.
+            self._unused_tables()
         for name, source in config.sources.items():
             if not source.handler:
                 self._source(top.inside("monitors" if name in config.monitors else "inboxes", name), name, source)

@@ -85,8 +85,8 @@ class Place:
 
     def say(self, message: str, key: str | None = None, value: object = None) -> str:
         where = [f"[{self._table}]"] if self._table else []
-        if where and key is not None and self._spell is keyword:  # Keyword arguments have no [tables].
-            where, key = [], f"{self._table}.{key}"
+        if where and self._spell is keyword:  # Keyword arguments have no [tables].
+            where, key = [], self._table if key is None else f"{self._table}.{key}"
         if key is not None:
             is_hidden = value is None or key.lower() in _MAY_HOLD_SECRETS or is_secret(key, str(value))
             where.append(self._spell(key, None if is_hidden else _shown(value)))

@@ -47,7 +47,7 @@ log = logging.getLogger("filecue")
 _LISTEN_UNASKED_EVERY = 3.0  # A command can be killed between its commit and ringing the bell.
 _CHECK_STATE_EVERY = 1.0
 _REPORT_EVERY = 0.5
-_BETWEEN_ROUNDS = 1.0
+_BETWEEN_ROUNDS = 1.0  # Of housekeeping, which goes through all monitors, while handlers may be added one by one.
 _POSTPONEMENTS_ONCE_WAITS_OUT = 3
 _CATCH_UPS_ONCE_MAKES = 3
 
@@ -198,7 +198,7 @@ class Daemon:
             log.warning("%s", warning)
         with anyio.CancelScope(shield=True):
             if name in config.monitors:
-                await db.write(definitions.save_handlers, {name: table})
+                await db.write_unsynced(lambda db: definitions.save_handlers(db, {name: table}))
             else:
                 await db.write(definitions.drop_handler, name, may_return=may_return)
             if not self.queue.is_closing:
@@ -326,10 +326,10 @@ class Daemon:
             with self._surviving_refusals():
                 await shares.take_note(self.engine, self.config.current)
                 await housekeeping.clean(self.engine, self.config.current, self._sources.values())
+            due = time.monotonic() + housekeeping.interval(self.config.current.settings)
+            await anyio.sleep(_BETWEEN_ROUNDS)
             if self._reconfigured.fired == seen:
-                await self._reconfigured.wait(time.monotonic() + housekeeping.interval(self.config.current.settings))
-            else:  # Handlers are being added one after another, and each round goes through all monitors.
-                await anyio.sleep(_BETWEEN_ROUNDS)
+                await self._reconfigured.wait(due)
 
     @contextlib.contextmanager
     def _surviving_refusals(self) -> Iterator[None]:
