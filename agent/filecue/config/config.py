@@ -2,8 +2,8 @@
 
 import fnmatch
 import functools
-from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -27,6 +27,23 @@ from filecue.model.text import show, suggestion
 
 TRIGGER_NAMES = ("*.trigger", ".*.trigger")
 _INHERITED = ("timeout", "retries", "retry_delay", "on_interrupt", "trigger_counter_reset", "edits_file")
+_MOST_CACHED = 512
+
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+class _Cache(dict[K, V]):
+    """It starts over when it is full, or each of 10,000 monitors would keep a kilobyte for the one job that it had."""
+
+    def get_or_make(self, key: K, make: Callable[..., V], *args: Any) -> V:
+        try:
+            return self[key]
+        except KeyError:
+            if len(self) >= _MOST_CACHED:
+                self.clear()
+        self[key] = made = make(*args)
+        return made
 
 
 class Config:
@@ -42,11 +59,11 @@ class Config:
         self.nats, self.locks = document.nats, document.locks
         self.variables = variables  # What `${NAME}` stood for.
         self.sources: dict[str, Source] = {**self.monitors, **self.inboxes}
-        self._routes: dict[int, Routes] = {}
-        self._hooks: dict[tuple[str, str, tuple[str, ...]], list[tuple[str, Hook]]] = {}
-        self._works: dict[tuple[str, str | None, str], Work | None] = {}
+        self._routes: _Cache[int, tuple[Routes, Chain]] = _Cache()
+        self._hooks: _Cache[tuple[str, str, tuple[str, ...]], list[tuple[str, Hook]]] = _Cache()
+        self._works: _Cache[tuple[str, str | None, str], Work | None] = _Cache()
         self.warnings: list[str] = []
-        self._jobs: dict[tuple[str, str | None, str], Chain | None] = {}
+        self._jobs: _Cache[tuple[str, str | None, str], Chain | None] = _Cache()
 
     def with_monitors(self, monitors: dict[str, MonitorTable]) -> "Config":
         """The same but for its monitors, which are not checked. It has no warnings."""
@@ -72,20 +89,22 @@ class Config:
 
     def job(self, source: str, route: str | None, chain: str) -> Chain | None:
         """The steps of a run, with what they take from the monitor and the route. None if they are not configured."""
-        if (key := (source, route, chain)) not in self._jobs:
-            table, work, named = self.sources.get(source), self._work_for(*key), self.chains.get(chain)
-            if table and work:
-                self._jobs[key] = _build_job(source, table, work, named if work.chain else None)
-            else:  # A chain stands even if the monitor now leads elsewhere.
-                self._jobs[key] = _build_job(source, table, table, named) if table and named else named
-        return self._jobs[key]
+        return self._jobs.get_or_make((source, route, chain), self._make_job, source, route, chain)
+
+    def _make_job(self, source: str, route: str | None, chain: str) -> Chain | None:
+        table, work, named = self.sources.get(source), self._work_for(source, route, chain), self.chains.get(chain)
+        if table and work:
+            return _build_job(source, table, work, named if work.chain else None)
+        # A chain stands even if the monitor now leads elsewhere.
+        return _build_job(source, table, table, named) if table and named else named
 
     def _work_for(self, source: str, route: str | None, chain: str) -> Work | None:
-        if (key := (source, route, chain)) not in self._works:
-            works = _works(self.sources[source]) if source in self.sources else ()
-            known = (work for work in works if work.actions() and (not work.chain or work.chain in self.chains))
-            self._works[key] = next((w for w in known if (_match(w), w.chain or source) == (route, chain)), None)
-        return self._works[key]
+        return self._works.get_or_make((source, route, chain), self._find_work, source, route, chain)
+
+    def _find_work(self, source: str, route: str | None, chain: str) -> Work | None:
+        works = _works(self.sources[source]) if source in self.sources else ()
+        known = (work for work in works if work.actions() and (not work.chain or work.chain in self.chains))
+        return next((work for work in known if (_match(work), work.chain or source) == (route, chain)), None)
 
     def leads_to(self, source: str, route: str | None, chain: str) -> bool:
         return self._work_for(source, route, chain) is not None
@@ -98,9 +117,8 @@ class Config:
     def routes(self, chain: Chain, params: Mapping[str, str]) -> Routes:
         if ERROR_STATE in params:
             return Routes(chain, params)
-        if id(chain) not in self._routes:  # Every chain lives as long as we do.
-            self._routes[id(chain)] = Routes(chain)
-        return self._routes[id(chain)]
+        # The chain is kept too, so that no other gets its id.
+        return self._routes.get_or_make(id(chain), lambda: (Routes(chain), chain))[0]
 
     def jobs_of(self, source: str) -> Iterator[tuple[str, Chain]]:
         for work in _works(self.sources[source]):
@@ -123,17 +141,17 @@ class Config:
 
     def hooks_for(self, chain: str, step: Step) -> list[tuple[str, Hook]]:
         """In the order in which their `before` parts run."""
+        return self._hooks.get_or_make((chain, step.name, step.hooks), self._find_hooks, chain, step)
 
+    def _find_hooks(self, chain: str, step: Step) -> list[tuple[str, Hook]]:
         def names(globs: Iterable[str]) -> bool:
             subjects = (f"{chain}/{step.name}", chain)
             return any(fnmatch.fnmatchcase(subject, glob) for glob in globs for subject in subjects)
 
-        if (key := (chain, step.name, step.hooks)) not in self._hooks:
-            chosen = (
-                (n, h) for n, h in self.hooks.items() if n in step.hooks or (names(h.enforce) and not names(h.except_))
-            )
-            self._hooks[key] = sorted(chosen, key=lambda named: named[1].order)
-        return self._hooks[key]
+        chosen = (
+            (n, h) for n, h in self.hooks.items() if n in step.hooks or (names(h.enforce) and not names(h.except_))
+        )
+        return sorted(chosen, key=lambda named: named[1].order)
 
     def has_before_hooks(self, chain: str, step: Step) -> bool:
         return any(name == STEADY or hook.before for name, hook in self.hooks_for(chain, step))
