@@ -49,8 +49,9 @@ class SharedSweep:
         self._fs = fs
         self._members: dict[Member, float] = {}  # In the order of their last full look, with the seconds that it took.
 
-    def add(self, member: Member) -> None:
-        self._members[member] = 0
+    def add(self, member: Member, seconds: float) -> None:
+        """A look at all of its files that are swept here has just taken that long."""
+        self._members[member] = seconds
 
     def discard(self, member: Member) -> None:
         self._members.pop(member, None)

@@ -72,7 +72,8 @@ class Sweeper:
     def go_on(self) -> None:
         """Call after the first scan and `arm`. From now on it walks whenever there is a reason to."""
         self._is_under_way = True
-        self._context.engine.sweep.add(self)
+        is_swept_whole = not self.coverage.polled and _are_few(self._watched())
+        self._context.engine.sweep.add(self, self.first_walk.seconds if is_swept_whole else 0)
         if self._next_step() < math.inf:
             self._wake()
 
@@ -186,11 +187,7 @@ class Sweeper:
     # What the shared sweep asks and tells us:
 
     def on_tick(self) -> list[Folder]:
-        watched = self._watched()
-        if (
-            len(watched) <= _FOLDERS_BETWEEN_HINTS
-            and sum(folder.files for folder in watched) <= _FILES_FOR_THE_SHARED_SWEEP
-        ):
+        if _are_few(watched := self._watched()):
             return watched
         self._has_ticked = True
         self._wake()
@@ -265,3 +262,8 @@ class Sweeper:
         self.coverage.forget(folder)
         self.unavailable.pop(folder, None)
         self._pending.folder_gone(folder)
+
+
+def _are_few(folders: list[Folder]) -> bool:
+    """Few enough for the shared sweep."""
+    return len(folders) <= _FOLDERS_BETWEEN_HINTS and sum(one.files for one in folders) <= _FILES_FOR_THE_SHARED_SWEEP
