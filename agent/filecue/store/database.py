@@ -16,6 +16,7 @@ import aiosqlite
 
 from filecue.model.errors import StateError, WriteRefusedError
 from filecue.store import opening
+from filecue_backends.system import inheritance
 
 T = TypeVar("T")
 Item = TypeVar("Item")
@@ -182,7 +183,8 @@ class Database:
                 return opening.when_unlocked(lambda: attempt(db), lambda: self._closing)
             except opening.ERRORS as error:
                 if opening.may_pass(error):
-                    with contextlib.suppress(sqlite3.Error):  # A log that is written back can be used again.
+                    # A log that is written back can be used again.
+                    with inheritance.no_fork, contextlib.suppress(sqlite3.Error):
                         db.execute("PRAGMA wal_checkpoint")
                 raise _Failure(opening.explain(error, self.path), opening.may_pass(error)) from error
 
