@@ -6,9 +6,11 @@ thread, and no cancellation can cut it in half. Writes that wait together share 
 
 import asyncio
 import contextlib
+import functools
 import itertools
 import operator
 import sqlite3
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -27,9 +29,14 @@ _LINGER = 0.003
 
 
 class _Connection(aiosqlite.Connection):
-    async def call(self, function: Callable[[Db], T]) -> T:
-        result: T = await self._execute(function, self._conn)  # type: ignore[no-untyped-call]
-        return result
+    def call(self, function: Callable[[Db], T]) -> "asyncio.Future[T]":
+        """As aiosqlite's `_execute`, but it needs no task to await it."""
+        future: asyncio.Future[T] = asyncio.get_running_loop().create_future()
+        if self._running and (db := self._connection):
+            self._tx.put_nowait((future, lambda: function(db)))
+        else:
+            future.set_exception(ValueError("Connection closed"))
+        return future
 
     def has_thread(self) -> bool:
         thread: Any = getattr(self, "_thread", self)  # Before aiosqlite 0.22, the connection was the thread.
@@ -44,7 +51,8 @@ class _Failure(Exception):
 class Database:
     """One connection. Writes are committed in the order in which they were made, each whole or not at all.
 
-    One that fails is tried again alone, so that those which shared its commit do not fail with it.
+    One that fails is tried again alone, so that those which shared its commit do not fail with it. Callbacks drive the
+    commits: a task could be cancelled, as `asyncio.run` does to all, just when others need their last writes.
     """
 
     def __init__(
@@ -62,7 +70,9 @@ class Database:
         self._is_due = self._needs_sync = False
         self._synchronous: str | None = None  # As the connection has it now.
         self._lingering: asyncio.TimerHandle | None = None
-        self._writer: asyncio.Task[None] | None = None
+        self._again: deque[tuple[list[_Write], str]] = deque()  # These go first, each with its `synchronous`.
+        self._is_idle = asyncio.Event()
+        self._is_idle.set()
         self._connection = _Connection(self._connect, iter_chunk_size=64)
 
     async def open(self) -> None:
@@ -71,8 +81,8 @@ class Database:
     async def close(self) -> None:
         self._closing = True
         self._flush()
-        if self._writer:
-            await asyncio.wait([self._writer])
+        while not self._is_idle.is_set():
+            await self._is_idle.wait()
         await self._connection.close()
         while self._connection.has_thread():
             await asyncio.sleep(0.001)
@@ -125,49 +135,52 @@ class Database:
         if self._lingering:
             self._lingering.cancel()
             self._lingering = None
-        if self._is_due and (self._writer is None or self._writer.done()):
-            self._writer = asyncio.create_task(self._write_all())
+        if self._is_due and self._is_idle.is_set():
+            self._is_idle.clear()
+            asyncio.get_running_loop().call_soon(self._commit_next)  # With all that this turn of the loop writes.
 
-    async def _write_all(self) -> None:
-        while self._is_due:
+    def _commit_next(self) -> None:
+        if self._again:
+            group, synchronous = self._again.popleft()
+        elif self._is_due:
             group, self._waiting, self._is_due = self._waiting, [], False
             synchronous, self._needs_sync = "FULL" if self._needs_sync else "NORMAL", False
-            await self._write_group(group, synchronous)
-
-    async def _write_group(self, group: list[_Write], synchronous: str) -> None:
-        try:
-            results = await self._commit(lambda db: _carry_out(db, group), synchronous)
-        except Exception as error:
-            concerns_all = isinstance(error, StateError) and not isinstance(error, WriteRefusedError)
-            for function, item, future in group:
-                if len(group) > 1 and not concerns_all:
-                    await self._write_group([(function, item, future)], synchronous)
-                elif not future.done():
-                    future.set_exception(error)
         else:
-            for (_, _, future), result in zip(group, results, strict=True):
-                if not future.done():
-                    future.set_result(result)
+            self._is_idle.set()
+            return
+        committing = self._run(lambda db: _carry_out(db, group), synchronous)
+        committing.add_done_callback(functools.partial(self._after_commit, group, synchronous))
 
-    async def _commit(self, work: Callable[[Db], T], synchronous: str) -> T:
-        while True:
-            try:
-                results = await self._run(work, synchronous)
-            except _Failure as failure:
-                if not (failure.may_pass and self._on_trouble) or self._closing:
-                    raise failure.error from None
-                if not self.trouble:
-                    self._on_trouble(failure.error)
-                self.trouble = failure.error
-                await asyncio.sleep(0.5)
-            else:
-                if self.trouble and self._on_trouble:
-                    self._on_trouble(None)
-                self.trouble = None
-                self._on_commit(self.path)
-                return results
+    def _after_commit(self, group: list[_Write], synchronous: str, done: "asyncio.Future[list[Any]]") -> None:
+        error = done.exception()
+        if isinstance(error, _Failure) and error.may_pass and self._on_trouble and not self._closing:
+            self._again.appendleft((group, synchronous))
+            asyncio.get_running_loop().call_later(0.5, self._commit_next)
+            self._note_trouble(error.error)
+            return
+        error = error.error if isinstance(error, _Failure) else error
+        concerns_all = isinstance(error, StateError) and not isinstance(error, WriteRefusedError)
+        if error and len(group) > 1 and not concerns_all:
+            self._again.extendleft(([write], synchronous) for write in reversed(group))
+        else:
+            for at, (_, _, future) in enumerate(group):
+                if future.done():
+                    continue
+                if error:
+                    future.set_exception(error)
+                else:
+                    future.set_result(done.result()[at])
+        self._commit_next()
+        if not error:
+            self._note_trouble(None)
+            self._on_commit(self.path)
 
-    async def _run(self, work: Callable[[Db], T], synchronous: str | None) -> T:
+    def _note_trouble(self, error: StateError | None) -> None:
+        earlier, self.trouble = self.trouble, error
+        if self._on_trouble and (earlier is None) != (error is None):
+            self._on_trouble(error)
+
+    def _run(self, work: Callable[[Db], T], synchronous: str | None) -> "asyncio.Future[T]":
         """Without `synchronous`, it only reads."""
 
         def attempt(db: Db) -> T:
@@ -188,7 +201,7 @@ class Database:
                         db.execute("PRAGMA wal_checkpoint")
                 raise _Failure(opening.explain(error, self.path), opening.may_pass(error)) from error
 
-        return await self._connection.call(transaction)
+        return self._connection.call(transaction)
 
     def _connect(self) -> Db:
         try:
