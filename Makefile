@@ -34,7 +34,7 @@ soak: $(INSTALLED)
 
 measured: $(INSTALLED)
 	$(PYTHON) -m venv .venv/measured
-	$(MEASURED)/pip install -q . watchdog
+	$(MEASURED)/pip install -q '.[bench]'
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv $(VENV)

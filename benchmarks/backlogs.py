@@ -81,7 +81,7 @@ def held(work):
             until(lambda: agent.memory.sample() or json.loads(agent.query(report))["held_count"] == _COUNT, pause=0.5)
             time.sleep(10)
             began, cpu = time.monotonic(), agent.cpu_seconds()
-            time.sleep(float(os.environ.get("IDLE", 120)))
+            time.sleep(90)  # Long enough for a full sweep.
             idle = (agent.cpu_seconds() - cpu) / (time.monotonic() - began) * 100
             delays = [(delay(marker), delay(site / "free" / marker.stem)) for marker in markers]
             agent.memory.sample()

@@ -6,22 +6,22 @@ import sys
 import tempfile
 from pathlib import Path
 
+import backlogs
 import bursts
+import calls
 import chart
+import handlers
 import idle
 import latency
+import library
+import operating
 import scans
 
 BENCHMARKS = (
-    scans.start_up,
-    scans.million,
-    scans.loop_stall,
-    latency.latency,
-    bursts.burst,
-    bursts.batches,
-    bursts.history,
-    idle.monitors,
-    idle.idle_million,
+    *(scans.start_up, scans.million, scans.many_folders, scans.loop_stall, latency.latency),
+    *(bursts.burst, calls.calls, handlers.handlers, library.watch_rate, library.many_watches),
+    *(backlogs.backlog, backlogs.hashes, backlogs.held, bursts.batches, bursts.history, operating.operating),
+    *(idle.monitors, idle.many_monitors, idle.missed_deadlines, idle.idle_million),
 )
 
 

@@ -2,19 +2,23 @@
 
 from html import escape
 
-_PANELS = ("Unchanged rerun", "First run", "Those runs: all", "Closed file")
-_TITLES = {"Those runs: all": "Memory for 1,000,000 files"}
+_PANELS = {  # By the work of their figures.
+    "Unchanged rerun, 1,000,000 files": None,
+    "First run, 1,000,000 files": None,
+    "Those runs: all processes, PSS": "Memory for 1,000,000 files",
+    "Closed file to started job, median": None,
+}
 _WIDTH, _LEFT, _BAR, _ROW = 720, 150, 480, 22
 
 
 def draw(figures, number):
     parts, y = [], 10
-    for start in _PANELS:
-        chosen = [figure for figure in figures if figure.work.startswith(start) and figure.peer_value]
+    for work, title in _PANELS.items():
+        chosen = [figure for figure in figures if figure.work == work and figure.peer_value]
         if not chosen:
             continue
         bars = {"filecue": chosen[0].value} | {figure.peer: figure.peer_value for figure in chosen}
-        title = _TITLES.get(start, chosen[0].work)
+        title = title or work
         parts.append(f'<text x="10" y="{(y := y + _ROW)}" font-weight="bold">{escape(title)} (less is better)</text>')
         for name, value in sorted(bars.items(), key=lambda bar: bar[1]):
             y += _ROW
