@@ -26,6 +26,7 @@ from filecue.store import location, opening, parts
 from filecue_backends.filesystem import describe
 from filecue_backends.local import writing
 from filecue_backends.paths import within
+from filecue_backends.system import inheritance
 
 log = logging.getLogger("filecue")
 
@@ -120,6 +121,7 @@ def _locked(folder: str) -> Iterator[None]:
         fcntl.flock(fd, fcntl.LOCK_EX)
         yield
     finally:
+        fcntl.flock(fd, fcntl.LOCK_UN)  # Closing alone would leave it held by a child that was forked meanwhile.
         os.close(fd)
 
 
@@ -157,7 +159,7 @@ def _take_from_the_default(
     """
     if not os.path.exists(default):
         return default if creates and owner is None else None
-    with contextlib.closing(opening.connect(default, lambda: False)) as db:
+    with inheritance.no_fork, contextlib.closing(opening.connect(default, lambda: False)) as db:
         sources, chains = parts.held_for(db, config)
         if owner is None:
             return default if sources or chains or not parts.is_used_by_an_agent(db) else None
