@@ -9,9 +9,7 @@ from collections.abc import Hashable
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Literal, NamedTuple, Protocol
 
-from filecue_backends.listing import Expected as Expected
-from filecue_backends.listing import Listing, Stamp, Visit
-from filecue_backends.listing import Names as Names
+from filecue_backends.listing import Expected, Listing, Stamp, Visit
 from filecue_backends.paths import Excluded
 
 NO_ANSWER = "it does not answer"

@@ -18,6 +18,7 @@ from filecue_backends.filesystem import Stat
 # The sqlite3 module lets go of the GIL for every column of every row, which costs far more than packing them does.
 _PACKED = "json_array(size, mtime, ctime, inode, mark, hex(digest))"
 _UNPACKED = msgspec.json.Decoder(tuple[int, int, int, int, Mark, str])
+_WORTH_A_RANGE = 32
 _KEYS_AT_ONCE = 512  # An old SQLite takes 999 parameters.
 
 
@@ -36,13 +37,16 @@ class Update(NamedTuple):
 
 def _by_folder(paths: Iterable[str]) -> dict[str, dict[bytes, str]]:
     """For each folder, its paths by their stored names."""
-    folders: dict[str, dict[bytes, str]] = {}
+    folders: dict[str, dict[str, str]] = {}
     for path in paths:
         folder, _, name = path.rpartition("/")
         if (names := folders.get(folder)) is None:
             names = folders[folder] = {}
-        names[fsencode(name)] = path
-    return {folder or "/": names for folder, names in folders.items()}
+        names[name] = path
+    return {
+        folder or "/": dict(zip(fsencode("/".join(names)).split(b"/"), names.values(), strict=True))
+        for folder, names in folders.items()
+    }
 
 
 def _with_keys(db: Db, query: str, owner: int, keys: list[bytes]) -> Iterator[tuple[bytes, str]]:
@@ -54,6 +58,10 @@ def _with_keys(db: Db, query: str, owner: int, keys: list[bytes]) -> Iterator[tu
 
 
 def _rows_in(db: Db, folder: int | None, paths: dict[bytes, str]) -> dict[str, Row]:
+    if len(paths) > _WORTH_A_RANGE:  # New files often have no known one among their names.
+        between = "SELECT 1 FROM files WHERE folder = ? AND name BETWEEN ? AND ? LIMIT 1"
+        if not db.execute(between, (folder, min(paths), max(paths))).fetchall():
+            return {}
     query = f"SELECT name, {_PACKED} FROM files WHERE folder = ? AND name IN"
     found = {}
     for name, packed in _with_keys(db, query, folder, list(paths)) if folder else ():
