@@ -89,19 +89,27 @@ def _python(function: str, argument: str, search: list[str]) -> list[str]:
 
 
 def environment(context: StepContext, command: Command) -> dict[bytes, bytes]:
-    job, files = context.job(), context.files
-    ours = {"RUN_ID": job.id, "ATTEMPT": job.attempt, "MONITOR": job.monitor, "CHAIN": job.chain, "STEP": job.step}
-    ours |= {"STEP_STATUS": job.step_status, "EXIT_CODE": job.exit_code}
-    ours["DURATION"] = None if job.duration is None else f"{job.duration:.3f}"
-    monitor = context.config.monitors.get(context.run.source)
+    run, step, files, params = context.run, context.step, context.files, context.params
+    ours = {
+        b"FILECUE_RUN_ID": run.id,
+        b"FILECUE_ATTEMPT": str(context.record.attempt),
+        b"FILECUE_CHAIN": run.chain,
+        b"FILECUE_STEP": step.name,
+    }
+    if run.source:
+        ours[b"FILECUE_MONITOR"] = run.source
+    if result := context.result:
+        ours |= {b"FILECUE_STEP_STATUS": result.status, b"FILECUE_DURATION": f"{context.seconds:.3f}"}
+        ours |= {} if result.exit_code is None else {b"FILECUE_EXIT_CODE": str(result.exit_code)}
+    monitor = context.config.monitors.get(run.source)
     if len(files) == 1 and not (monitor and monitor.batch):
-        ours |= {"PATH": files[0].path, "EVENT": files[0].event}
+        ours[b"FILECUE_PATH"], ours[b"FILECUE_EVENT"] = files[0].path, files[0].event
     # Names such as `dir` and `DIR` share a variable. It gets the value of the highest layer, and there of the latest.
-    for layer in (job.params, context.step.params, context.run.params):
-        ours |= {"PARAM_" + re.sub(r"\W", "_", name).upper(): job.params[name] for name in layer}
-    added = {f"FILECUE_{name}": str(value) for name, value in ours.items() if value is not None}
-    added |= {name: placeholders.fill(value, context.value_of) for name, value in command.env.items()}
-    return _inherited(context.config) | {name.encode(): os.fsencode(value) for name, value in added.items()}
+    for name in (*params, *step.params, *run.params):
+        ours[b"FILECUE_PARAM_" + re.sub(r"\W", "_", name).upper().encode()] = params[name]
+    for name, value in command.env.items():
+        ours[name.encode()] = placeholders.fill(value, context.value_of)
+    return _inherited(context.config) | {name: os.fsencode(value) for name, value in ours.items()}
 
 
 @functools.lru_cache(maxsize=4)

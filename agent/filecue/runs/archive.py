@@ -33,6 +33,8 @@ class Archive:
 
     async def put_away(self, folder: str | None) -> str | None:
         journal, run, home = self._journal, self._journal.run, await self._source.home()
+        if not (folder or run.cursor.phase == "moves" or home.may_have_siblings(journal.files)):
+            return None
         earlier = (
             await journal.db.read(transfers.of_run, run.seq)
             if run.cursor.phase == "moves" or run.cursor.has_moved

@@ -84,13 +84,16 @@ class Custody:
             return False
         return not any(one.has_changed for one in await self._compare_found())
 
-    @contextlib.asynccontextmanager
-    async def editing(self, is_wanted: bool) -> AsyncIterator[bool]:
+    def editing(self, is_wanted: bool) -> contextlib.AbstractAsyncContextManager[bool]:
         """What the block leaves of the run's files is the run's version of them, however it ends.
 
         That is not so if a newer version stands there before it begins. It yields which of the two holds.
         """
-        if not (is_wanted and await self._is_unchanged()):
+        return self._editing() if is_wanted else contextlib.nullcontext(False)
+
+    @contextlib.asynccontextmanager
+    async def _editing(self) -> AsyncIterator[bool]:
+        if not await self._is_unchanged():
             yield False
             return
         try:

@@ -29,6 +29,9 @@ class Home(Protocol):
     def confine(self, path: str) -> Confined:
         """Its `base` is the folder below which a file's subfolders are kept when it is moved."""
 
+    def may_have_siblings(self, files: list[RunFile]) -> bool:
+        """If not, nothing moves unless the run has a folder to move its files into."""
+
     def planning(
         self, run: Run, files: list[RunFile], folder: str | None, earlier: list[Transfer]
     ) -> AbstractAsyncContextManager[Plan | None]:

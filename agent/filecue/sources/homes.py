@@ -35,6 +35,9 @@ class BaseHome:
     def confine(self, path: str) -> Confined:
         return self._confine(path)
 
+    def may_have_siblings(self, files: list[RunFile]) -> bool:
+        return False
+
     @contextlib.asynccontextmanager
     async def planning(
         self, run: Run, files: list[RunFile], folder: str | None, earlier: list[Transfer]
@@ -86,13 +89,18 @@ class WatchedHome(BaseHome):
         self._db, self._snapshot, self._inspector = db, snapshot, inspector
         self._neighbours, self._folders = neighbours, folders
 
+    def may_have_siblings(self, files: list[RunFile]) -> bool:
+        return bool(self._folders_with_gates(files))
+
+    def _folders_with_gates(self, files: list[RunFile]) -> set[str]:
+        return {place for file in files if file.stat and self._neighbours.at(place := split(file.path)[0])}
+
     @contextlib.asynccontextmanager
     async def planning(
         self, run: Run, files: list[RunFile], folder: str | None, earlier: list[Transfer]
     ) -> AsyncIterator[Plan | None]:
         going = self._plainly(files, folder, earlier)
-        shared = {place for file in files if file.stat and self._neighbours.at(place := split(file.path)[0])}
-        if not shared:
+        if not (shared := self._folders_with_gates(files)):
             yield self._plan(run, files, going, {}) if folder else None
             return
         async with self._folders.taking_turns(shared):

@@ -149,7 +149,7 @@ def _locate(program: str, search_path: bytes | None, _second: int) -> str | None
 
 def _close(fd: int | None) -> None:
     if fd is not None:
-        os.close(fd)
+        spawn.close_pipe(fd)
 
 
 @functools.cache

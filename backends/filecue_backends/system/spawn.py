@@ -13,7 +13,7 @@ from filecue_backends.system import linux
 
 _SETSIGDEF, _SETSID = 0x04, 0x80
 _Opaque = ctypes.c_uint64 * 64  # Larger than any of glibc's records that are used here.
-# Calls through the first keep the GIL. They only fill in a record, and getting the GIL back would take far longer.
+# Calls through the first keep the GIL. They cannot block, and getting the GIL back would take far longer.
 _quick, _blocking = ctypes.PyDLL(None), ctypes.CDLL(None)
 
 
@@ -66,6 +66,11 @@ def start(
     if code:
         raise OSError(code, os.strerror(code), program)
     return Child(pid.value)
+
+
+def close_pipe(fd: int) -> None:
+    """Or another descriptor whose closing cannot block."""
+    _quick.close(fd)
 
 
 def _array(strings: list[bytes]) -> "ctypes.Array[ctypes.c_char_p]":
