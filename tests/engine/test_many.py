@@ -169,3 +169,34 @@ def test_each_deadline_fires_once_across_a_reload_that_renames_changes_and_remov
     missed = {name: sum(int(one["missed"]) for one in fired if one["monitor"][0] == name) for name in "ab"}
     assert missed["a"] == missed["b"]
     assert alarms("d") == of_the_removed
+
+
+async def test_a_folder_with_a_link_is_listed_at_every_tick(site, monkeypatch):
+    for name, value in {"TICK": 0.05, "REST": 10**9, "_MEMBERS_AT_ONCE": 1}.items():
+        monkeypatch.setattr(shared_sweep, name, value)
+    sweep = shared_sweep.SharedSweep._sweep
+    monkeypatch.setattr(shared_sweep.SharedSweep, "_sweep", lambda self, members, _: sweep(self, members, False))
+    (site / "in/a").symlink_to(site / "in/store/a")
+    (site / "in/store").mkdir()
+    spec = Spec(options=MonitorOptions(path=(f"{site.root}/in/*",), settle=0), base="/")
+    async with Engine.open(Settings(state=str(site.state))) as engine, Monitor.running(engine, spec) as monitor:
+        await eventually(lambda: monitor.is_armed and monitor.context.tree.roots[0].stamp)
+        site.write("in/store/a")
+        await eventually(lambda: monitor.has_ready)
+        assert [entry.name for entry in monitor.take_unconfirmed(5)] == ["a"]
+
+
+async def test_a_handler_that_is_added_again_answers_for_the_deadlines_that_it_missed(site):
+    alarms = []
+
+    async def alarm(job):
+        alarms.append(job.params)
+
+    async def live(until):
+        async with filecue.Agent(state=site.state, on_problem=alarm) as agent:
+            await agent.add(alarm, site / "in", name="m", expect={"by": "* * * * * *"})
+            await eventually(until)
+
+    await live(until=lambda: True)
+    site.execute("UPDATE deadlines SET judged = judged - 100")
+    await live(until=lambda: any(int(one["missed"]) >= 100 for one in alarms))

@@ -19,7 +19,7 @@ class Folder:
     __slots__ = (
         *("all_utf8", "baselines", "children", "clean_pages", "entries", "files", "is_root", "listed_as", "missing"),
         *("mount", "parent", "path", "problem", "real", "remote", "saved", "scope", "severed", "stamp", "visited"),
-        *("summary", "watched_as", "writes"),
+        *("listing_lasts", "summary", "watched_as", "writes"),
     )
 
     def __init__(self, path: str, scope: Scope, parent: "Folder | None") -> None:
@@ -39,6 +39,7 @@ class Folder:
         self.real: str | None = None
         self.listed_as: Stamp | None = None
         self.stamp: Stamp | None = None  # The same, while any further change is sure to move it.
+        self.listing_lasts = False  # No file can come or go without that stamp moving, as a link's target could.
         self.summary: bytes | None = None
         self.files = 0
         self.all_utf8 = True

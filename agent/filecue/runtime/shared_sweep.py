@@ -24,6 +24,7 @@ _MEMBERS_AT_ONCE = 250
 class Watched(Protocol):
     path: str
     stamp: Stamp | None
+    listing_lasts: bool  # Otherwise the stamp does not tell of every file that comes or goes.
 
 
 class Member(Protocol):
@@ -98,7 +99,13 @@ class SharedSweep:
 
     async def _look(self, asked: list[tuple[Member, Watched]], is_full: bool) -> Sequence[int]:
         """The indexes of the folders that differ."""
-        if is_full:
-            same = await self._fs.are_unchanged([member.expected_of(folder.path) for member, folder in asked])
-            return [index for index, is_same in enumerate(same) if not is_same]
-        return await self._fs.moved_stamps([folder.path for _, folder in asked], [folder.stamp for _, folder in asked])
+        listed = [index for index, (_, folder) in enumerate(asked) if is_full or not folder.listing_lasts]
+        stamped = [index for index, (_, folder) in enumerate(asked) if not is_full and folder.listing_lasts]
+        differing = []
+        if listed:
+            same = await self._fs.are_unchanged([asked[index][0].expected_of(asked[index][1].path) for index in listed])
+            differing += [index for index, is_same in zip(listed, same, strict=True) if not is_same]
+        if folders := [asked[index][1] for index in stamped]:
+            moved = await self._fs.moved_stamps([one.path for one in folders], [one.stamp for one in folders])
+            differing += [stamped[place] for place in moved]
+        return differing

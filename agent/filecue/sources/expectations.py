@@ -18,7 +18,7 @@ from filecue.runs.rules import deadlines
 from filecue.runtime.tasks import Pulse
 from filecue.sources.base import Surroundings
 from filecue.store import deadlines as stored
-from filecue.store import runs
+from filecue.store import definitions, runs
 from filecue.store.database import Db
 
 log = logging.getLogger("filecue")
@@ -80,6 +80,7 @@ class Expectations:
                 finally:
                     for name, deadline in verdicts.upcoming.items():
                         heapq.heappush(upcoming, (deadline, name))
+                    self._rescheduled.fire()  # `until_due` may have found the heap empty meanwhile.
                 for chain, params in verdicts.alarms:
                     log.warning("%s: %s", params["monitor"], params["detail"])
                     self._around.queue.queued("", chain)
@@ -93,7 +94,9 @@ def put_on_record(db: Db, config: Config, now: float) -> Collection[str]:
     """Returns the monitors whose schedule is new. Such a one is not held against the past."""
     schedules = {name: f"{expect.by} {expect.timezone or ''}" for name, expect in _expecting(config).items()}
     recorded = stored.schedules(db)
-    stored.forget(db, recorded.keys() - schedules.keys())
+    # A handler that was added while the agent last ran may be added again in a moment.
+    coming = definitions.added_handlers(db) - config.monitors.keys()
+    stored.forget(db, recorded.keys() - schedules.keys() - coming)
     stored.begin(db, new := {name: its for name, its in schedules.items() if recorded.get(name) != its}, now)
     return new
 

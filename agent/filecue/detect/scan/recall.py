@@ -30,7 +30,9 @@ class Recalled(msgspec.Struct, gc=False):
         record, known, mount = self.record, self.known, folder.last_mount
         assert known and mount
         subfolders = dict.fromkeys(fsdecode(record.subfolders).split("/"), False) if record.subfolders else {}
-        return Listed(folder.path, known.real, mount, known.stamp, True, subfolders, record.files, record.all_utf8)
+        return Listed(
+            folder.path, known.real, mount, known.stamp, True, subfolders, record.files, record.all_utf8, lasts=True
+        )
 
 
 def minds_writes(options: MonitorOptions) -> bool:

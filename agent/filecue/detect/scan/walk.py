@@ -188,7 +188,7 @@ class Walk:
         folder.real = folder.path if listed.real == folder.path else listed.real
         folder.mount, folder.remote = listed.mount.point, listed.mount.remote
         folder.listed_as, folder.files, folder.all_utf8 = listed.stamp, listed.files, listed.all_utf8
-        folder.stamp = listed.stamp if listed.is_settled else None
+        folder.stamp, folder.listing_lasts = listed.stamp if listed.is_settled else None, listed.lasts
         folder.missing, folder.problem, folder.visited, folder.summary = False, None, True, listed.summary
         self._done.folders += 1
         self._done.files += listed.files
