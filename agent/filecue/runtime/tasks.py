@@ -105,7 +105,7 @@ class Crew:
 
     def __init__(self, on_error: Callable[[Exception], None]) -> None:
         self._on_error = on_error
-        self._tasks: dict[asyncio.Task[None], anyio.CancelScope] = {}
+        self._tasks: dict[asyncio.Task[None], anyio.CancelScope | None] = {}  # None until it has begun.
         self._timers: dict[Callable[[], None], asyncio.TimerHandle] = {}
         self.error: Exception | None = None
         self.is_cancelled = False
@@ -127,9 +127,8 @@ class Crew:
         """Once it has been cancelled, it starts nothing."""
         if self.is_cancelled:
             return None
-        scope = anyio.CancelScope()
-        task = asyncio.create_task(self._run(work, scope), name="filecue")
-        self._tasks[task] = scope
+        task = asyncio.create_task(self._run(work), name="filecue")
+        self._tasks.setdefault(task)  # With an eager task factory, it has begun already.
         task.add_done_callback(self._dismiss)
         return task
 
@@ -146,7 +145,7 @@ class Crew:
         self.is_cancelled = True
         for timer in self._timers.values():
             timer.cancel()
-        for scope in self._tasks.values():
+        for scope in filter(None, self._tasks.values()):
             scope.cancel()
 
     async def stop(self) -> None:
@@ -154,7 +153,11 @@ class Crew:
         self.cancel()
         await _join(list(self._tasks))
 
-    async def _run(self, work: Callable[[], Awaitable[object]], scope: anyio.CancelScope) -> None:
+    async def _run(self, work: Callable[[], Awaitable[object]]) -> None:
+        task = asyncio.current_task()
+        assert task
+        # Not in `start_soon`, which callbacks call: older anyio cannot make a scope outside a task.
+        self._tasks[task] = scope = anyio.CancelScope()
         try:
             with scope:
                 if not self.is_cancelled:
