@@ -120,8 +120,10 @@ async def test_removing_lets_a_run_finish_and_keeps_the_rest_for_when_it_is_adde
         await agent.add(slow, "in/*", **keys)
         await eventually(lambda: site.files("done") == ["a", "b", "c"])
     assert handled == ["a", "b", "c"]
-    with pytest.raises(filecue.FilecueError, match="has stopped"):
-        await agent.add(load, "in/*")
+    await agent.add(slow, "in/*", **keys)  # For the next time.
+    site.write("in/d")
+    async with agent:
+        await eventually(lambda: handled[3:] == ["d"])
 
 
 async def test_a_handler_removes_itself_also_while_the_agent_stops(site, agent):

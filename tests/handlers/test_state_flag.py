@@ -18,7 +18,7 @@ async def test_an_applications_agent(site, monkeypatch, command):
 
     async with agent:
         await command("pause", "load")
-        await eventually(lambda: agent._daemon.queue.paused)
+        await eventually(lambda: agent._life.daemon.queue.paused)
         for name, content in (("a.csv", "x"), ("empty.csv", ""), ("secret/b.csv", "x")):
             site.write(f"in/{name}", content)
         await eventually(lambda: site.query("SELECT count(*) FROM runs"))

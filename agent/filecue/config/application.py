@@ -70,7 +70,7 @@ def read_handler(handler: Handler, patterns: Sequence[Any], keywords: Mapping[st
 
 
 def adding(config: Config, name: str, table: MonitorTable) -> Config:
-    """With one more handler. Only that is checked, and the warnings are only about that."""
+    """With one more handler. Only that is checked."""
     require_free(name, config.sources)
     place, larger = Place(), config.with_monitors({**config.monitors, name: table})
     Checks(larger, place, {}, str).run_on_handler(name)

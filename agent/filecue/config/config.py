@@ -66,9 +66,11 @@ class Config:
         self._jobs: _Cache[tuple[str, str | None, str], Chain | None] = _Cache()
 
     def with_monitors(self, monitors: dict[str, MonitorTable]) -> "Config":
-        """The same but for its monitors, which are not checked. It has no warnings."""
+        """The same but for its monitors, which are not checked."""
         document = msgspec.structs.replace(self._document, agent=self.settings, monitors=monitors)
-        return Config(self.path, self.base, document, self.variables, has_file=self.has_file)
+        other = Config(self.path, self.base, document, self.variables, has_file=self.has_file)
+        other.warnings += self.warnings
+        return other
 
     @property
     def handlers(self) -> dict[str, MonitorTable]:

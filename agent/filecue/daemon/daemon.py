@@ -7,6 +7,7 @@ import logging
 import math
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
+from typing import NamedTuple
 
 import anyio
 from anyio.abc import TaskGroup
@@ -56,6 +57,17 @@ def load_for_running(path: str, handlers: Handlers = NO_HANDLERS) -> Config:
     return extras.required_by(load(path, handlers=handlers))
 
 
+class Takeover(NamedTuple):
+    """What an agent starts with after it has stood by."""
+
+    config: Config
+    wanted_since: dict[str, int]  # For each monitor, in ns. If it is new, a file that has landed since is no baseline.
+
+
+# It is told the state and the configuration as the agent begins to stand by. What it returns is called when that ends.
+OnStandby = Callable[[str, Config], Callable[[], Takeover]]
+
+
 class Daemon:
     """Enter `running()`, wait for `ready()`, and call `drain()` to stop gracefully.
 
@@ -63,11 +75,23 @@ class Daemon:
     start beside it. One change of the configuration or of the set of sources is made at a time.
     """
 
-    def __init__(self, engine: Engine, config: Config, executor: Executor, group: TaskGroup, *, once: bool) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        config: Config,
+        executor: Executor,
+        group: TaskGroup,
+        *,
+        once: bool,
+        takeover: Takeover | None,
+    ) -> None:
+        # Nobody is there to be told of a mistake at a takeover, and the work of the other monitors must go on.
+        self._has_taken_over = takeover is not None
         self.engine, self.config = engine, LiveConfig(config)
         self.counters, self._sources = Counters(), Registry()
         self.queue = RunQueue(self.config, (AuditLog(), self.counters, self._sources))
-        self._around = Surroundings(engine, self.config, self.queue, self.counters, SharedFolders(engine), Pulse())
+        folders, since = SharedFolders(engine), takeover.wanted_since if takeover else {}
+        self._around = Surroundings(engine, self.config, self.queue, self.counters, folders, Pulse(), since)
         self._supervisor = Supervisor(self._around, self._sources, group)
         actions = all_actions(engine, self._supervisor.publish)
         services = Services(engine, self.config, self.queue, self._sources, executor, actions)
@@ -89,13 +113,9 @@ class Daemon:
         once: bool = False,
         shares_loop: bool = True,
         logs: tuple[str, ...] = (),
-        on_standby: Callable[[str], None] | None = None,
-        on_turn: Callable[[], Config] | None = None,
+        on_standby: OnStandby | None = None,
     ) -> AsyncIterator["Daemon"]:
-        """With `on_standby`, it waits if another agent has the state, and tells it the path; without, it is refused.
-
-        `on_turn` is called once it has the state, and gives the configuration as it is by then.
-        """
+        """With `on_standby`, it waits if another agent has the state, and without it is refused."""
         opening = Engine.open(
             config.settings,
             locate=lambda: ownership.state_of(config, creates=True),
@@ -103,13 +123,13 @@ class Daemon:
             shares_loop=shares_loop,
             on_trouble=_log_trouble,
         )
-        async with opening as engine, _sole_agent(engine, config, on_standby) as lock:
-            config = on_turn() if on_turn else config
+        async with opening as engine, _sole_agent(engine, config, on_standby) as (lock, takeover):
+            config = takeover.config if takeover else config
             executor = PosixExecutor(engine.threads, location.scratch(engine.db.path))
             try:
                 await recover(engine.db, executor)
                 async with task_group(cancel_on_exit=True) as group:
-                    daemon = cls(engine, config, executor, group, once=once)
+                    daemon = cls(engine, config, executor, group, once=once, takeover=takeover)
                     group.start_soon(daemon._guard_state, lock)
                     async with daemon._serving_metrics():
                         await daemon._apply(config)
@@ -125,9 +145,11 @@ class Daemon:
                 await recover(engine.db, executor)
 
     async def ready(self) -> None:
-        """Wait until every monitor is armed and has its baseline, or cannot be. A wrong one ends the start."""
+        """Wait until every monitor is armed and has its baseline, or cannot be. A wrong one ends a first start."""
         for name in list(self._sources):
             await self._until(name, lambda source: source.is_ready)
+            if not self._has_taken_over:
+                self._refuse_if_wrong(name)
         async with self._changing:
             await self._reporter.publish()
         config = self.config.current
@@ -137,7 +159,9 @@ class Daemon:
     async def _until(self, name: str, is_far_enough: Callable[[SupervisedSource], bool]) -> None:
         while (source := self._sources.get(name)) and not (is_far_enough(source) or source.failure):
             await self._around.changed.wait()
-        if source and isinstance(source.failure, ConfigError):
+
+    def _refuse_if_wrong(self, name: str) -> None:
+        if (source := self._sources.get(name)) and isinstance(source.failure, ConfigError):
             config = self.config.current
             is_handler = name in config.monitors and config.monitors[name].handler
             where = "the handler" if is_handler else f"{text.show(config.path)}:"
@@ -174,6 +198,7 @@ class Daemon:
             await self._apply_to(name, table)
         # Not until it is armed: that is followed by another scan, and is far cheaper for many monitors at once.
         await self._until(name, lambda source: not source.is_starting)
+        self._refuse_if_wrong(name)
         async with self._changing:
             await self._reporter.publish_one(name)
 
@@ -194,8 +219,6 @@ class Daemon:
     async def _apply_to(self, name: str, table: MonitorTable, *, may_return: bool = False) -> None:
         """As `_apply`, when only this handler has come or gone. It costs the same with any number of monitors."""
         config, db = self.config.current, self.engine.db
-        for warning in config.warnings:
-            log.warning("%s", warning)
         with anyio.CancelScope(shield=True):
             if name in config.monitors:
                 await db.write_unsynced(lambda db: definitions.save_handlers(db, {name: table}))
@@ -349,7 +372,9 @@ class Daemon:
         await self.engine.threads.submit(lambda: importlib.import_module("filecue.daemon.metrics"))
         from filecue.daemon import metrics
 
-        async with metrics.serving(address, self._around, self._sources, self._reporter):
+        async with metrics.serving(
+            address, self._around, self._sources, self._reporter, is_patient=self._has_taken_over
+        ):
             yield
 
 
@@ -362,12 +387,15 @@ def _take_unannounced(db: Db) -> list[tuple[Run, list[RunFile]]]:
 
 
 @contextlib.asynccontextmanager
-async def _sole_agent(engine: Engine, config: Config, on_standby: Callable[[str], None] | None) -> AsyncIterator[Lock]:
+async def _sole_agent(
+    engine: Engine, config: Config, on_standby: OnStandby | None
+) -> AsyncIterator[tuple[Lock, Takeover | None]]:
+    take_over = None
     # Not at the first try: `status` holds the lock for an instant, to see whether an agent does.
     for until in (time.monotonic() + 0.5, math.inf):
         async with engine.holding(location.agent_lock(engine.db.path), until) as lock:
             if lock:
-                yield lock
+                yield lock, take_over() if take_over else None
                 return
         if on_standby is None:
             raise FilecueError(f"another agent is running on the state file {text.show(engine.db.path)}")
@@ -376,7 +404,7 @@ async def _sole_agent(engine: Engine, config: Config, on_standby: Callable[[str]
             log.warning("standing by for an agent with other monitors, which has %s; give each its own state", state)
         else:
             log.info("standing by: another agent has %s", state)
-        on_standby(engine.db.path)
+        take_over = on_standby(engine.db.path, config)
 
 
 def _log_trouble(error: StateError | None) -> None:

@@ -1,9 +1,12 @@
 """`/metrics` and `/healthz`. Labels are names from the configuration, never names of files."""
 
+import asyncio
 import contextlib
 import itertools
+import logging
+import os
 import time
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 
 import anyio
 from aiohttp import web
@@ -17,11 +20,17 @@ from filecue.model.errors import FilecueError
 from filecue.model.records import EVENTS
 from filecue.model.reports import Report
 from filecue.runs.counters import BUCKETS
+from filecue.runtime.tasks import task_group
 from filecue.sources.base import SupervisedSource, Surroundings
 from filecue.store import history
 from filecue_backends.filesystem import describe
+from filecue_backends.system import inheritance
+
+log = logging.getLogger("filecue")
 
 _STALE_AFTER = 120.0
+_TRY_EVERY = 0.5
+_TRIES_WITHOUT_A_WORD = 4  # A killed agent lets go of its lock and of its port at nearly the same time.
 
 
 class _Metrics(Collector):
@@ -106,22 +115,65 @@ class _Metrics(Collector):
         yield durations
 
 
+class _Port:
+    """A forked child must not keep its sockets, or the next agent could not listen while that child lives."""
+
+    def __init__(self, address: str, protocol: Callable[[], asyncio.BaseProtocol]) -> None:
+        self._address, self._protocol = address, protocol
+        self._server: asyncio.Server | None = None
+
+    async def open(self) -> None:
+        host, _, port = self._address.rpartition(":")
+        create = asyncio.get_running_loop().create_server
+        try:
+            self._server = await create(self._protocol, host.strip("[]"), int(port), start_serving=False)
+            inheritance.withheld.add(self)
+            await self._server.start_serving()
+        except OSError as error:
+            self.close()
+            raise FilecueError(f"cannot listen on {self._address}: {describe(error)}") from None
+
+    async def open_when_free(self) -> None:
+        for tries in itertools.count():
+            try:
+                await self.open()
+                return
+            except FilecueError as error:
+                if tries == _TRIES_WITHOUT_A_WORD:
+                    log.error("%s; the agent goes on, and keeps trying", error)
+            await anyio.sleep(_TRY_EVERY)
+
+    def close(self) -> None:
+        if self._server:
+            self._server.close()
+
+    def drop_in_child(self, *, was_at_rest: bool) -> None:
+        """The descriptors stay taken, since the child's copies of the sockets will close them some day."""
+        with open(os.devnull, "rb") as nothing:
+            for listening in self._server.sockets if self._server else ():
+                os.dup2(nothing.fileno(), listening.fileno(), inheritable=False)
+
+
 @contextlib.asynccontextmanager
 async def serving(
-    address: str, around: Surroundings, sources: Mapping[str, SupervisedSource], reporter: Reporter
+    address: str, around: Surroundings, sources: Mapping[str, SupervisedSource], reporter: Reporter, *, is_patient: bool
 ) -> AsyncIterator[None]:
+    """If it `is_patient`, a port that is taken is no error, and is listened on once it is free."""
     metrics = _Metrics(around, sources, reporter)
     app = web.Application()
     app.add_routes([web.get("/metrics", metrics.scrape), web.get("/healthz", metrics.health)])
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
+    assert runner.server
+    port = _Port(address, runner.server)
     try:
-        host, _, port = address.rpartition(":")
-        try:
-            await web.TCPSite(runner, host.strip("[]"), int(port)).start()
-        except OSError as error:
-            raise FilecueError(f"cannot listen on {address}: {describe(error)}") from None
-        yield
+        async with task_group(cancel_on_exit=True) as group:
+            if is_patient:
+                group.start_soon(port.open_when_free)
+            else:
+                await port.open()
+            yield
     finally:
+        port.close()
         with anyio.CancelScope(shield=True):
             await runner.cleanup()

@@ -130,8 +130,10 @@ def _named_a_folder_before(db: Db, spec: Spec, criteria: Criteria) -> bool:
     return bool(stored and any(snapshots.folder_id(db, stored.id, path) for path in plain))
 
 
-async def open_context(engine: Engine, fs: FileSystem, spec: Spec) -> Context:
-    started = time.time_ns()  # Before `view`, which a hung share can keep waiting while files land elsewhere.
+async def open_context(engine: Engine, fs: FileSystem, spec: Spec, wanted_since: int | None = None) -> Context:
+    """A first run counts as having begun at `wanted_since` (ns), or else now."""
+    # Before `view`, which a hung share can keep waiting while files land elsewhere.
+    started = wanted_since or time.time_ns()
     options, selection, excluded, denied = await view(engine, fs, spec)
     # Committed before anything is listed, so that a crash cannot turn a file that came later into an old one.
     snapshot, first_run, since, rows = await engine.db.write(

@@ -64,6 +64,7 @@ class Monitor:
         *,
         polling_because: str | None = None,
         bounded: bool = True,
+        wanted_since: int | None = None,
     ) -> "Monitor":
         """It works in `crew`, and has no task while nothing happens. Call `end` once the crew has stopped.
 
@@ -71,7 +72,7 @@ class Monitor:
         """
         as_user = "it looks as another user" if spec.options.user else None
         polling_because = polling_because or ("poll is set" if spec.options.poll else as_user)
-        context = await open_context(engine, fs or engine.files(), spec)
+        context = await open_context(engine, fs or engine.files(), spec, wanted_since)
         return cls(context, crew, polling_because, BACKLOG if bounded else math.inf)
 
     @classmethod

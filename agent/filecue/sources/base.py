@@ -43,6 +43,7 @@ class Surroundings(NamedTuple):
     counters: Counters
     folders: SharedFolders
     changed: Pulse  # Fires when a source has made its first scan, becomes ready or fails.
+    wanted_since: dict[str, int]  # For monitors that have had to wait for a takeover, until each has started.
 
 
 class SupervisedSource(abc.ABC):

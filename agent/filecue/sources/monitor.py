@@ -59,7 +59,9 @@ class MonitorSource(SupervisedSource):
         return spec_for(config, name)
 
     async def serve(self) -> None:
-        self._monitor = self._latest = await Monitor.start(self._around.engine, self._spec, self._crew)
+        engine, since = self._around.engine, self._around.wanted_since.get(self.name)
+        self._monitor = self._latest = await Monitor.start(engine, self._spec, self._crew, wanted_since=since)
+        self._around.wanted_since.pop(self.name, None)
         self._for_runs, self._has_scanned = None, False
         self._taking = Chore(self._crew, self._take)
         self._monitor.progress.listener = self._on_progress
