@@ -57,6 +57,21 @@ async def test_a_crowd_of_chores_takes_turns_and_those_that_hang_keep_out_no_oth
         await eventually(lambda: len(begun) == 450)
 
 
+async def test_chores_that_wait_for_a_share_take_no_turn_from_others():
+    begun = []
+
+    async def hang():
+        begun.append(None)
+        await anyio.sleep_forever()
+
+    async with Crew.open() as on_a_share, Crew.open() as local:
+        on_a_share.may_wait_long = True
+        for crew in (*[on_a_share] * 450, local):
+            Chore(crew, hang).wake()
+        await asyncio.sleep(0)
+        assert len(begun) == 451
+
+
 async def test_an_error_ends_the_whole_crew_and_waits_for_its_clean_up():
     cleaned = []
 
@@ -200,3 +215,21 @@ async def test_a_handler_that_is_added_again_answers_for_the_deadlines_that_it_m
     await live(until=lambda: True)
     site.execute("UPDATE deadlines SET judged = judged - 100")
     await live(until=lambda: any(int(one["missed"]) >= 100 for one in alarms))
+
+
+async def test_the_count_of_files_follows_their_archiving(site, monkeypatch):
+    go_on = asyncio.Event()
+
+    async def patient(job):
+        await go_on.wait()
+
+    def counted():
+        return site.query("SELECT json_extract(report, '$.files') FROM reports")
+
+    monkeypatch.setattr(shared_sweep, "TICK", 0.05)
+    site.write("in/a"), site.write("in/b")
+    async with filecue.Agent(state=site.state) as agent:
+        await agent.add(patient, site / "in/*", settle=0, archive=site / "done")
+        await eventually(lambda: counted() == 2)
+        go_on.set()
+        await eventually(lambda: counted() == 0)

@@ -101,7 +101,7 @@ class Crew:
     The first error cancels the other tasks, and is told to `on_error`. Its owner must `stop` it in the end.
     """
 
-    __slots__ = ("_on_error", "_tasks", "_timers", "error", "is_cancelled")
+    __slots__ = ("_on_error", "_tasks", "_timers", "error", "is_cancelled", "may_wait_long")
 
     def __init__(self, on_error: Callable[[Exception], None]) -> None:
         self._on_error = on_error
@@ -109,6 +109,7 @@ class Crew:
         self._timers: dict[Callable[[], None], asyncio.TimerHandle] = {}
         self.error: Exception | None = None
         self.is_cancelled = False
+        self.may_wait_long = False  # As for a share. Its chores then keep no place from others at the turnstile.
 
     @classmethod
     @contextlib.asynccontextmanager
@@ -190,7 +191,10 @@ class Chore:
         self._is_wanted = True
         if not self._is_running:
             self._is_running = True
-            _Turnstile.of_this_loop().enter(lambda: self._crew.start_soon(self._run))
+            if self._crew.may_wait_long:
+                self._crew.start_soon(self._run)
+            else:
+                _Turnstile.of_this_loop().enter(lambda: self._crew.start_soon(self._run))
 
     async def _run(self) -> None:
         due = 0.0
@@ -207,7 +211,7 @@ _Start = Callable[[], "asyncio.Task[None] | None"]
 class _Turnstile:
     """It lets only so many chores work at once. Thousands would end no sooner, and need more memory than all else.
 
-    When few end, those at work are taken to wait for something slow, such as a hung share, and no longer count.
+    When few end, those at work are taken to wait for something slow, such as a hung disk, and no longer count.
     """
 
     _AT_ONCE, _FEW, _CHECK_EVERY = 200, 10, 0.2

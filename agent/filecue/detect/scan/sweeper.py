@@ -31,9 +31,9 @@ class Sweeper:
     """
 
     __slots__ = (
-        *("_asked", "_chore", "_comparer", "_context", "_distrusts_watch", "_doubted", "_fault", "_has_put_off"),
-        *("_has_ticked", "_is_under_way", "_next_full", "_next_poll", "_next_root_look", "_pending", "_round"),
-        *("_round_seconds", "_tree", "_turn", "coverage", "first_walk", "last_good_scan", "unavailable"),
+        *("_asked", "_chore", "_comparer", "_context", "_crew", "_distrusts_watch", "_doubted", "_fault"),
+        *("_has_put_off", "_has_ticked", "_is_under_way", "_next_full", "_next_poll", "_next_root_look", "_pending"),
+        *("_round", "_round_seconds", "_tree", "_turn", "coverage", "first_walk", "last_good_scan", "unavailable"),
     )
 
     def __init__(self, context: Context, pending: PendingChanges, crew: Crew, polling_because: str | None) -> None:
@@ -43,7 +43,7 @@ class Sweeper:
         self.first_walk = Done()
         self.unavailable: dict[Folder, None] = {}
         self.last_good_scan: float | None = None
-        self._chore = Chore(crew, self._work)
+        self._crew, self._chore = crew, Chore(crew, self._work)
         self._turn = asyncio.Lock()
         self._asked: dict[Folder, None] = {}
         self._round: list[Folder] = []
@@ -249,6 +249,7 @@ class Sweeper:
     def on_visited(self, folder: Folder, *, is_another: bool) -> None:
         self.coverage.consider(folder, renew=is_another)
         self._pending.folder_seen(folder)
+        self._crew.may_wait_long |= folder.remote or self._context.options.user is not None
         if folder.is_root and folder.missing and not (folder.remote or self._context.options.poll):
             self._next_root_look = time.monotonic() + _LOOK_FOR_MISSING_ROOT
         if (folder in self.unavailable) != (folder.problem is not None):
@@ -257,6 +258,9 @@ class Sweeper:
             else:
                 self.unavailable[folder] = None
             self._pending.progress.fire()
+
+    def on_recounted(self) -> None:
+        self._pending.progress.fire()  # The report has the number of files.
 
     def on_removed(self, folder: Folder) -> None:
         self.coverage.forget(folder)

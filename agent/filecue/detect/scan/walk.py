@@ -29,6 +29,8 @@ class Observer(Protocol):
 
     def on_visited(self, folder: Folder, *, is_another: bool) -> None: ...
 
+    def on_recounted(self) -> None: ...
+
     def on_removed(self, folder: Folder) -> None: ...
 
 
@@ -187,6 +189,8 @@ class Walk:
         was_lost = folder.missing or folder.problem is not None
         folder.real = folder.path if listed.real == folder.path else listed.real
         folder.mount, folder.remote = listed.mount.point, listed.mount.remote
+        if folder.visited and folder.files != listed.files:
+            self._observer.on_recounted()
         folder.listed_as, folder.files, folder.all_utf8 = listed.stamp, listed.files, listed.all_utf8
         folder.stamp, folder.listing_lasts = listed.stamp if listed.is_settled else None, listed.lasts
         folder.missing, folder.problem, folder.visited, folder.summary = False, None, True, listed.summary
