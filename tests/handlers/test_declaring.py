@@ -42,6 +42,7 @@ class Loader:
         (load, {"retrys": 1}, 'the handler load: retrys=1: unknown key; did you mean "retries"?'),
         (load, {"timeout": "soon"}, 'the handler load: timeout="soon": not a duration'),
         (load, {"batch": {"max_files": 0}}, "the handler load: batch.max_files=0: not a whole number"),
+        (load, {"batch": 100}, 'batch: must be a dict, as in {"max_files": ...'),
         (load, {"run": ["true"]}, "has both handler and run"),
         (load, {"env": {"KEY": "hunter2"}}, "env: is for commands"),
         (load, {"params": "hunter2"}, "params: must be a table"),
@@ -117,6 +118,10 @@ async def test_removing_lets_a_run_finish_and_keeps_the_rest_for_when_it_is_adde
         assert (handled, site.files("done"), status["mode"], status["queued"]) == (["a"], ["a"], "not configured", 1)
         with pytest.raises(filecue.ConfigError, match='there is no handler "slow"'):
             await agent.remove("slow")
+        with pytest.raises(filecue.ConfigError, match="takes the name"):
+            await agent.remove(slow)
+        assert "a queued run waits" in (await asyncio.to_thread(site.cli, "explain", "in/b")).stdout
+        assert "Forgot" in (await asyncio.to_thread(site.cli, "reset", "slow")).stdout
         await agent.add(slow, "in/*", **keys)
         await eventually(lambda: site.files("done") == ["a", "b", "c"])
     assert handled == ["a", "b", "c"]

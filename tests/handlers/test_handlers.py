@@ -49,6 +49,9 @@ async def test_retries_then_quarantine_and_a_retry_by_the_operator(site, agent, 
 
 
 async def test_however_a_handler_ends_only_its_run_is_touched(site, agent):
+    async def fail():
+        raise KeyError
+
     @agent.on("in/*", settle=0, existing=True)
     async def odd(job):
         match job.path.name:
@@ -62,7 +65,9 @@ async def test_however_a_handler_ends_only_its_run_is_touched(site, agent):
             case "exits well":
                 sys.exit()
             case "returns a tree":
-                return {"a": {"b": 1}}
+                return {"ids": [1, 2], "a": {"b": 1}, "row count": 1, (1, 2): 3, "big": "x" * 70_000, "rows": 2}
+            case "forgets an await":
+                return fail()
         return [1]
 
     expected = {
@@ -70,7 +75,8 @@ async def test_however_a_handler_ends_only_its_run_is_touched(site, agent):
         "raises a cancellation": "raised CancelledError",
         "exits": "exited with 3",
         "exits well": None,
-        "returns a tree": "returned a mapping that is too large, or is not one of names and plain values",
+        "returns a tree": None,
+        "forgets an await": "raised KeyError",
         "returns a list": None,
     }
     for name in expected:
@@ -78,6 +84,10 @@ async def test_however_a_handler_ends_only_its_run_is_touched(site, agent):
     async with agent:
         await ended(site, len(expected))
     assert {names(run["paths"])[0]: run["steps"][0]["note"] for run in site.json("history")} == expected
+    assert json.loads(site.query("SELECT params FROM runs WHERE params != '{}'")) == {"rows": "2"}
+    assert site.query(
+        "SELECT count(*) FROM attempts WHERE instr(output, '''ids'', ''a'', ''row count'', (1, 2), ''big')"
+    )
 
 
 async def test_a_timeout_holds_and_nothing_follows_until_the_handler_has_ended(site, agent, monkeypatch, caplog):

@@ -61,6 +61,9 @@ async def test_a_named_watch(site, command):
         assert (await explained("held")).startswith("gate") and (await explained("secret/d")).startswith("denied")
         for refused in (("history",), ("pause", "ingest"), ("replay", "in/a")):
             assert "only status, explain and reset" in (await command(*refused, code=4)).stderr
+    assert "retry, which is due in " in await explained("b")
+    assert "retry, which is due in " in (await command("status")).stdout
+    async with filecue.watch(site / "in/**", auto_ack=False, **options):
         assert "is active" in (await command("reset", "ingest")).stdout
     shown = site.cli("status").stdout  # FILECUE_STATE names it.
     assert "ingest  no " in shown and "forgotten when it is next started" in shown and "agent" not in shown.lower()
@@ -84,3 +87,9 @@ def test_a_state_that_is_not_there_is_not_made(site):
     assert "there is no state file" in site.cli("pause", "m", "--state", "typo.db", code=2).stderr
     assert "give --config or --state" in site.cli("status", code=2).stderr
     assert site.files(".") == [] and not site.state.exists()
+
+
+async def test_a_state_with_only_unnamed_waits_says_what_is_missing(site, command):
+    await filecue.wait(site / "in", timeout=0, state=site.state)
+    for args in (("status",), ("explain", "in/a")):
+        assert "only if it has a name" in (await command(*args)).stdout

@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import itertools
 import json
 import logging
 import time
@@ -23,6 +24,8 @@ log = logging.getLogger("filecue.handlers")
 
 _CANCEL_AGAIN_AFTER = 3.0  # As long as a command has between SIGTERM and SIGKILL.
 _LONGEST_NOTE = 300
+_MOST_PARAMS = 200  # A larger mapping is the handler's data, and would fill the history.
+_NAMED = 10
 
 
 async def run_handler(context: StepContext) -> Result:
@@ -56,7 +59,11 @@ async def _attempt(context: StepContext) -> Result:
     returned, error = (None, asyncio.CancelledError()) if task.cancelled() else task.result()
     if isinstance(error, SystemExit) and error.code in (None, 0):
         return SUCCESS
-    return _failed(context, error) if error else _take_params(context, returned)
+    if error is not None:
+        return _failed(context, error)
+    if isinstance(returned, Mapping):
+        _take_params(context, returned)
+    return SUCCESS
 
 
 async def _ends_within(task: "asyncio.Task[_Outcome]", timeout: float | None) -> bool:
@@ -75,7 +82,11 @@ async def _outcome(function: Callable[[Job], Awaitable[object]], job: Job) -> _O
     try:
         if not inspect.isawaitable(work := function(job)):
             raise TypeError("a handler must return something to await")
-        return await work, None
+        returned = await work
+        # After `return load(job)`, the work is still to be done. Other awaitables, such as an ORM's rows, are results.
+        while inspect.iscoroutine(returned) or asyncio.isfuture(returned):
+            returned = await returned
+        return returned, None
     except KeyboardInterrupt:
         raise
     except BaseException as error:  # A SystemExit that left the task would stop the application's loop.
@@ -117,16 +128,17 @@ def _failed(context: StepContext, error: BaseException) -> Result:
     return failure(note if len(note) <= _LONGEST_NOTE else note[: _LONGEST_NOTE - 3] + "...")
 
 
-def _take_params(context: StepContext, returned: object) -> Result:
-    if not isinstance(returned, Mapping):
-        return SUCCESS
-    try:
-        params = outputs.parse(json.dumps(dict(returned), default=str).encode())
-    except (TypeError, ValueError, RecursionError):
-        return failure("returned a mapping that is too large, or is not one of names and plain values")
-    params.pop(outputs.SKIP, None)
-    try:
-        context.add_params(params)
-    except ValueError as error:
-        return failure(str(error))
-    return SUCCESS
+def _take_params(context: StepContext, returned: Mapping[object, object]) -> None:
+    """The work is done, so what cannot be a parameter is no reason to fail, and to do it again."""
+    left_out = []
+    for key, value in itertools.islice(returned.items(), _MOST_PARAMS):
+        try:
+            if key != outputs.SKIP:
+                context.add_params(outputs.parse(json.dumps({key: value}, default=str).encode()))
+        except Exception:  # Also one from the application's own `__str__`.
+            left_out.append(repr(key)[:60])
+    if more := len(left_out[_NAMED:]) + max(len(returned) - _MOST_PARAMS, 0):
+        left_out[_NAMED:] = [f"{more:,} more"]
+    if left_out:
+        rule = "a parameter has a name of letters, digits, _, . and -, and a short plain value"
+        context.say(f"left out of what it returned: {', '.join(left_out)}; {rule}")

@@ -92,7 +92,8 @@ class Agent:
         name: Of its monitor. Default: the function's.
         retries, retry_delay: Further attempts, and the first pause, which then doubles. Default: 0 and 5s.
         timeout: For each attempt, after which it is cancelled. Default: none.
-        archive, quarantine: Where its files go after a success, and after the last failure.
+        archive, quarantine: Where its files go after a success, and after the last failure. With archive, as with a
+            gate, files that are there at the first start are handled too, unless existing is False.
         batch: Several files to a job, as in {"max_files": 500, "max_wait": "30s"}.
         concurrency: How many of its runs go on at once, within the agent's limit.
         locks: Names that keep runs apart, across handlers.
@@ -130,7 +131,14 @@ class Agent:
         return name
 
     async def remove(self, name: str) -> None:
-        """Stop a handler's monitor. Runs under way go on, and queued ones wait until the name is added again."""
+        """Stop a handler's monitor. Runs under way go on, and queued ones wait until the name is added again.
+
+        A few runs may have been admitted already, so their handlers can still start after this has returned.
+        """
+        if not isinstance(name, str):
+            raise ConfigError(
+                "remove() takes the name that add() returns, which is the function's unless one was given"
+            )
         if self._life:
             await self._life.remove(name)
         else:

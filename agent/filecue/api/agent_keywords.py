@@ -1,7 +1,7 @@
 """The types of the keyword arguments of `Agent` and of its handlers."""
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from typing import Literal, Required, TypedDict
+from typing import Literal, TypedDict
 
 from filecue.api.keywords import Duration, OptionKeywords, PathLike
 from filecue.model.job import Job
@@ -22,19 +22,6 @@ class AgentKeywords(TypedDict, total=False):
     locks: Mapping[str, int]
 
 
-class BatchKeywords(TypedDict, total=False):
-    max_files: int
-    max_wait: Duration
-
-
-class ExpectKeywords(TypedDict, total=False):
-    by: Required[str]
-    within: Duration
-    timezone: str
-    match: str
-    chain: str
-
-
 class HandlerKeywords(OptionKeywords, total=False):
     timeout: Duration | None
     retries: int
@@ -44,8 +31,9 @@ class HandlerKeywords(OptionKeywords, total=False):
     quarantine: PathLike | None
     edits_file: bool
     concurrency: int | None
-    batch: BatchKeywords | None
+    # No TypedDicts, which a dict that several handlers share would not pass for.
+    batch: Mapping[str, object] | None
     locks: str | Sequence[str]
     params: Mapping[str, object]
-    expect: ExpectKeywords | None
+    expect: Mapping[str, object] | None
     hooks: str | Sequence[str]

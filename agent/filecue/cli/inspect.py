@@ -16,6 +16,7 @@ from filecue.ops.status import AgentStatus, MonitorStatus, QueueStatus, WatchSta
 from filecue.ops.views import RunView
 
 _LISTED = 10
+_ONLY_NAMED = "a watch or wait shows here only if it has a name (name= or --name)"
 
 
 @click.command()
@@ -27,13 +28,15 @@ def status(target: Target, as_json: bool) -> None:
     if as_json:
         common.print_json(found)
         return
-    if found.watches and not (found.running or found.monitors or _has_runs(found.submitted)):
-        click.echo(f"State: {text.show(found.state)}")
-    else:
+    if has_agent := found.running or found.monitors or found.skipping or _has_runs(found.submitted):
         _print_agent(found)
+    else:
+        click.echo(f"State: {text.show(found.state)}")
     if found.watches:
         click.echo()
         _print_watches(found.watches)
+    elif not has_agent:
+        click.echo(f"\nNo agent is running. There are no monitors, and {_ONLY_NAMED}.")
 
 
 def _print_agent(found: AgentStatus) -> None:
@@ -135,8 +138,10 @@ def explain(path: str, target: Target, as_json: bool) -> None:
     click.echo(text.show(found.path))
     for one in [one for one in found.monitors if one.is_related] or found.monitors[:_LISTED]:
         click.echo(text.one_line(f"  {one.monitor}: {one.state}: {one.reason}"))
-    if not found.monitors:
-        click.echo("  no match: there are no monitors")
+    if not found.monitors and found.runs:
+        click.echo("  no monitor is configured now; a queued run waits until its own is there again")
+    elif not found.monitors:
+        click.echo(f"  no match: there are no monitors, and {_ONLY_NAMED}")
     if found.runs:
         click.echo()
         print_runs(found.runs)

@@ -104,7 +104,8 @@ class Place:
     def read(self, table: type[T], raw: object, **fixed: Any) -> T | None:
         """A bad value is reported and left at its default, so that checks between tables can still be made."""
         if not isinstance(raw, Mapping):
-            self.complain("must be a table")
+            some = ", ".join(f'"{name}": ...' for name in key_names(table)[:2])
+            self.complain(f"must be a dict, as in {{{some}}}" if self._spell is keyword else "must be a table")
             return None
         known, (fields, inlines, required) = keys(table), _layout(table)
         for inline, its_table in inlines.items():

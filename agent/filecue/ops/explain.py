@@ -208,7 +208,7 @@ class _ToMonitor(_Question):
 class _ToWatch(_Question):
     def __init__(self, engine: Engine, watch: NamedWatch) -> None:
         super().__init__(engine, watch.spec, watch.is_active)
-        self._record = watch.record
+        self._watch, self._record = watch, watch.record
 
     def _its_engine(self) -> contextlib.AbstractAsyncContextManager[Engine]:
         return Engine.open(Settings(state=self._engine.db.path, deny=self._record.definition.denied))
@@ -222,9 +222,12 @@ class _ToWatch(_Question):
         return self._say("seen", "this version has been delivered, or taken note of")
 
     async def _not_held(self, path: str, event: Event, seen: Observation, settle: float) -> Answer:
-        reason = f"{event}, to be reported {_once_settled(seen, settle)}"
+        retry = self._watch.retry_of(path, seen.stat)
+        reason = f"{event}, held: {retry}" if retry else f"{event}, to be reported {_once_settled(seen, settle)}"
         if not self._is_up:
             return self._say("pending", f"{reason}; no watch or wait of this name is active")
+        if retry:
+            return self._say("pending", reason)
         for held in await self._held():
             if str(held.path) == path and held.kind is HoldKind.CONSUMER:
                 return self._say("pending", f"{event}, held: {held.reason}")

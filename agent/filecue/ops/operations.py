@@ -192,7 +192,10 @@ class Operations:
     async def reset(self, name: str) -> bool:
         """Forget a snapshot. False if that is put off, because it is a watch's or wait's that is active."""
         config, db = self.config, self._db
-        if name not in config.sources:
+        if name not in config.sources:  # It may be a monitor that has been removed, and could come back.
+            is_a_waits = name in await db.read(snapshots.names, "wait")
+            if not is_a_waits and await db.write(snapshots.ask_reset, "agent", name):
+                return True
             return await self._reset_wait(name)
         roots = config.inboxes[name].roots if name in config.inboxes else ()
         await db.write(snapshots.ask_reset, "agent", name)

@@ -7,7 +7,8 @@ from typing import Literal
 import msgspec
 
 from filecue.config.config import Config
-from filecue.model.reports import Report
+from filecue.model.holds import HoldKind
+from filecue.model.reports import HeldFile, Report
 from filecue.ops.views import moment
 from filecue.ops.watches import NamedWatch
 from filecue.store import controls, history, runs
@@ -90,9 +91,13 @@ def read(db: Db, config: Config, state: str, is_up: bool, named: list[NamedWatch
 
 
 def _of_watch(watch: NamedWatch) -> WatchStatus:
-    scan = watch.record.last_good_scan
+    def with_its_retry(held: HeldFile) -> HeldFile:
+        retry = watch.retry_of(str(held.path)) if held.kind is HoldKind.CONSUMER else None
+        return msgspec.structs.replace(held, reason=retry or held.reason)
+
+    scan, report = watch.record.last_good_scan, watch.record.report
     return WatchStatus(
-        **msgspec.structs.asdict(watch.record.report),
+        **msgspec.structs.asdict(msgspec.structs.replace(report, held=[*map(with_its_retry, report.held)])),
         name=watch.spec.snapshot_name(),
         patterns=[str(pattern) for pattern in watch.spec.criteria().patterns],
         active=watch.is_active,

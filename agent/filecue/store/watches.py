@@ -10,6 +10,7 @@ from filecue.model import plain
 from filecue.model.options import MonitorOptions
 from filecue.model.reports import Report
 from filecue.store.database import Db
+from filecue_backends.filesystem import Stat
 
 
 class Definition(NamedTuple):
@@ -39,6 +40,17 @@ def by_name(db: Db) -> dict[str, tuple[Watch, bool]]:
         )
         for name, options, scan, report, reset in db.execute(f"{query} ORDER BY name")
     }
+
+
+def retries(db: Db, now: float) -> dict[str, dict[str, tuple[Stat, float]]]:
+    """By watch and path: the version that its consumer has asked to have again later, and when."""
+    query = (
+        "SELECT name, path, version, not_before FROM deliveries JOIN snapshots ON id = snapshot WHERE not_before > ?"
+    )
+    found: dict[str, dict[str, tuple[Stat, float]]] = {}
+    for name, path, version, due in db.execute(query, (now,)):
+        found.setdefault(fsdecode(name), {})[fsdecode(path)] = Stat(*json.loads(version)), due
+    return found
 
 
 def are_any(db: Db) -> bool:
