@@ -70,7 +70,8 @@ class Ledger:
         self._note_attempts([(path, one._replace(number=one.number - 1)) for path, one in counted])
 
     def put_off(self, entry: Entry, delay: float) -> None:
-        self._note_attempts([(entry.path, self._attempts[entry.path]._replace(not_before=time.time() + delay))])
+        if delay:
+            self._note_attempts([(entry.path, self._attempts[entry.path]._replace(not_before=time.time() + delay))])
 
     def acknowledge(self, entries: list[Entry]) -> None:
         """All of them, or after a crash in this very moment, none."""
