@@ -4,8 +4,6 @@ import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
-from filecue_backends.filesystem import Stat
-
 WRITTEN_LIMIT = 1 << 20
 _HEAD, _TAIL = 64 * 1024, 192 * 1024
 
@@ -50,7 +48,6 @@ class Launch(NamedTuple):
     output: Output
     run_file: Callable[[], bytes]  # The content of FILECUE_RUN_FILE.
     on_start: Callable[[int, float], None]  # Gets the pid and the time.
-    inputs: Sequence[tuple[str, Stat]] = ()  # Unless these files are still like this, it is `MissedItsTurn`.
     notes_its_end: bool = False  # So that `recover` can tell when it ended.
 
 
@@ -63,12 +60,13 @@ class Exit(NamedTuple):
     was_stopped: bool
 
     @property
-    def is_success(self) -> bool:
-        return not (self.code or self.timed_out or self.was_stopped)
+    def is_plain_success(self) -> bool:
+        """What it has written may yet fail it, and would be lost with all but a commit."""
+        return not (self.code or self.timed_out or self.was_stopped or self.written)
 
 
-Submit = Callable[[str, Callable[[], Exit]], "asyncio.Future[Exit]"]
-"""Has a thread call the function, which blocks, for the attempt of that name."""
+Submit = Callable[[Callable[[], Exit]], "asyncio.Future[Exit]"]
+"""Has a thread call the function, which blocks."""
 
 
 class CannotStartNow(Exception):
@@ -89,6 +87,8 @@ class Remains(NamedTuple):
 
 class Receipts(Protocol):
     """Notes on attempts that `recover` goes by, since the state hears of them only later. Any thread may make them."""
+
+    may_block: bool  # Then `has_succeeded` is not for the loop.
 
     def waits(self, attempt: str) -> int:
         """It is on record as running, but has not begun. Returns what `waits_no_more` is given."""

@@ -1,20 +1,26 @@
 """Very short jobs in a backlog, which share a slot."""
 
 import asyncio
+import contextlib
 import re
 import sys
 
 import pytest
 
-from filecue.runs.convoy import Convoy
-from filecue_backends.executor import MissedItsTurn
-from filecue_backends.system import receipts
+from filecue.model.runs import RunFile
+from filecue.runs import convoy
+from filecue_backends.blocking.threads import Threads
+from filecue_backends.executor import Exit, MissedItsTurn
+from filecue_backends.local.stats import stat_of, status_of
+from filecue_backends.system import mapping, receipts
 
 from harness import names
 
 MONITOR = "[monitors.m]\npath = 'in/*'\nsettle = 0.05\n"
 APP = """
-import asyncio, os, pathlib, signal, filecue
+import asyncio, logging, os, pathlib, signal, sqlite3, filecue
+
+logging.disable()
 
 async def main():
     agent, done = filecue.Agent(state=os.environ["FILECUE_STATE"], concurrency=1), asyncio.Event()
@@ -29,10 +35,20 @@ async def main():
             done.set()
 
     async with agent:
+        state = sqlite3.connect(os.environ["FILECUE_STATE"])
         await done.wait()
+        while state.execute("SELECT count(*) - count(finished) FROM runs").fetchall() != [(0,)]:
+            await asyncio.sleep(0.02)
 
 asyncio.run(main())
 """
+
+
+@pytest.fixture
+def mapped(tmp_path):
+    if (memory := mapping.map_anew(str(tmp_path / "probe"), b"x")) is None:
+        pytest.skip("this file system does not write in place")
+    memory.close()
 
 
 def backlog(site, count, script, keys=""):
@@ -82,14 +98,14 @@ def test_short_handlers_keep_their_order_and_limit_past_a_slow_one_and_a_failure
         site,
         "await asyncio.sleep(0.2 if name == '100' else 0)\n"
         "with open('ran', 'a') as ran: print(name, file=ran)\n"
-        "if name == '200': return {'a parameter': ['cannot be', 'a list']}",
+        "if name == '200': raise SystemExit(3)",
     )
     assert run() == 0
     assert site.lines("ran") == sorted(expected * 2)
     assert site.query("SELECT group_concat(run) FROM attempts WHERE status != 'succeeded' OR attempt > 1") == "201"
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="it needs the id of the boot")
+@pytest.mark.usefixtures("mapped")
 def test_a_kill_among_short_handlers_costs_only_the_running_one_an_attempt(site):
     expected, run = application(
         site,
@@ -100,16 +116,18 @@ def test_a_kill_among_short_handlers_costs_only_the_running_one_an_attempt(site)
     )
     assert run() == -9
     killed, waiting = site.lines("ran")[-1], re.findall(r"\?(\w+)", (site / "ring").read_text())
+    site.write(f"in/{int(killed) + 1:03}", "sent again")  # Its run has not begun, so it takes the newer version.
     assert run() == 0
     assert sorted(site.lines("ran")) == sorted([*expected, killed])
+    assert site.query("SELECT count(*) FROM runs") == len(expected)
     attempts = "SELECT group_concat(attempt || attempts.status) FROM attempts JOIN runs ON seq = run WHERE id = '{}'"
     assert {site.query(attempts.format(run_id)) for run_id in waiting} == {"1succeeded"}
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="it needs the id of the boot")
+@pytest.mark.usefixtures("mapped")
 def test_that_an_attempt_never_began_is_told_only_once_and_only_in_the_same_boot(tmp_path):
     def crash():
-        ring = receipts.MappedReceipts(str(path))
+        ring = receipts.Ring(str(path))
         ring.has_succeeded("done"), ring.waits_no_more(ring.waits("begun")), ring.waits("waiting")
         ring.close()
 
@@ -124,26 +142,86 @@ def test_that_an_attempt_never_began_is_told_only_once_and_only_in_the_same_boot
     assert take() == [{"done"}, set()]
 
 
+@contextlib.asynccontextmanager
+async def convoy_of(tmp_path, monkeypatch, count):
+    """With a file for each member, and all the time that it needs."""
+    monkeypatch.setattr(convoy, "LASTS", 3600)
+    threads, ring, files = Threads(), receipts.Ring(str(tmp_path / "receipts")), []
+    for number in range(count):
+        (path := tmp_path / str(number)).write_text("whole")
+        files.append([RunFile(str(path), "create", stat_of(status_of(path.stat())))])
+    try:
+        yield convoy.Convoy(threads, ring, range(count)), files
+    finally:
+        await threads.close()
+        ring.close()
+
+
 @pytest.mark.parametrize("is_granted", [False, True])
-async def test_nobody_waits_on_behind_a_member_that_is_cancelled(tmp_path, is_granted):
-    ring = receipts.MappedReceipts(str(tmp_path / "receipts"))
-    convoy = Convoy(None, ring, lasts=3600)
-    first, second, third = (asyncio.create_task(convoy.take_turn(name)) for name in ("first", "second", "third"))
-    await first
-    if is_granted:
-        convoy.pass_on("first", has_succeeded=True)
-    second.cancel()
-    with pytest.raises(MissedItsTurn):
-        await third
-    ring.close()
+async def test_nobody_waits_on_behind_a_member_that_is_cancelled(tmp_path, monkeypatch, is_granted):
+    async with convoy_of(tmp_path, monkeypatch, 3) as (shared, files):
+        first, second, third = (asyncio.create_task(shared.take_turn(n, f"a{n}", files[n])) for n in range(3))
+        await first
+        if is_granted:
+            shared.pass_on(has_succeeded=True)
+        second.cancel()
+        with pytest.raises(MissedItsTurn):
+            await third
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="it needs the id of the boot")
+async def test_members_go_oldest_first_and_one_whose_file_was_touched_is_passed_over(tmp_path, monkeypatch):
+    async def handler(number):
+        await shared.take_turn(number, f"a{number}", files[number])
+        with contextlib.suppress(MissedItsTurn):
+            await shared.make_sure()
+            ran.append(number)
+            (tmp_path / "2").write_text("ha")
+            await asyncio.sleep(0.01)  # So that the last check is stale.
+        shared.pass_on(has_succeeded=number in ran)
+
+    async with convoy_of(tmp_path, monkeypatch, 5) as (shared, files):
+        ran, tasks = [], []
+        for number in (3, 2, 0, 1):
+            tasks.append(asyncio.create_task(handler(number)))
+            await asyncio.sleep(0)
+        shared.leave(4)
+        await asyncio.gather(*tasks)
+    assert ran == [0, 1, 3]
+
+
+async def test_a_command_that_has_written_output_gets_no_receipt_and_ends_its_convoy(tmp_path, monkeypatch):
+    async with convoy_of(tmp_path, monkeypatch, 3) as (shared, files):
+        exits = [Exit(0, 1, 0, False, written, False) for written in (b"", b"no equals sign", b"")]
+        futures = [shared.submit(n, f"a{n}", files[n], lambda n=n: exits[n]) for n in range(3)]
+        outcomes = await asyncio.gather(*futures, return_exceptions=True)
+    assert outcomes[:2] == exits[:2] and isinstance(outcomes[2], MissedItsTurn)
+    assert receipts.take(str(tmp_path / "receipts"))[0] & {"a0", "a1", "a2"} == {"a0"}
+
+
+def test_a_short_handler_does_not_get_a_file_that_one_before_it_took_away(site):
+    body = (
+        "job.path.stat()\nif name[1:] == '50': job.path.with_name(name[0] + '51').unlink(); await asyncio.sleep(0.01)"
+    )
+    expected, run = application(site, body)
+    assert run() == 0
+    assert site.lines("ran") == [name for name in expected if name[1:] != "51"]
+    assert site.query("SELECT count(*) FROM runs WHERE status = 'vanished'") == 3
+
+
+@pytest.mark.usefixtures("mapped")
 def test_a_slow_success_is_not_credited_to_the_attempt_that_has_its_place_by_then(tmp_path):
-    ring = receipts.MappedReceipts(str(tmp_path / "receipts"))
+    ring = receipts.Ring(str(tmp_path / "receipts"))
     ring.waits_no_more(place := ring.waits("slow"))
     while ring.waits("later") != place:
         pass
     ring.has_succeeded("slow")
     ring.close()
     assert [found & {"slow", "later"} for found in receipts.take(str(tmp_path / "receipts"))] == [{"slow"}, {"later"}]
+
+
+def test_where_nothing_is_written_in_place_successes_are_still_noted(tmp_path, monkeypatch):
+    monkeypatch.setattr(mapping, "_WRITE_IN_PLACE", ())
+    ring = receipts.Ring(str(tmp_path / "receipts"))
+    ring.waits_no_more(ring.waits("done")), ring.has_succeeded("done"), ring.waits("waiting"), ring.close()
+    assert ring.may_block
+    assert [found & {"done", "waiting"} for found in receipts.take(str(tmp_path / "receipts"))] == [{"done"}, set()]

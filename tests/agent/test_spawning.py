@@ -2,14 +2,18 @@
 
 import json
 import os
+import re
 import signal
 import sys
+from pathlib import Path
 
 import pytest
 
 from filecue_backends.executor import Output
 from filecue_backends.system import spawn
 from filecue_backends.system.processes import Process
+
+from harness import FILECUE
 
 REPORT = """
 import json, os, sys
@@ -52,3 +56,28 @@ def test_a_program_is_found_from_its_folder_and_what_cannot_start_says_why(run, 
         run("true", cwd=tmp_path / "missing")
     with pytest.raises(ValueError, match="null byte"):
         run("true", "a\0b")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_a_command_ignores_no_signal_that_we_do_not(run):
+    def ignored(status):
+        return int(re.search(rb"SigIgn:\s*(\w+)", status)[1], 16)
+
+    assert not ignored(run("cat", "/proc/self/status")[1]) & ~ignored(Path("/proc/self/status").read_bytes())
+
+
+def test_an_exit_code_that_is_lost_is_a_failure_that_says_why(run):
+    before = signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    try:
+        code, output = run("false")
+    finally:
+        signal.signal(signal.SIGCHLD, before)
+    assert code == 255 and b"SIGCHLD" in output
+
+
+def test_the_command_gets_exit_codes_although_its_parent_ignores_sigchld(site):
+    site.write("in/a")
+    site.configure("[monitors.m]\npath = 'in/*'\nsettle = 0\nexisting = true\nshell = 'exit 7'")
+    ignoring = "import os, signal as s, sys; s.signal(s.SIGCHLD, s.SIG_IGN); os.execv(sys.argv[1], sys.argv[1:])"
+    assert site.spawn(sys.executable, "-c", ignoring, FILECUE, "run", "--once").end() == 1
+    assert site.query("SELECT exit_code FROM attempts") == 7

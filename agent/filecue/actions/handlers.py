@@ -5,6 +5,7 @@ import inspect
 import itertools
 import json
 import logging
+import math
 import time
 import traceback
 from collections.abc import Awaitable, Callable, Mapping
@@ -47,9 +48,17 @@ async def _attempt(context: StepContext) -> Result:
     assert step.handler
     files = [Change.of(file.event, file.path, file.stat) for file in context.files]
     job = msgspec.structs.replace(context.job(), files=files)
-    task = loop.create_task(_outcome(step.handler.function, job), name=f"filecue {step.name} {job.id}")
+    function, began = step.handler.function, math.inf
+
+    async def start() -> _Outcome:
+        nonlocal began
+        await context.make_sure_of_files()  # Only here can nothing else in the loop come between.
+        began = time.monotonic()
+        return await _outcome(function, job)
+
+    task = loop.create_task(start(), name=f"filecue {step.name} {job.id}")
     try:
-        is_in_time = await _ends_within(task, step.timeout)
+        is_in_time = await _ends_within(task, step.timeout, lambda: max(time.monotonic() - began, 0))
     finally:
         if not task.done():
             await _end(task, job)
@@ -66,12 +75,10 @@ async def _attempt(context: StepContext) -> Result:
     return SUCCESS
 
 
-async def _ends_within(task: "asyncio.Task[_Outcome]", timeout: float | None) -> bool:
-    """As `asyncio.wait`, but sooner for a handler that never has to wait: its task has run by our next turn."""
-    began = time.monotonic()
-    await asyncio.sleep(0)
-    if not task.done():
-        await asyncio.wait([task], timeout=timeout and timeout - (time.monotonic() - began))
+async def _ends_within(task: "asyncio.Task[_Outcome]", timeout: float | None, elapsed: Callable[[], float]) -> bool:
+    await asyncio.sleep(0)  # A handler that never has to wait has run by then, and needs no timer.
+    while not task.done() and (timeout is None or elapsed() < timeout):
+        await asyncio.wait([task], timeout=timeout and timeout - elapsed())
     return task.done()
 
 

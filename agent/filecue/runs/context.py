@@ -1,6 +1,7 @@
 """One attempt at a step: what its action is given, and what it leaves in the history."""
 
 import asyncio
+import functools
 import json
 import os
 import time
@@ -66,6 +67,7 @@ class StepContext:
         self.result: Result | None = None  # The action's, for `after` hooks,
         self.seconds = 0.0  # and how long it took.
         self.last_exit: Exit | None = None
+        self.has_set_params = False
         self.is_waiting = False  # For files, so that a stop need not wait for it.
         self._executor, self._withheld, self._convoy = shared.executor, withheld, convoy
         self._defaults = shared.chain.params | step.params
@@ -89,6 +91,7 @@ class StepContext:
     def add_params(self, params: dict[str, str]) -> None:
         """Raises ValueError if there would be too many."""
         check_size(self.params | params)
+        self.has_set_params |= bool(params)
         # They go to the end, so that the order of a run's parameters is that in which they were last set.
         self.run.params = {name: value for name, value in self.run.params.items() if name not in params} | params
 
@@ -135,19 +138,20 @@ class StepContext:
             self._process = (pid, began)
             self.record.pid = pid if is_own else self.record.pid
 
-        convoy, inputs = self._convoy, []
-        if convoy and not convoy.is_empty:  # Other commands will have come between the look and this one.
-            inputs = [(file.path, file.stat) for file in files if file.stat]
         name, base = attempt_name(self.run), self.config.base
-        launch = Launch(
-            name, argv, base, env, timeout, self.output, lambda: _run_file(job, files), on_start, inputs, edits
-        )
+        launch = Launch(name, argv, base, env, timeout, self.output, lambda: _run_file(job, files), on_start, edits)
+        submit = functools.partial(self._convoy.submit, self.run.seq, name, files) if self._convoy else None
         self._keep_saving()
         try:
-            self.last_exit = await self._executor.run(launch, convoy.submit if convoy else None)
+            self.last_exit = await self._executor.run(launch, submit)
         except CannotStartNow as reason:
             raise Postponed(str(reason)) from None
         return self.last_exit
+
+    async def make_sure_of_files(self) -> None:
+        """For a handler, with nothing between this and its start. Raises `MissedItsTurn`."""
+        if self._convoy:
+            await self._convoy.make_sure()
 
     async def bind(self) -> None:
         """Call before the action starts. From then on the run keeps to the versions that it has."""

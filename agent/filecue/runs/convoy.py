@@ -6,78 +6,107 @@ of them goes in convoys: their looks share a trip, their starts share a commit, 
 
 import asyncio
 import contextlib
+import functools
 import math
+import os
 import time
 from collections import deque
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
 
-from filecue.config.schema import Step
-from filecue.model.runs import Run
+from filecue.model.runs import RunFile
 from filecue_backends.blocking.threads import Threads
-from filecue_backends.executor import Executor, Exit, MissedItsTurn, Receipts
+from filecue_backends.executor import Exit, MissedItsTurn, Receipts
+from filecue_backends.local.stats import stat_of, status_of
 
-_MOST_IN_A_CONVOY = 16
-_LONGEST = 0.2
-
-
-def lasts(step: Step) -> float:
-    """No action starts later than this after the first of its convoy.
-
-    A command's thread checks its file once more. A handler starts on the loop, so its look must still be fresh.
-    """
-    return 0.04 if step.handler else _LONGEST
+LASTS = 0.2  # No action starts later than this after the first member has joined.
+_FRESH_FOR = 0.005  # About what a run that goes alone has between its look and its start: one synced commit.
 
 
-class _Member(NamedTuple):
+@dataclass(slots=True)
+class _Member:
+    seq: int
     attempt: str
+    files: list[RunFile]
     receipt: int
     future: "asyncio.Future[Any]"
-    command: Callable[[], Exit] | None = None
+    command: Callable[[], Exit] | None
+    checked_at: float = -math.inf
+    is_untouched: bool = False
+
+
+def _check(*members: _Member) -> None:
+    """Other actions come between their look and their turns. Blocks."""
+    for member in members:
+        began, present = time.monotonic(), (file for file in member.files if file.stat)
+        try:
+            member.is_untouched = all(stat_of(status_of(os.stat(file.path))) == file.stat for file in present)
+        except OSError:
+            member.is_untouched = False
+        member.checked_at = began
 
 
 class Convoy:
-    """One action has the turn at a time. Those that cannot have theirs go back into the queue, as `MissedItsTurn`.
+    """One action has the turn at a time, oldest first, and starts only if its file has just been found untouched.
 
-    A receipt keeps a crash from repeating one that has succeeded. A failure has none, so the convoy ends there.
+    One that cannot goes back into the queue, as `MissedItsTurn`. A receipt keeps a crash from repeating one that has
+    succeeded. Any other outcome has to be committed before more is started, so the convoy ends there.
+
     Each member is popped exactly once: by `_next`, perhaps in a thread, or by `_end`.
     """
 
-    def __init__(self, threads: Threads, receipts: Receipts, lasts: float) -> None:
-        self._threads, self._receipts, self.lasts = threads, receipts, lasts
+    def __init__(self, threads: Threads, receipts: Receipts, seqs: Iterable[int]) -> None:
+        """It sets out once each of those runs has joined or left."""
+        self._threads, self._receipts, self._awaited = threads, receipts, set(seqs)
         self._waiting: deque[_Member] = deque()
         self._finished: deque[tuple[asyncio.Future[Any], Exit | Exception]] = deque()
+        self._handler: _Member | None = None  # The one that has the turn.
         self._timer: asyncio.TimerHandle | None = None
-        self._until = 0.0
+        self._until = math.inf
         self._has_ended = False
 
-    @property
-    def is_empty(self) -> bool:
-        return self._timer is None
+    def leave(self, seq: int) -> None:
+        """That run is no longer to be waited for."""
+        if seq not in self._awaited:
+            return
+        self._awaited.remove(seq)
+        if self._waiting and not self._awaited:
+            self._waiting = deque(sorted(self._waiting, key=lambda member: member.seq))
+            if self._waiting[0].command:
+                self._threads.submit(self._run_commands, lasting=True).add_done_callback(self._end)
+            else:
+                self._give_turn()
 
-    def _join(self, attempt: str, command: Callable[[], Exit] | None, set_out: Callable[[], None]) -> _Member:
+    def _join(self, seq: int, attempt: str, files: list[RunFile], command: Callable[[], Exit] | None) -> _Member:
         if self._has_ended:
             raise MissedItsTurn
         loop = asyncio.get_running_loop()
-        self._waiting.append(member := _Member(attempt, self._receipts.waits(attempt), loop.create_future(), command))
+        member = _Member(seq, attempt, files, self._receipts.waits(attempt), loop.create_future(), command)
+        self._waiting.append(member)
         if self._timer is None:
-            self._timer, self._until = loop.call_later(self.lasts, self._end), time.monotonic() + self.lasts
-            loop.call_soon(set_out)  # By then, those whose starts shared its commit have joined.
+            self._timer, self._until = loop.call_later(LASTS, self._end), time.monotonic() + LASTS
+        self.leave(seq)
         return member
 
-    def _next(self, *, is_first: bool = False) -> _Member | None:
+    def _is_late(self) -> bool:
+        return time.monotonic() > self._until  # A busy loop runs the timer late.
+
+    def _next(self) -> _Member | None:
+        return None if self._is_late() else self._pop()
+
+    def _pop(self) -> _Member | None:
         with contextlib.suppress(IndexError):
-            if is_first or time.monotonic() < self._until:  # A busy loop runs the timer late.
-                member = self._waiting.popleft()
-                self._receipts.waits_no_more(member.receipt)
-                return member
+            member = self._waiting.popleft()
+            self._receipts.waits_no_more(member.receipt)
+            return member
         return None
 
     def _end(self, _: object = None) -> None:
         assert self._timer
         self._timer.cancel()
         self._has_ended = True
-        while member := self._next(is_first=True):
+        while member := self._pop():
             self._finished.append((member.future, MissedItsTurn()))
         while self._finished:
             future, outcome = self._finished.popleft()
@@ -90,75 +119,63 @@ class Convoy:
 
     # Commands follow each other in one thread, and the loop hears of them together.
 
-    def submit(self, attempt: str, command: Callable[[], Exit]) -> "asyncio.Future[Exit]":
-        return self._join(attempt, command, self._start_thread).future
-
-    def _start_thread(self) -> None:
-        self._threads.submit(self._run_commands, lasting=True).add_done_callback(self._end)
+    def submit(
+        self, seq: int, attempt: str, files: list[RunFile], command: Callable[[], Exit]
+    ) -> "asyncio.Future[Exit]":
+        return self._join(seq, attempt, files, command).future
 
     def _run_commands(self) -> None:
-        member = self._next(is_first=True)
-        while member and member.command:
-            outcome: Exit | Exception
+        while (member := self._next()) and member.command:
+            _check(member)
+            if not member.is_untouched:
+                self._finished.append((member.future, MissedItsTurn()))
+                continue
             try:
                 outcome = member.command()
             except Exception as error:
-                outcome = error
-            if has_succeeded := isinstance(outcome, Exit) and outcome.is_success:
+                self._finished.append((member.future, error))
+                return
+            if outcome.is_plain_success:
                 self._receipts.has_succeeded(member.attempt)
             self._finished.append((member.future, outcome))
-            member = self._next() if has_succeeded else None
+            if not outcome.is_plain_success:
+                return
 
     # Handlers pass the turn on in the loop.
 
-    async def take_turn(self, attempt: str) -> None:
-        """If it returns, `pass_on` must follow."""
-        member = self._join(attempt, None, lambda: self._give_turn(self._next(is_first=True)))
+    async def take_turn(self, seq: int, attempt: str, files: list[RunFile]) -> None:
+        """If it returns, `pass_on` or `break_up` must follow."""
+        member = self._join(seq, attempt, files, None)
         try:
             await member.future
         except asyncio.CancelledError:
             self._end()
             raise
 
-    def pass_on(self, attempt: str, *, has_succeeded: bool) -> None:
-        if has_succeeded:
-            self._receipts.has_succeeded(attempt)
-        self._give_turn(self._next() if has_succeeded else None)
+    async def make_sure(self) -> None:
+        """Call with nothing between this and the handler. One trip checks the files of those behind it as well."""
+        member = self._handler
+        assert member
+        if time.monotonic() - member.checked_at > _FRESH_FOR:
+            checking = self._threads.submit(functools.partial(_check, member, *self._waiting))
+            await asyncio.wait([checking], timeout=LASTS)  # Its share may hang.
+            if not checking.done() or self._is_late():
+                raise MissedItsTurn
+        if not member.is_untouched:
+            raise MissedItsTurn
 
-    def _give_turn(self, member: _Member | None) -> None:
-        if member and not member.future.cancelled():
+    def pass_on(self, *, has_succeeded: bool) -> None:
+        """If it has not succeeded, it has not begun."""
+        if has_succeeded and self._handler:
+            self._receipts.has_succeeded(self._handler.attempt)
+        self._give_turn()
+
+    def break_up(self) -> None:
+        self._end()
+
+    def _give_turn(self) -> None:
+        if (member := self._next()) and not member.future.cancelled():
+            self._handler = member
             member.future.set_result(None)
         else:
             self._end()
-
-
-class Convoys:
-    """How many runs of a job may share a slot, by how long its latest ones took."""
-
-    def __init__(self, threads: Threads, executor: Executor) -> None:
-        self._threads, self._executor = threads, executor
-        self._paces: dict[tuple[str, str | None], float] = {}  # Seconds for an action, by source and route.
-        self._receipts: Receipts | None = None
-        self._wants_receipts = False
-
-    def note_pace(self, run: Run, seconds: float) -> None:
-        key, seconds = (run.source, run.route), min(max(seconds, 1e-6), 1)
-        self._paces[key] = 0.9 * self._paces.get(key, seconds) + 0.1 * seconds
-
-    def may_pay(self, run: Run) -> bool:
-        return 4 * self._paces.get((run.source, run.route), math.inf) <= _LONGEST
-
-    def size(self, run: Run, lasts: float, available: int) -> int:
-        """As many as take half the time that the convoy `lasts`."""
-        size = min(int(0.5 * lasts / self._paces[run.source, run.route]), _MOST_IN_A_CONVOY, available)
-        self._wants_receipts |= size > 1 and not self._receipts
-        return size if self._receipts else 1
-
-    async def prepare(self) -> None:
-        """The file of receipts is made only for an agent that has a use for it."""
-        if self._wants_receipts:
-            self._receipts, self._wants_receipts = await self._executor.receipts(), False
-
-    def new(self, lasts: float) -> Convoy:
-        assert self._receipts
-        return Convoy(self._threads, self._receipts, lasts)

@@ -5,11 +5,12 @@ import functools
 import itertools
 import math
 import time
-from collections import Counter, OrderedDict, deque
+from collections import Counter, OrderedDict, defaultdict, deque
 
 from filecue.model.runs import Lane, Run, RunFile
-from filecue.runs.convoy import Convoys
+from filecue.runs.convoy import Convoy
 from filecue.runs.locks import Locks
+from filecue.runs.pace import Pace
 from filecue.runs.queue import queue_time
 from filecue.runs.runner import Outcome, Runner, Services
 from filecue.runs.slots import Slot
@@ -17,6 +18,7 @@ from filecue.runs.workers import Workers
 from filecue.runtime.tasks import Pulse, task_group
 from filecue.store import run_files, runs
 from filecue.store.database import Db
+from filecue_backends.executor import Receipts
 
 _READ_AHEAD = 256  # Runs, shared among the lanes.
 _MOST_LANES = 32  # Further ones wait in line, so that choosing costs the same with any number of monitors.
@@ -46,7 +48,9 @@ class Dispatcher:
         self._unread: OrderedDict[Lane, None] = OrderedDict()
         self._lanes_of: dict[str, tuple[Lane, ...]] = {}
         self._long: set[Lane] = set()  # These had more runs than were read.
-        self._convoys = Convoys(services.engine.threads, services.executor)
+        self._paces: defaultdict[tuple[str, str | None], Pace] = defaultdict(Pace)  # By source and route.
+        self._receipts: Receipts | None = None  # They are made only for an agent that has a use for them.
+        self._wants_receipts = False
         self._capped: set[Lane] = set()
         self._resting: set[Lane] = set()
         self._locks = Locks(services.config)
@@ -72,7 +76,8 @@ class Dispatcher:
             workers = Workers(group)
             while True:
                 seen, self._looked_at = stirred.fired, -1  # Also when only a delay has run out, it is idle no longer.
-                await self._convoys.prepare()
+                if self._wants_receipts:
+                    self._receipts, self._wants_receipts = await self._services.executor.receipts(), False
                 await self._read()
                 while picked := self._pick():
                     self._fill_slot(workers, *picked)
@@ -93,7 +98,9 @@ class Dispatcher:
     def _runner(self, lane: Lane, head: _Head) -> Runner:
         run, files = head
         given_up, unlock = functools.partial(self._on_slot_given_up, run), functools.partial(self._unlock, run.seq)
-        return Runner(self._services, run, files, Slot(lane.locks, given_up, unlock))
+        return Runner(
+            self._services, run, files, Slot(self._paces[run.source, run.route], lane.locks, given_up, unlock)
+        )
 
     def _unlock(self, seq: int) -> None:
         if self._locks.release(seq):
@@ -102,20 +109,24 @@ class Dispatcher:
     def _with_followers(self, lane: Lane, head: _Head) -> list[Runner]:
         """The runners for one slot: several if their jobs are very short and many wait, and otherwise one."""
         run, runners = head[0], [self._runner(lane, head)]
-        if lane.locks or not (waiting := self._heads.get(lane)) or not self._convoys.may_pay(run):
+        if lane.locks or not (waiting := self._heads.get(lane)):
             return runners
-        lasts = runners[0].convoy_lasts()
         # Near the end of the queue, some are left for the other slots.
-        size = self._convoys.size(run, lasts, len(waiting) + 1 if lane in self._long else len(waiting) // 2)
+        size = min(runners[0].slot.pace.convoy_size(), len(waiting) + 1 if lane in self._long else len(waiting) // 2)
+        if size < 2 or not runners[0].can_share_a_slot(self._receipts):
+            return runners
+        if (receipts := self._receipts) is None:
+            self._wants_receipts = True
+            return runners
         while len(runners) < size and waiting[0][0].route == run.route:
-            if not (follower := self._runner(lane, waiting[0])).convoy_lasts():
+            if not (follower := self._runner(lane, waiting[0])).can_share_a_slot(receipts):
                 break
             runners.append(follower)
             waiting.popleft()
         if not waiting:
             del self._heads[lane]
         if len(runners) > 1:
-            convoy = self._convoys.new(lasts)
+            convoy = Convoy(self._services.engine.threads, receipts, (runner.run.seq for runner in runners))
             for runner in runners:
                 runner.slot.convoy = convoy
         return runners
@@ -225,9 +236,7 @@ class Dispatcher:
             if not self._slots[run.source]:
                 del self._slots[run.source]
 
-    def _on_slot_given_up(self, run: Run, seconds: float | None) -> None:
-        if seconds is not None:
-            self._convoys.note_pace(run, seconds)
+    def _on_slot_given_up(self, run: Run) -> None:
         self._leave_slot(run)
         self._queue.stirred.fire()
 
@@ -240,6 +249,8 @@ class Dispatcher:
             self._leave_slot(run)
             if lane.locks:
                 self._locks.release(run.seq)
+            if runner.slot.convoy:
+                runner.slot.convoy.leave(run.seq)
             self.changed.fire()
         if outcome is Outcome.OUTAGE:
             self._resting.add(lane)

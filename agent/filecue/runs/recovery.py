@@ -37,6 +37,7 @@ def _requeue(db: Db, remains: Remains) -> None:
         if name in remains.never_begun:
             history.drop_attempt(db, run.seq, new_record(run))
             run.cursor.attempt -= 1
+            lifecycle.unstart(run)
         _close_attempts(db, run, has_succeeded=name in remains.succeeded)
         lifecycle.wait(run)
         runs.save(db, run)

@@ -11,7 +11,7 @@ from filecue.config.schema import END, Step
 from filecue.model.errors import StateError, WriteRefusedError
 from filecue.model.runs import Run, RunFile, lock_key
 from filecue.model.text import one_line
-from filecue.runs import admission, convoy, found, queue, revision
+from filecue.runs import admission, found, queue, revision
 from filecue.runs.admission import Look, Request
 from filecue.runs.archive import Archive
 from filecue.runs.context import Action, RunContext
@@ -27,7 +27,7 @@ from filecue.runs.steps import Steps, fail_for_lack_of, must_not_repeat
 from filecue.runtime.engine import Engine
 from filecue.store import runs
 from filecue.store.database import Db
-from filecue_backends.executor import Executor, MissedItsTurn
+from filecue_backends.executor import Executor, MissedItsTurn, Receipts
 
 log = logging.getLogger("filecue")
 
@@ -66,13 +66,15 @@ class Runner:
         self._steps = Steps(services.queue, services.actions, slot, is_bare=self._is_bare)
         self._sure_step = self._sure_first_step()
 
-    def convoy_lasts(self) -> float:
-        """0 unless the run is one action on one of a monitor's files, which a crash may cut short without harm."""
+    def can_share_a_slot(self, receipts: Receipts | None) -> bool:
+        """Whether the run is one action on one of a monitor's files, which a crash may cut short without harm."""
         step = self._sure_step
         if not (step and self._source and self._source.is_direct) or self.run.origin or len(self._files) != 1:
-            return 0
+            return False
         is_plain = step.on_interrupt != "fail" and not step.edits and not self._config.hooks_for(self.run.chain, step)
-        return convoy.lasts(step) if is_plain and (step.run or step.shell or step.call or step.handler) else 0
+        if step.handler:  # Its receipt is written on the loop.
+            return is_plain and not (receipts and receipts.may_block)
+        return is_plain and bool(step.run or step.shell or step.call)
 
     def cancel(self) -> None:
         self._steps.cancel()
@@ -172,10 +174,8 @@ class Runner:
                 self.slot.unlock()
                 await self._conclude(journal, archive)
         except MissedItsTurn:
-            assert self.slot.convoy
-            self.slot.seconds = self.slot.convoy.lasts / 4  # So that the next convoys are shorter.
+            self.slot.pace.missed_its_turn()
             await journal.unstart()
-            self.slot.give_up()
         except Postponed as reason:
             delay = rules.postponement(cursor)
             cursor.postponed += 1

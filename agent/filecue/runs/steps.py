@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import math
 import time
 from collections.abc import Mapping
 
@@ -45,13 +44,26 @@ async def fail_for_lack_of(journal: Journal, missing: str) -> bool:
 
 
 async def _in_turn(convoy: Convoy, action: Action, context: StepContext) -> Result:
-    attempt, result = attempt_name(context.run), None
-    await convoy.take_turn(attempt)
+    await convoy.take_turn(context.run.seq, attempt_name(context.run), context.files)
+    context.record.started = time.time()
     try:
-        context.record.started = time.time()
-        return (result := await action(context))
-    finally:
-        convoy.pass_on(attempt, has_succeeded=result == SUCCESS)
+        result = await action(context)
+    except MissedItsTurn:
+        convoy.pass_on(has_succeeded=False)
+        raise
+    except BaseException:
+        convoy.break_up()
+        raise
+    if _is_plain_success(context, result):
+        convoy.pass_on(has_succeeded=True)
+    else:
+        convoy.break_up()
+    return result
+
+
+def _is_plain_success(context: StepContext, result: Result) -> bool:
+    """Whether a receipt can stand for it."""
+    return result == SUCCESS and not context.has_set_params
 
 
 class Steps:
@@ -155,9 +167,10 @@ class Steps:
             return None
         result = result and rules.limit_restarts(cursor, result)
         context.end(result or failure("was cancelled"))
-        if result:
-            seconds = context.last_exit.seconds if context.last_exit else context.seconds
-            self._slot.seconds = seconds if result == SUCCESS else math.inf
+        if result and _is_plain_success(context, result):
+            self._slot.pace.took(context.last_exit.seconds if context.last_exit else context.seconds)
+        elif result:
+            self._slot.pace.would_end_a_convoy()
         if result and result.status == "succeeded" and run.chain in config.chains:
             seconds = max(time.time() - context.record.started, 0)
             journal.note(lambda db: history.add_duration(db, run.chain, step.name, seconds))

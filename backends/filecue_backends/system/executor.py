@@ -16,13 +16,11 @@ from filecue_backends.executor import (
     CannotStartNow,
     Exit,
     Launch,
-    MissedItsTurn,
     Receipts,
     Remains,
     Submit,
 )
-from filecue_backends.filesystem import SHORTAGES, Stat, describe
-from filecue_backends.local.stats import stat_of, status_of
+from filecue_backends.filesystem import SHORTAGES, describe
 from filecue_backends.system import processes, receipts
 from filecue_backends.system.forks import Forks
 from filecue_backends.system.processes import Process
@@ -39,7 +37,7 @@ class PosixExecutor:
     def __init__(self, threads: Threads, folder: str) -> None:
         self._threads, self._folder = threads, folder
         self._receipts_file = os.path.join(folder, "receipts")
-        self._receipts: receipts.MappedReceipts | None = None
+        self._receipts: receipts.Ring | None = None
         # Making and deleting a file would be a large part of the cost of a short job, so these are used again.
         self._spare_run_files: list[str] = []
         self._notes: dict[str, float] = {}
@@ -49,13 +47,13 @@ class PosixExecutor:
     async def run(self, launch: Launch, submit: Submit | None = None) -> Exit:
         process = Process(launch.on_start)
         command = functools.partial(self._run, launch, process)
-        running = submit(launch.attempt, command) if submit else self._threads.submit(command, lasting=True)
+        running = submit(command) if submit else self._threads.submit(command, lasting=True)
         return await processes.outcome_of(process, running)
 
     async def receipts(self) -> Receipts | None:
         def make() -> None:
             with contextlib.suppress(OSError):
-                self._receipts = self._receipts or receipts.MappedReceipts(self._receipts_file)
+                self._receipts = self._receipts or receipts.Ring(self._receipts_file)
 
         await self._threads.finish(make)
         return self._receipts
@@ -88,8 +86,6 @@ class PosixExecutor:
 
     def _run(self, launch: Launch, process: Process) -> Exit:
         """Blocks."""
-        if not all(_is_untouched(*file) for file in launch.inputs):
-            raise MissedItsTurn
         output = self._file(launch.attempt, "out")
         try:
             run_file = self._spare_run_files.pop()
@@ -172,13 +168,6 @@ class PosixExecutor:
 def _end(groups: set[int]) -> set[int]:
     processes.end_groups(groups)
     return processes.living_groups(groups)
-
-
-def _is_untouched(path: str, stat: Stat) -> bool:
-    try:
-        return stat_of(status_of(os.stat(path))) == stat
-    except OSError:
-        return False
 
 
 def _take(path: str) -> bytes:

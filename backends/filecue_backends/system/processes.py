@@ -64,15 +64,17 @@ class Process:
         pipe, its_end = os.pipe() if output else (None, None)
         stdin, stdout, stderr = (_no_input(), its_end, its_end) if output else (None, stdout, None)
         linux.keep_cap_lease_to_ourselves()
-        child: Fork | spawn.Child | subprocess.Popen[bytes] | None = None
+        child: Fork | spawn.Child | None = None
         try:
             if forks and isinstance(argv, Forkable) and cwd and env and its_end is not None:
                 child = forks.start(argv, cwd, env, [its_end, *pass_fds])
             if not (child or pass_fds) and program and cwd and env and its_end is not None:
                 child = spawn.start(program, argv, cwd, env, _no_input(), its_end)
-            child = child or subprocess.Popen(
-                argv, 0, program, stdin, stdout, stderr, cwd=cwd, env=env, start_new_session=True, pass_fds=pass_fds
-            )
+            if child is None:
+                started = subprocess.Popen(
+                    argv, 0, program, stdin, stdout, stderr, cwd=cwd, env=env, start_new_session=True, pass_fds=pass_fds
+                )
+                child, started.returncode = spawn.Child(started.pid), 0  # So that `Popen` does not wait for it too.
         except BaseException:
             _close(pipe)
             raise
@@ -115,6 +117,8 @@ class Process:
             self.seconds = time.monotonic() - began
             _close(exit_fd)
             _close(pipe)
+        if output and isinstance(child, spawn.Child) and child.is_status_lost:
+            output.add(b"filecue: the exit code is lost, since the agent's process ignores SIGCHLD or reaps children\n")
         assert child.returncode is not None
         return child.returncode
 

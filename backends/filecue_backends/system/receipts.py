@@ -1,6 +1,7 @@
-"""How far the attempts in shared slots have come, noted in a way that outlives `kill -9` and costs no system call.
+"""How far the attempts in shared slots have come, noted in a way that outlives `kill -9`.
 
-It is a ring in a mapped file, and is never synced. A note that is lost only lets its job count as cut short.
+It is a ring in one file, and is never synced. A note that is lost only lets its job count as cut short. Where the file
+cannot be mapped, only successes are noted.
 """
 
 import contextlib
@@ -8,41 +9,54 @@ import itertools
 import mmap
 import os
 
+from filecue_backends.system.mapping import map_anew
+
 _WIDTH = 32  # A mark, and the name of an attempt.
 _KEPT = 16_384  # Far more than await their commit at any time.
 _HEADER = 64  # It names the boot in which the ring was made.
 _WAITING, _UNKNOWN, _SUCCEEDED = b"?! "
 
 
-class MappedReceipts:
+class Ring:
     """`Receipts` has the contract. Making one blocks, and raises OSError."""
 
     def __init__(self, path: str) -> None:
-        with open(os.open(path, os.O_RDWR | os.O_CREAT | os.O_TRUNC, 0o600), "r+b") as file:
-            # Every byte is written, so that a disk that fills up later has room for it already.
-            file.write(_this_boot().ljust(_HEADER + _KEPT * _WIDTH))
-            file.flush()
-            self._ring = mmap.mmap(file.fileno(), 0)
-        self._count = itertools.count()
+        self._path, self._count = path, itertools.count()
+        self._memory = map_anew(path, _this_boot().ljust(_HEADER + _KEPT * _WIDTH))
+        self.may_block = self._memory is None
 
     def waits(self, attempt: str) -> int:
-        return self._add(attempt, _WAITING)
+        return self._store(self._memory, attempt, _WAITING) if self._memory is not None else 0
 
     def waits_no_more(self, place: int) -> None:
-        self._ring[place] = _UNKNOWN
+        if self._memory is not None:
+            self._memory[place] = _UNKNOWN
 
     def has_succeeded(self, attempt: str) -> None:
-        self._add(attempt, _SUCCEEDED)  # While it ran, its earlier place may have gone to another.
-
-    def _add(self, attempt: str, mark: int) -> int:
-        ring, place = self._ring, _HEADER + next(self._count) % _KEPT * _WIDTH
-        ring[place] = _UNKNOWN  # Or a kill could leave the new name with the old mark.
-        ring[place + 1 : place + _WIDTH] = attempt.encode().ljust(_WIDTH - 1)
-        ring[place] = mark
-        return place
+        """In a new place: while it ran, its earlier one may have gone to another."""
+        if self._memory is not None:
+            self._store(self._memory, attempt, _SUCCEEDED)
+            return
+        with contextlib.suppress(OSError), open(self._path, "r+b", buffering=0) as file:
+            os.pwrite(file.fileno(), bytes([_SUCCEEDED]) + _padded(attempt), self._next_place())
 
     def close(self) -> None:
-        self._ring.close()
+        if self._memory is not None:
+            self._memory.close()
+
+    def _store(self, memory: mmap.mmap, attempt: str, mark: int) -> int:
+        place = self._next_place()
+        memory[place] = _UNKNOWN  # Or a kill could leave the new name with the old mark.
+        memory[place + 1 : place + _WIDTH] = _padded(attempt)
+        memory[place] = mark
+        return place
+
+    def _next_place(self) -> int:
+        return _HEADER + next(self._count) % _KEPT * _WIDTH
+
+
+def _padded(attempt: str) -> bytes:
+    return attempt.encode().ljust(_WIDTH - 1)
 
 
 def take(path: str) -> tuple[set[str], set[str]]:

@@ -12,17 +12,20 @@ from collections.abc import Mapping, Sequence
 from filecue_backends.system import linux
 
 _SETSIGDEF, _SETSID = 0x04, 0x80
+_STATUS_LOST = 255
+_GLIBCS_OWN_SIGNALS = (32, 33)  # Its `posix_spawn` would leave them ignored.
 _Opaque = ctypes.c_uint64 * 64  # Larger than any of glibc's records that are used here.
 # Calls through the first keep the GIL. They cannot block, and getting the GIL back would take far longer.
 _quick, _blocking = ctypes.PyDLL(None), ctypes.CDLL(None)
 
 
 class Child:
-    """As much of `subprocess.Popen` as is needed to wait for it."""
+    """A process to wait for. `subprocess.Popen` takes an exit status that is lost for a success, and this does not."""
 
     def __init__(self, pid: int) -> None:
         self.pid = pid
         self.returncode: int | None = None
+        self.is_status_lost = False
 
     def poll(self) -> int | None:
         return self._reap(os.WNOHANG)
@@ -35,8 +38,9 @@ class Child:
             try:
                 pid, status = os.waitpid(self.pid, options)
             except ChildProcessError:  # The application ignores SIGCHLD, or has reaped it.
-                pid, status = self.pid, 0
-            self.returncode = os.waitstatus_to_exitcode(status) if pid else None
+                self.returncode, self.is_status_lost = _STATUS_LOST, True
+            else:
+                self.returncode = os.waitstatus_to_exitcode(status) if pid else None
         return self.returncode
 
 
@@ -90,10 +94,10 @@ def _attributes() -> "ctypes.Array[ctypes.c_uint64] | None":
     """None before glibc 2.34, and on other systems."""
     if not (linux.AVAILABLE and hasattr(_quick, "posix_spawn_file_actions_addclosefrom_np")):
         return None
-    attributes, ignored_by_python = _Opaque(), _Opaque()
+    attributes, restored, bits = _Opaque(), (ctypes.c_ulong * 32)(), 8 * ctypes.sizeof(ctypes.c_ulong)
     _quick.posix_spawnattr_init(attributes)
-    for number in (signal.SIGPIPE, signal.SIGXFSZ):
-        _quick.sigaddset(ignored_by_python, int(number))
-    _quick.posix_spawnattr_setsigdefault(attributes, ignored_by_python)
+    for number in (signal.SIGPIPE, signal.SIGXFSZ, *_GLIBCS_OWN_SIGNALS):  # `sigaddset` refuses the latter.
+        restored[(number - 1) // bits] |= 1 << (number - 1) % bits
+    _quick.posix_spawnattr_setsigdefault(attributes, restored)
     _quick.posix_spawnattr_setflags(attributes, _SETSIGDEF | _SETSID)
     return attributes
