@@ -118,7 +118,6 @@ async def main():
 asyncio.run(main())
 """
 _WITH_FILECUE = """
-import asyncio
 import filecue
 async def enter():
     async with filecue.watch(sys.argv[1] + "/**/*", state=sys.argv[2]):

@@ -4,7 +4,7 @@ import importlib
 import sys
 from typing import TYPE_CHECKING
 
-# Each name is imported when it is first used, so that a function which only needs `Job` does not load the engine.
+# Names are imported on demand, so that a function which only needs `Job` does not load the engine.
 _MODULES = {
     "Agent": "api.agent",
     "Change": "model.records",
@@ -53,6 +53,7 @@ else:  # A type checker that saw `__getattr__` would let any misspelt name pass.
     def __dir__() -> list[str]:
         return sorted({*globals(), *_MODULES, "__version__"})
 
-    if "asyncio" in sys.modules:  # An application's first use would come within its loop, and stall that.
+    # An application's first use would come within its loop, and stall that. The command and a `call` need less.
+    if not {"filecue_command", "filecue_backends.system.warm"} & sys.modules.keys():
         for _name in ("wait", "watch"):
             __getattr__(_name)

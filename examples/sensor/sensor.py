@@ -6,6 +6,7 @@ It prints the file as JSON for the next task and exits 0, or exits 75 to be run 
 retry, a backfill or another worker gets the same answer.
 """
 
+import argparse
 import asyncio
 import json
 import sys
@@ -21,8 +22,14 @@ async def sense(day: date, timeout: str = "0") -> filecue.WaitResult:
     return await filecue.wait(f"in/PAY_{day:%Y%m%d}.csv", checksum="{name}.sha256", timeout=timeout, remember=False)
 
 
-def main(day: str, *timeout: str) -> int:
-    result = asyncio.run(sense(date.fromisoformat(day), *timeout))
+def main() -> int:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("day", type=date.fromisoformat)
+    parser.add_argument("timeout", nargs="?", default="0")
+    try:
+        result = asyncio.run(sense(**vars(parser.parse_args())))
+    except filecue.ConfigError as error:
+        parser.error(str(error))
     if result:
         print(json.dumps(result.changes[0].to_dict()))
         return 0
@@ -32,4 +39,4 @@ def main(day: str, *timeout: str) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))
+    sys.exit(main())

@@ -6,6 +6,7 @@ import hashlib
 import importlib.metadata
 import json
 import pickle
+import subprocess
 import sys
 from collections import deque
 from pathlib import Path
@@ -13,6 +14,7 @@ from pathlib import Path
 import pytest
 
 import filecue
+from filecue.detect.waiting.wait import Wait
 
 from harness import PROJECT
 
@@ -34,7 +36,7 @@ async def test_a_claim_keeps_its_turn_and_delivers_nothing_if_cancelled(site, op
     site.write("in/a")
     with pytest.raises(TimeoutError):
         async with asyncio.timeout(None) as limit, filecue.claim(site / "in", **options):
-            assert await left() == []
+            assert "they take turns" in (await filecue.wait(site / "in", timeout=0, **options)).notes[0]
             limit.reschedule(0)
             await asyncio.Future()
     assert await left() == ["a"]
@@ -63,7 +65,7 @@ async def test_a_timeout_names_a_file_that_was_delivered_earlier(site, options):
     path = site.write("in/a")
     assert await filecue.wait(path, **options)
     again = await filecue.wait(path, timeout=0, **options)
-    assert again.notes == [f"{path} was already delivered by an earlier run (see remember)"]
+    assert again.notes == [f"{path} was already delivered by an earlier run (see remember=False)"]
     path.unlink()
     assert (await filecue.wait(path, timeout=0, **options)).notes == []
 
@@ -97,3 +99,45 @@ def test_the_sensor_example(site):
     site.write("in/PAY_20261231.csv.sha256", hashlib.sha256(path.read_bytes()).hexdigest())
     (code, said), again = sense(), sense()
     assert (code, json.loads(said)["path"], again) == (0, str(path), (code, said))
+
+
+async def test_a_wait_whose_own_task_is_cancelled_as_it_acknowledges_loses_nothing(site, options, left, monkeypatch):
+    async def cancelled_meanwhile(waiter):
+        asyncio.current_task().cancel()  # As `asyncio.run` does to every task.
+        await acknowledge(waiter)
+
+    site.write("in/a")
+    with monkeypatch.context() as patch, pytest.raises(asyncio.CancelledError):
+        acknowledge = Wait.acknowledge
+        patch.setattr(Wait, "acknowledge", cancelled_meanwhile)
+        await filecue.wait(site / "in", **options)
+    assert await left() == ["a"]
+
+
+async def test_the_count_of_a_file_that_has_gone_is_dropped(site, options, left):
+    path = site.write("in/a")
+    with pytest.raises(KeyError):
+        async with filecue.claim(site / "in", **options):
+            raise KeyError
+    path.unlink()
+    assert (await left(), site.query("SELECT count(*) FROM deliveries")) == ([], 0)
+
+
+async def test_a_sensor_does_not_report_the_state(site, options, left):
+    await left()
+    assert not await filecue.wait(site.state.parent / "**", timeout=0, remember=False, **options)
+
+
+@pytest.mark.parametrize(
+    ("patterns", "keywords", "said"),
+    [((5,), {}, "timeout=5"), ((), {"state": ":memory:"}, "remember=False"), ((), {"nam": "a"}, 'mean "name"')],
+)
+async def test_likely_mistakes_are_named(patterns, keywords, said):
+    with pytest.raises(filecue.ConfigError, match=said):
+        filecue.watch("in/*", *patterns, **keywords)
+
+
+@pytest.mark.parametrize(("first", "is_loaded"), [("sys", True), ("filecue_backends.system.warm", False)])
+def test_the_library_is_loaded_at_once_but_not_for_a_call(first, is_loaded):
+    script = f"import {first}, filecue, sys; print('filecue.api.watch' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == f"{is_loaded}\n"

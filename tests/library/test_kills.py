@@ -8,12 +8,12 @@ import signal
 import pytest
 
 import filecue
-from filecue_backends.system import journal
+from filecue_backends.system import notebook
 
 from harness import is_alive, until
 from namespaces import tmpfs
 
-# From its second change on, all that it notes is in its journal alone.
+# All that it notes is in its notebook alone.
 NEVER_COMMITS = "from filecue.detect.waiting import ledger; ledger._LINGER = 3600"
 ACKNOWLEDGES_THREE = """
 async with watch(auto_ack=False, **dict(one.split("=") for one in sys.argv[1:])) as changes:
@@ -23,30 +23,41 @@ async with watch(auto_ack=False, **dict(one.split("=") for one in sys.argv[1:]))
 """
 
 
-def journals(site):
-    return list(site.state.parent.glob("*.d/*.journal"))
+def notebooks(site):
+    return list(site.state.parent.glob("*.d/*.notes"))
 
 
-def test_a_journal_ends_at_a_torn_record_and_at_an_earlier_rounds(tmp_path):
-    path = tmp_path / "journal"
-    notes = journal.Journal(str(path))
-    for record in (b"old 1", b"old 2", b"old 3"):
-        notes.append(record)
-    notes.turn(), notes.append(b"first"), notes.forget_earlier()
-    notes.turn(), notes.append(b"new 1"), notes.append(b"new 2")
-    assert not notes.append(bytes(1 << 20))
+def test_a_notebook_ends_at_a_torn_record_and_at_an_earlier_rounds(tmp_path):
+    path = tmp_path / "notebook"
+    notes = notebook.Notebook.make(str(path))
+    for round_, note in ((1, b"old 1"), (1, b"old 2"), (1, b"old 3"), (2, b"first"), (3, b"new 1"), (3, b"new 2")):
+        notes.append(round_, note)
+    assert not notes.append(3, bytes(1 << 20))
     notes.close()
-    assert journal.read(str(path)) == [b"first", b"new 1", b"new 2"]
+    assert notebook.read(str(path)) == [(2, b"first"), (3, b"new 1"), (3, b"new 2")]
     path.write_bytes(path.read_bytes().replace(b"new 2", b"ne\0\0\0"))
-    assert journal.read(str(path)) == [b"first", b"new 1"]
+    assert notebook.read(str(path)) == [(2, b"first"), (3, b"new 1")]
+
+
+async def test_old_notes_that_a_power_cut_brings_back_undo_nothing(site, options, left):
+    options["events"] = ["create", "delete"]
+    path = site.write("in/a")
+    async with filecue.watch(site / "in", **options) as changes:
+        await changes.ack(await anext(changes))
+        (file,) = notebooks(site)
+        old = file.read_bytes()
+        path.unlink()
+        assert (await anext(changes)).event == "delete"
+    file.write_bytes(old)
+    assert await left() == []
 
 
 @pytest.mark.parametrize("then", ["a wait", "a reset", "a new state"])
-async def test_the_next_to_take_the_turn_replays_the_journal(site, program, left, then):
+async def test_the_next_to_take_the_turn_replays_the_notebook(site, program, left, then):
     for name in ("a", "b", "caf\udce9"):
         site.write(f"in/{name}"), site.write(f"in/{name}.done")
     assert program(ACKNOWLEDGES_THREE, "marker={name}.done", before=NEVER_COMMITS).end() == -signal.SIGKILL
-    assert site.query("SELECT count(*) FROM markers") < 3 and journals(site)
+    assert site.query("SELECT count(*) FROM markers") == 0 and notebooks(site)
     if then == "a reset":  # A marker that has been used stays used.
         site.cli("reset", "consumer")
         for name in ("a", "b", "caf\udce9"):
@@ -55,7 +66,7 @@ async def test_the_next_to_take_the_turn_replays_the_journal(site, program, left
         for path in site.state.parent.glob("state.db*"):
             path.is_dir() or path.unlink()
     assert len(await left(marker="{name}.done")) == (3 if then == "a new state" else 0)
-    assert not journals(site)
+    assert not notebooks(site)
 
 
 async def test_a_file_that_kills_its_consumer_is_counted(site, program, options):
@@ -101,7 +112,7 @@ async def test_killed_at_any_moment_it_loses_nothing_and_repeats_nothing_that_wa
 
 
 @pytest.mark.private
-@pytest.mark.parametrize("room", [0, 300_000], ids=["none", "too little for a journal"])
+@pytest.mark.parametrize("room", [0, 300_000], ids=["none", "too little for a notebook"])
 async def test_a_full_disk_ends_a_watch_with_its_cause_or_slows_it(site, options, left, room):
     disk, got = tmpfs(site.state.parent, "3m"), []
     site.write("in/0")
@@ -111,12 +122,13 @@ async def test_a_full_disk_ends_a_watch_with_its_cause_or_slows_it(site, options
                 await changes.ack(await anext(changes))
                 got.append("0")
             free = os.statvfs(disk)
-            (disk / "filler").write_bytes(bytes(free.f_bavail * free.f_frsize - room))
+            with contextlib.suppress(OSError):  # A commit may take some of that meanwhile.
+                (disk / "filler").write_bytes(bytes(free.f_bavail * free.f_frsize - room))
             async for change in changes if room else fed(site, changes):
                 await changes.ack(change)
                 got.append(change.path.name)
                 if room:
-                    assert not journals(site)
+                    assert not notebooks(site)
                     break
     (disk / "filler").unlink()
     assert sorted(got + await left()) == site.files("in")

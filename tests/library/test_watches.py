@@ -5,12 +5,15 @@ import contextlib
 import os
 import pickle
 import threading
+import time
 
 import psutil
 import pytest
 
 import filecue
 from filecue.detect.waiting import supply
+from filecue.store import deliveries
+from filecue_backends.system import mapping
 
 from harness import eventually
 
@@ -109,8 +112,7 @@ async def test_a_backlog_does_not_keep_the_loop_to_itself(site, options):
     for number in range(300):
         site.write(f"in/{number}")
     async with filecue.watch(site / "in", **options) as changes:
-        for _ in range(20):  # By now it has its journal, and waits for no commit.
-            await anext(changes)
+        await anext(changes)
         other = asyncio.create_task(asyncio.sleep(0))
         for _ in range(280):
             await anext(changes)
@@ -166,3 +168,51 @@ async def test_unnamed_watches_with_other_gates_part_and_repeat_nothing(site, op
             for changes in (one, other):
                 assert named(await anext(changes.batches(max_wait=0.1))) == [name]
     assert site.query("SELECT count(*) FROM snapshots") == 2
+
+
+async def test_a_watch_that_has_parted_can_have_its_gates_edited_again(site, options):
+    def watch(**gates):
+        return filecue.watch(site / "in/*.csv", **gates, **options | {"name": None})
+
+    for name in ("a.csv", "a.csv.done", "a.csv.meta"):
+        site.write(f"in/{name}")
+    async with contextlib.AsyncExitStack() as later:
+        async with watch():
+            parted = await later.enter_async_context(watch(marker="{name}.done"))
+        await anext(parted)
+    edited = options | {"name": None, "marker": "{name}.done", "requires": "{name}.meta"}
+    assert not await filecue.wait(site / "in/*.csv", timeout=0, **edited)
+    async with watch() as ungated:  # It still has its own snapshot, and has yet to get the file.
+        assert (await anext(ungated)).path.name == "a.csv"
+
+
+@pytest.mark.parametrize("how", ["watch", "claim"])
+async def test_a_file_that_is_rewritten_while_the_state_is_busy_is_not_handed_on(site, options, how, monkeypatch):
+    async def receive():
+        if how == "claim":
+            async with filecue.claim(site / "in", **options) as result:
+                return result.changes[0]
+        async with filecue.watch(site / "in", **options) as changes:
+            return await anext(changes)
+
+    def rewrite_meanwhile(db, snapshot, newer):
+        if newer and not rewritten:
+            rewritten.append(site.write("in/a", "sent again"))
+            time.sleep(2 * supply.FRESH_FOR)
+        save(db, snapshot, newer)
+
+    rewritten, save = [], deliveries.save_attempts
+    monkeypatch.setattr(deliveries, "save_attempts", rewrite_meanwhile)
+    monkeypatch.setattr(mapping, "_WRITE_IN_PLACE", ())  # So each note waits for its commit, as on Btrfs.
+    site.write("in/a")
+    change = await receive()
+    assert (change.size, change.attempt) == (len("sent again"), 1)
+
+
+async def test_a_batch_can_be_answered_as_a_whole(site, options, left):
+    site.write("in/a"), site.write("in/b")
+    async with filecue.watch(site / "in", auto_ack=False, **options) as changes:
+        batches = changes.batches(max_files=2, max_wait="1h")
+        await changes.retry(await anext(batches))
+        await changes.ack(await anext(batches))
+    assert await left() == []

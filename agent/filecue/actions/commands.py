@@ -84,7 +84,9 @@ def arguments(context: StepContext, command: Command) -> list[str]:
 
 
 def _python(function: str, argument: str, search: list[str]) -> list[str]:
-    boot = f"import sys; sys.path[:] = sys.argv[2:]; from filecue.actions import call; call.{function}(sys.argv[1])"
+    # `warm` comes first, which tells the package to leave the library unloaded.
+    imports = "import filecue_backends.system.warm; from filecue.actions import call"
+    boot = f"import sys; sys.path[:] = sys.argv[2:]; {imports}; call.{function}(sys.argv[1])"
     return [sys.executable, "-u", "-c", boot, argument, *search]
 
 

@@ -11,6 +11,8 @@ from filecue.model import values
 from filecue.model.errors import ConfigError
 from filecue.model.options import Settings, Table, WaitOptions, keys
 from filecue.model.records import Event
+from filecue.model.text import suggestion
+from filecue.store import location
 
 T = TypeVar("T", bound=Table)
 V = TypeVar("V")
@@ -95,11 +97,23 @@ def switch(name: str, value: object, *, default: bool) -> bool:
     return default if value is None else one(name, value, values.switch)
 
 
-def read(table: type[T], patterns: tuple[Any, ...], keywords: Mapping[str, Any]) -> tuple[T, Settings]:
+def read(table: type[T], patterns: tuple[Any, ...], keywords: Mapping[str, Any], typed: type) -> tuple[T, Settings]:
+    """`typed` has the keywords to suggest in place of one that is not known."""
     place = Place(spell=keyword)
     rest = dict(keywords)
     settings = place.read(Settings, {key: rest.pop(key, None) for key in ("state", "deny")})
+    if settings and settings.state == location.IN_MEMORY:
+        place.complain(
+            "would be a file of that name; to store nothing, wait with remember=False", "state", settings.state
+        )
+    known = {alias for name, key in keys(table).items() for alias in (name, *key.aliases)}
+    for key in [key for key in rest if key not in known]:
+        shown = value if isinstance(value := rest.pop(key), str | int | float) else None
+        place.complain("unknown key" + suggestion(key, list(typed.__annotations__)), key, shown)
     flat = [item for pattern in patterns for item in values.items(pattern)]
+    for item in flat:
+        if isinstance(item, int | float):
+            place.complain(f"{item!r} is no pattern; give options by name, as in timeout={item!r}")
     options = place.require(table, {"path": flat, **rest})
     assert settings
     return options, settings.starting_at(os.getcwd())

@@ -49,8 +49,11 @@ class Receivers:
             self._done_with = self._still_open(self._done_with)
         return self._done_with + own
 
-    def find(self, changes: Iterable[Change]) -> list[Given]:
+    def find(self, named: Iterable[Change | Iterable[Change]]) -> list[Given]:
         """By equality, since a change may have been to another process and back."""
+        changes = [change for one in named for change in ([one] if isinstance(one, Change) else one)]
+        if not all(isinstance(change, Change) for change in changes):
+            raise TypeError("give a Change, or a list of them")
         found = ((change, self._open.get(os.fspath(change.path))) for change in changes)
         return [given for change, given in found if given and (given[0] is change or given[0] == change)]
 

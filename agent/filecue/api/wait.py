@@ -9,19 +9,15 @@ from collections.abc import Mapping
 from types import TracebackType
 from typing import Any, Unpack
 
-from msgspec.structs import replace
-
 from filecue.api import keywords
 from filecue.api.keywords import Patterns, WaitKeywords
-from filecue.detect.spec import Spec
-from filecue.detect.waiting import turns
 from filecue.detect.waiting.output import deliver
 from filecue.detect.waiting.wait import Wait
 from filecue.model.options import WaitOptions
 from filecue.model.records import WaitResult
 from filecue.runtime.engine import Engine
 from filecue.runtime.tasks import Apart, Pulse
-from filecue.store import deliveries, files
+from filecue.store import files
 from filecue_backends.system.processes import run_attached
 
 log = logging.getLogger("filecue")
@@ -56,7 +52,7 @@ class _Claim:
         """An empty block cannot fail, so it need not be counted."""
         options, self._is_an_attempt, self._pid = dict(options), is_an_attempt, 0
         self._remembers = keywords.switch("remember", options.pop("remember", None), default=True)
-        self._options, self._settings = keywords.read(WaitOptions, patterns, options)
+        self._options, self._settings = keywords.read(WaitOptions, patterns, options, WaitKeywords)
         self._base = os.getcwd()
         self._apart: Apart[None] | None = None
         self._pulse = Pulse()
@@ -104,36 +100,16 @@ class _Claim:
     async def _run(self) -> None:
         options, base = self._options, self._base
         async with Engine.open(self._settings, remembers=self._remembers) as engine:
-            waiter = Wait(engine, options, base, tell=log.info)
-            record = functools.partial(
-                turns.record_if_named, engine, Spec(options=options, base=base, name=options.name)
-            )
-            async with waiter.outcome(explain=True, during=record) as result:
-                counted: list[str] = []
+            waiter = Wait(engine, options, base, tell=log.info, again_as="remember=False", counts=self._is_an_attempt)
+            async with waiter.outcome(explain=True) as result:
                 if result:
                     run = functools.partial(run_attached, engine.threads, cwd=base)
                     await deliver(engine.files(), waiter, options, run)
-                    result, counted = await self._with_attempts(engine, waiter)
                 self._result = result
                 self._pulse.fire()
                 await self._pulse.wait_for(lambda: self._has_succeeded is not None)
                 if result and self._has_succeeded:
+                    self._delivered = waiter  # Already, since the write happens even if this task is cancelled.
                     await waiter.acknowledge()
-                    self._delivered = waiter
-                    if counted:
-                        over = dict.fromkeys(counted)
-                        await engine.db.write_unsynced(lambda db: deliveries.save_attempts(db, waiter.snapshot, over))
                 elif result:  # Or one file that always fails would keep all others waiting.
                     await waiter.send_to_back()
-
-    async def _with_attempts(self, engine: Engine, waiter: Wait) -> tuple[WaitResult, list[str]]:
-        """The result with each change's number, and those of its paths that now have a count in the state."""
-        known = await engine.db.read(deliveries.attempts, waiter.snapshot)
-        if not (known or self._is_an_attempt):
-            return waiter.result, []
-        new = {u.path: deliveries.next_attempt(known.get(u.path), deliveries.version_of(u)) for u in waiter.updates}
-        if self._is_an_attempt:
-            await engine.db.write_unsynced(lambda db: deliveries.save_attempts(db, waiter.snapshot, new))
-        pairs = zip(waiter.result.changes, new.values(), strict=True)
-        changes = [replace(change, attempt=attempt.number) for change, attempt in pairs]
-        return replace(waiter.result, changes=changes), [path for path in new if self._is_an_attempt or path in known]

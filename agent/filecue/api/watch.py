@@ -5,7 +5,7 @@ import logging
 import math
 import os
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
 from types import TracebackType
 from typing import Any, NamedTuple, Self, Unpack
 
@@ -38,7 +38,7 @@ def watch(*patterns: Patterns, auto_ack: bool = True, **options: Unpack[MonitorK
     Without `auto_ack`, a change is acknowledged only by `await changes.ack(change)`.
     """
     name = options.pop("name", None)
-    chosen, settings = keywords.read(MonitorOptions, patterns, options)
+    chosen, settings = keywords.read(MonitorOptions, patterns, options, MonitorKeywords)
     return Watch(Spec(options=chosen, base=os.getcwd(), name=None if name is None else str(name)), settings, auto_ack)
 
 
@@ -53,6 +53,9 @@ class Watch:
 
     The receiver is the task that asked for it. What another task still works on is not acknowledged, and what a task
     had when it raised or was cancelled comes again. A task that has returned has done its work.
+
+    An error or a timeout that is caught within the block cannot be told from `break`, so the change in hand counts as
+    done. Catch those outside the block, or call `retry`.
     """
 
     def __init__(self, spec: Spec, settings: Settings, auto_ack: bool) -> None:
@@ -124,13 +127,13 @@ class Watch:
         patience = keywords.one("max_wait", max_wait, values.duration)
         return _Batches(lambda: self._next(*self._request(), limit, patience))
 
-    async def ack(self, *changes: Change) -> None:
-        """Mark changes as handled, so that they do not come again. A second call for one does nothing."""
+    async def ack(self, *changes: Change | Iterable[Change]) -> None:
+        """Mark changes or batches as handled, so that they do not come again. A second call for one does nothing."""
         self._require_own_process()
         await self._acknowledge(self._receivers.find(changes))
 
-    async def retry(self, change: Change, *, after: Duration = 0) -> None:
-        """Leave a change unacknowledged, and have it come again after that long, a restart or not. Others go on."""
+    async def retry(self, change: Change | Iterable[Change], *, after: Duration = 0) -> None:
+        """Have a change or a batch come again after that long, a restart or not. Others go on meanwhile."""
         delay = keywords.one("after", after, values.duration)
         self._require_own_process()
         if self._turn and self.active:
@@ -168,6 +171,7 @@ class Watch:
 
     async def _take(self, turn: _Turn, limit: int) -> list[Given]:
         ledger, entries = turn.ledger, []
+        await ledger.get_ready()
         for entry in await turn.supply.take(limit):
             if delay := ledger.delay_of(entry):
                 self._give_back(entry, delay, _FOR_ITS_RETRY)
@@ -175,17 +179,25 @@ class Watch:
                 entries.append(entry)
         if not (entries and ledger.is_open):
             return []
-        numbers = ledger.count(entries)
+        numbers = dict(zip(entries, ledger.count(entries), strict=True))
         if not ledger.is_safe:
-            try:
-                await self._made_safe(ledger)
-            except asyncio.CancelledError:
-                if ledger.is_open:
-                    ledger.uncount(entries)
-                for entry in entries:
-                    self._give_back(entry, 0, "the task that asked for it was cancelled")
-                raise
-        return [(Change.of(one.event, one.path, one.stat, n), one) for one, n in zip(entries, numbers, strict=True)]
+            entries = await self._standing_after_commit(turn, entries)
+        return [(Change.of(one.event, one.path, one.stat, numbers[one]), one) for one in entries]
+
+    async def _standing_after_commit(self, turn: _Turn, entries: list[Entry]) -> list[Entry]:
+        """The commit of their count can take long enough for their last look to go stale."""
+        standing: list[Entry] = []
+        try:
+            await self._made_safe(turn.ledger)
+            standing = await turn.monitor.confirm(entries)
+        except asyncio.CancelledError:
+            for entry in entries:
+                self._give_back(entry, 0, "the task that asked for it was cancelled")
+            raise
+        finally:
+            if turn.ledger.is_open and (fallen := set(entries).difference(standing)):
+                turn.ledger.uncount(list(fallen))
+        return standing
 
     async def _acknowledge(self, given: list[Given]) -> None:
         if self._turn and (entries := self._receivers.answer(given)):
@@ -235,13 +247,16 @@ class Watch:
         self._pulse.fire()
 
     async def _run(self) -> None:
-        async with Engine.open(self._settings) as engine:
-            for until in (0, math.inf):
-                async with turns.taking(engine, self._spec, until, may_part=True) as spec:
-                    if spec:
-                        await self._serve(engine, spec)
-                log.info("standing by: another watcher has the name %r", self._spec.snapshot_name())
-                self._let_in()
+        async with (
+            Engine.open(self._settings) as engine,
+            turns.taking(engine, self._spec, math.inf, self._stand_by, may_part=True) as spec,
+        ):
+            assert spec
+            await self._serve(engine, spec)
+
+    def _stand_by(self) -> None:
+        log.info("standing by: another watcher has the name %r", self._spec.snapshot_name())
+        self._let_in()
 
     async def _serve(self, engine: Engine, spec: Spec) -> None:
         async with Monitor.running(engine, spec) as monitor, task_group(cancel_on_exit=True) as group:

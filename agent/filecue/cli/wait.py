@@ -15,8 +15,6 @@ from filecue.cli import common
 from filecue.cli.common import say
 from filecue.config.files import read_settings
 from filecue.detect.monitor import Monitor
-from filecue.detect.spec import Spec
-from filecue.detect.waiting import turns
 from filecue.detect.waiting.output import deliver
 from filecue.detect.waiting.wait import Wait
 from filecue.model import values
@@ -26,7 +24,6 @@ from filecue.model.patterns import has_wildcards
 from filecue.model.records import WaitResult
 from filecue.model.text import show
 from filecue.runtime.engine import Engine
-from filecue.runtime.tasks import task_group
 from filecue_backends.system.processes import run_attached
 
 _LISTED = 10
@@ -136,15 +133,16 @@ class _Command:
     async def run(self) -> int:
         options = self._options
         async with Engine.open(self._settings, remembers=self._remembers, logs=common.own_logs()) as engine:
-            waiter = Wait(engine, options, os.getcwd(), password=self._password, tell=say, existing_as="--existing")
-            spec = Spec(options=options, base=os.getcwd(), name=options.name)
-
-            async def beside(monitor: Monitor) -> None:
-                async with task_group() as group:
-                    group.start_soon(_progress, monitor)
-                    await turns.record_if_named(engine, spec, monitor)
-
-            async with waiter.outcome(explain=True, during=beside) as result:
+            waiter = Wait(
+                engine,
+                options,
+                os.getcwd(),
+                password=self._password,
+                tell=say,
+                existing_as="--existing",
+                again_as="--no-remember",
+            )
+            async with waiter.outcome(explain=True, during=_progress) as result:
                 return await self._report(engine, waiter, result)
 
     async def _report(self, engine: Engine, waiter: Wait, result: WaitResult) -> int:

@@ -149,13 +149,16 @@ class Monitor:
         """Ready changes, if there are any. Those that have waited for the consumer are looked at once more."""
         return await self.confirm(self.pending.take(limit))
 
-    async def confirm(self, taken: list[Entry]) -> list[Entry]:
-        """Those that still stand. The others start over."""
-        looks = len(taken) * (1 + len(self._judge.gates.templates))
-        long_ago = time.monotonic() - max(FRESH_FOR, _ONE_LOOK * looks)
+    async def confirm(self, taken: list[Entry], *, force: bool = False) -> list[Entry]:
+        """Those that still stand. The others start over. With `force`, even a fresh look is made again."""
+        looks, now = len(taken) * (1 + len(self._judge.gates.templates)), time.monotonic()
+        long_ago = math.inf if force else now - max(FRESH_FOR, _ONE_LOOK * looks)
         stale = [entry for entry in taken if entry.due <= long_ago or self.pending.is_hinted(entry)]
         try:
-            fallen = set(stale).difference(await self._judge.confirm(stale)) if stale else ()
+            standing = await self._judge.confirm(stale) if stale else []
+            for entry in standing:
+                entry.due = now
+            fallen = set(stale).difference(standing)
             return [entry for entry in taken if entry not in fallen] if fallen else taken
         except asyncio.CancelledError:
             for entry in taken:

@@ -86,7 +86,7 @@ class WaitResult(msgspec.Struct, frozen=True):
 
     def to_dict(self) -> dict[str, Any]:
         """What `filecue wait --json` prints."""
-        return _fields_as_json(self, but="notes")
+        return _fields_as_json(self, but="" if self.notes else "notes")
 
 
 class Mark(enum.IntEnum):

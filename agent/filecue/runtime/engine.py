@@ -22,7 +22,7 @@ from filecue_backends.blocking.disk import Disk
 from filecue_backends.blocking.threads import Threads
 from filecue_backends.filesystem import FileSystem, Stalled
 from filecue_backends.local.filesystem import LocalHost
-from filecue_backends.system import journal
+from filecue_backends.system import notebook
 from filecue_backends.system.locks import Lock
 
 
@@ -111,7 +111,7 @@ class Engine:
                 async with self.holding(location.turn_lock(state, name), until=0) as is_free:
                     if is_free:
                         await self.db.write(snapshots.drop, id_)
-                        await self.threads.finish(functools.partial(journal.remove, location.journal(state, name)))
+                        await self.threads.finish(functools.partial(notebook.remove, location.notebook(state, name)))
 
 
 @contextlib.asynccontextmanager

@@ -1,10 +1,20 @@
 """Copying a snapshot, for a consumer that parts from another."""
 
-from os import fsencode
+from os import fsdecode, fsencode
 
 from filecue.store.database import Db
 
 _BY_SNAPSHOT = ("folders", "markers", "deferred", "deliveries")
+
+
+def family(db: Db, usual: str) -> dict[str, str]:
+    """The criteria of that snapshot and of those that have parted from it, by name. The most recently used is first."""
+    found = db.execute(
+        """SELECT name, criteria FROM snapshots
+           WHERE owner = 'wait' AND name BETWEEN ? AND ? ORDER BY used DESC, id DESC""",
+        (fsencode(usual), fsencode(usual + "+~")),
+    )
+    return {fsdecode(name): criteria for name, criteria in found}
 
 
 def copy(db: Db, snapshot: int, name: str) -> int:

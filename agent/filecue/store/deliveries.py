@@ -1,4 +1,4 @@
-"""What the consumer of a wait or a watch has been given, and the notes of that in a watch's journal."""
+"""What the consumer of a wait or a watch has been given, and the notes of that in a watch's notebook."""
 
 import json
 import time
@@ -79,8 +79,20 @@ def note_of_acknowledgements(updates: Iterable[Update]) -> bytes:
     return msgspec.msgpack.encode(((), [(fsencode(update.path), *update[1:]) for update in updates]))
 
 
-def replay(db: Db, snapshot: int, notes: list[bytes]) -> None:
-    """Some may have been committed already. Their rows have then moved on, and stay as they are."""
+def last_round(db: Db, snapshot: int) -> int:
+    return int(db.execute("SELECT last_round FROM snapshots WHERE id = ?", (snapshot,)).fetchone()[0])
+
+
+def end_round(db: Db, snapshot: int, round_: int) -> None:
+    db.execute("UPDATE snapshots SET last_round = ?, used = ? WHERE id = ?", (round_, time.time(), snapshot))
+
+
+def replay(db: Db, snapshot: int, found: list[tuple[int, bytes]]) -> None:
+    """Commit the notes of those rounds that have not been committed."""
+    last = last_round(db, snapshot)
+    if not (notes := [note for round_, note in found if round_ > last]):
+        return
+    end_round(db, snapshot, found[-1][0])
     newer: dict[str, Attempt | None] = {}
     updates = []
     for tried, acknowledged in map(msgspec.msgpack.Decoder(_Note).decode, notes):

@@ -57,9 +57,9 @@ def turn_lock(state: str, snapshot: str) -> str:
     return _stem(state, snapshot) + ".lock"
 
 
-def journal(state: str, snapshot: str) -> str:
+def notebook(state: str, snapshot: str) -> str:
     """Where a watch notes what it has yet to commit."""
-    return _stem(state, snapshot) + ".journal"
+    return _stem(state, snapshot) + ".notes"
 
 
 def _stem(state: str, snapshot: str) -> str:

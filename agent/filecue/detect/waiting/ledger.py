@@ -1,50 +1,59 @@
 """What a watch has handed on, and what its consumer has acknowledged."""
 
-import contextlib
+import asyncio
 import time
 
 import anyio
 
+from filecue.detect.context import Context
 from filecue.detect.monitor import Monitor
 from filecue.detect.settle.entries import Entry
 from filecue.runtime.tasks import Pulse
 from filecue.store import deliveries, location, snapshots
 from filecue.store.database import Db
 from filecue.store.deliveries import Attempt
-from filecue_backends.system import journal
+from filecue_backends.system import notebook
+from filecue_backends.system.notebook import Notebook
 
 _LINGER = 0.02
 _TOUCH_EVERY = 3600.0
 
 
 class Ledger:
-    """A note goes into the journal at once, where it survives a kill, and into the state with others a moment later.
+    """A note goes into the notebook at once, where it survives a kill, and into the state with others a moment later.
 
-    Whoever next takes the snapshot's turn replays what a crash has left in the journal. A note for which that has no
+    Whoever next takes the snapshot's turn replays what a crash has left in the notebook. A note for which that has no
     room is safe only once it is committed, so after making one, wait for `commit` unless the ledger `is_safe`.
     An acknowledged change stays taken until its commit, so that nothing else writes its row meanwhile.
     """
 
-    def __init__(self, monitor: Monitor, name: str, attempts: dict[str, Attempt]) -> None:
+    def __init__(self, monitor: Monitor, name: str, attempts: dict[str, Attempt], last_round: int) -> None:
         self._monitor, self._context = monitor, monitor.context
-        self._path = location.journal(self._context.db.path, name)
-        self._journal: journal.Journal | None = None  # A watch that gets no change needs none.
+        self._path = location.notebook(self._context.db.path, name)
+        self._making: asyncio.Future[Notebook | None] | None = None
+        self._notebook: Notebook | None = None
         self._attempts = attempts
         self._stored = set(attempts)  # The paths that have an attempt in the state.
         self._unsaved: dict[str, Attempt | None] = {}
         self._acknowledged: list[Entry] = []
         self._has_notes = self._has_ended = False
-        self._begun = self._committed = self._needed = 0  # Commits, by number.
+        self._begun = self._committed = self._needed = last_round  # Each round of notes is one commit.
         self._pulse = Pulse()
         self.is_open = True
 
     @classmethod
     async def load(cls, monitor: Monitor, name: str) -> "Ledger":
         context = monitor.context
-        if attempts := await context.db.read(deliveries.attempts, context.snapshot):
-            long_ago = time.time() - context.engine.settings.retention
-            await context.db.write(deliveries.drop_attempts, context.snapshot, long_ago)
-        return cls(monitor, name, attempts)
+        last_round = await context.db.read(deliveries.last_round, context.snapshot)
+        return cls(monitor, name, await attempts_so_far(context), last_round)
+
+    async def get_ready(self) -> None:
+        """Call before taking changes. A watch that never gets one then costs no room on the disk."""
+        if self._making is None:
+            self._making = self._context.engine.threads.submit(lambda: Notebook.make(self._path))
+        if not self._making.done():
+            await asyncio.wait([self._making])
+        self._notebook = self._making.result()
 
     # Making notes
 
@@ -91,7 +100,7 @@ class Ledger:
 
     def _note(self, note: bytes) -> None:
         assert self.is_open
-        if not (self._journal and self._journal.append(note)):
+        if not (self._notebook and self._notebook.append(self._begun + 1, note)):
             self._needed = self._begun + 1
         elif self._has_notes:
             return
@@ -119,8 +128,6 @@ class Ledger:
                     await self._pulse.wait_for(lambda: not self.is_safe, time.monotonic() + _LINGER)
                     with anyio.CancelScope(shield=True):
                         await self._commit()
-                        if self._committed == 1:
-                            await self._open_journal()
                 else:  # Or its snapshot would count as unused.
                     await db.write(snapshots.touch, [snapshot])
         finally:
@@ -137,24 +144,16 @@ class Ledger:
         self._acknowledged, self._unsaved, self._has_notes = [], {}, False
         self._stored.difference_update(unsaved)
         self._stored.update(path for path, attempt in unsaved.items() if attempt)
-        self._begun += 1
-        if self._journal:
-            self._journal.turn()
+        self._begun = round_ = self._begun + 1
 
         def save(db: Db, _: object) -> None:
             deliveries.save_attempts(db, snapshot, unsaved)
-            snapshots.touch(db, [snapshot])
+            deliveries.end_round(db, snapshot, round_)
 
         is_worth_a_sync = bool(entries) or any(attempt and attempt.not_before for attempt in unsaved.values())
         await self._monitor.acknowledge(entries, save, synced=is_worth_a_sync)
-        if self._journal:
-            self._journal.forget_earlier()
         self._committed += 1
         self._pulse.fire()
-
-    async def _open_journal(self) -> None:
-        with contextlib.suppress(OSError):  # Without one, each note waits for its commit.
-            self._journal = await self._context.engine.threads.submit(lambda: journal.Journal(self._path))
 
     async def _close(self) -> None:
         engine = self._context.engine
@@ -164,7 +163,14 @@ class Ledger:
             if self._has_notes and self._committed == self._begun:
                 await self._commit()
         finally:
-            if self._journal:
-                await engine.threads.submit(self._journal.close)
-        if self._journal and self._committed == self._begun:
-            await engine.threads.submit(lambda: journal.remove(self._path))
+            if self._making and (made := await asyncio.shield(self._making)):
+                await engine.threads.submit(made.close)
+                if self._committed == self._begun:
+                    await engine.threads.submit(lambda: notebook.remove(self._path))
+
+
+async def attempts_so_far(context: Context) -> dict[str, Attempt]:
+    db, snapshot, long_ago = context.db, context.snapshot, time.time() - context.engine.settings.retention
+    if attempts := await db.read(deliveries.attempts, snapshot):
+        await db.write(deliveries.drop_attempts, snapshot, long_ago)
+    return attempts

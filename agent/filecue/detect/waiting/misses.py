@@ -63,7 +63,8 @@ def _spaced(typed: str) -> str:
     return re.sub(text.UNSEEN, " ", typed)
 
 
-async def near_misses(monitor: Monitor) -> list[str]:
+async def near_misses(monitor: Monitor, again_as: str) -> list[str]:
+    """`again_as` is how its user asks for a file that has been delivered, if there is a way."""
     context = monitor.context
     missing = (root.path for root in context.tree.roots if root.missing)
     notes = [text.with_cause(f"{text.show(path)} does not exist", path, "its name") for path in missing]
@@ -71,7 +72,7 @@ async def near_misses(monitor: Monitor) -> list[str]:
     if small := marks.get(Mark.SMALL, 0) + marks.get(Mark.SMALL_REPLACEMENT, 0):
         limit = text.size(context.options.min_size)
         notes.append(f"{text.count(small, 'file')} matched but {'is' if small == 1 else 'are'} below {limit}")
-    notes += await _delivered_earlier(monitor)
+    notes += await _delivered_earlier(monitor, again_as)
     misses = Misses(context.selection.criteria)
     present = (f for f in context.tree.values() if f.scope.bases and not (f.missing or f.problem))
     close: list[str] = []
@@ -85,7 +86,7 @@ async def near_misses(monitor: Monitor) -> list[str]:
     return notes + close
 
 
-async def _delivered_earlier(monitor: Monitor) -> list[str]:
+async def _delivered_earlier(monitor: Monitor, again_as: str) -> list[str]:
     context = monitor.context
     if "create" not in context.options.events:  # Then the snapshot also knows files that were never reported.
         return []
@@ -99,4 +100,4 @@ async def _delivered_earlier(monitor: Monitor) -> list[str]:
     if not paths:
         return []
     subject = f"{text.show(paths[0])} {'and others were' if paths[1:] else 'was'}"
-    return [f"{subject} already delivered by an earlier run (see remember)"]
+    return [f"{subject} already delivered by an earlier run" + (again_as and f" (see {again_as})")]

@@ -36,7 +36,7 @@ class Supply:
         taken, stale = self._next(limit), now - FRESH_FOR
         for entry in taken:
             if entry.due <= stale or entry.hinted or (is_hinted(entry) and entry not in self._hinted):
-                standing = await self._look_at(taken + self._next(self._pace(now) - len(taken)), now)
+                standing = await self._look_at(taken + self._next(self._pace(now) - len(taken)))
                 taken = standing[:limit]
                 ahead.extendleft(reversed(standing[limit:]))
                 self._monitor.progress.fire()  # Another receiver may have found nothing meanwhile.
@@ -58,14 +58,12 @@ class Supply:
         self._asked, self._since = 0, now
         return min(int(rate * FRESH_FOR / 2), _MOST_AHEAD)
 
-    async def _look_at(self, entries: list[Entry], now: float) -> list[Entry]:
+    async def _look_at(self, entries: list[Entry]) -> list[Entry]:
         # The hints so far are put aside, so that one which comes after this look can be told from them.
         hinted = {entry for entry in entries if self._monitor.pending.is_hinted(entry) or entry in self._hinted}
         self._hinted -= hinted
         for entry in entries:
-            entry.hinted, entry.due = False, -math.inf
-        standing = await self._monitor.confirm(entries)
-        for entry in standing:
-            entry.due = now
+            entry.hinted = False
+        standing = await self._monitor.confirm(entries, force=True)
         self._hinted |= hinted.intersection(standing)
         return standing

@@ -6,7 +6,7 @@ import functools
 import math
 import os
 import time
-from collections.abc import AsyncIterator, Callable, Coroutine, Iterable
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mapping
 
 import anyio
 import msgspec
@@ -16,6 +16,7 @@ from filecue.detect.settle.entries import Entry, Stage
 from filecue.detect.spec import Spec
 from filecue.detect.waiting import turns
 from filecue.detect.waiting.backlog import Backlog
+from filecue.detect.waiting.ledger import attempts_so_far
 from filecue.detect.waiting.misses import near_misses
 from filecue.model import values
 from filecue.model.errors import ConfigError, PathMissingError
@@ -25,7 +26,7 @@ from filecue.model.selection import Selection
 from filecue.model.text import duration, show
 from filecue.runtime.engine import Engine
 from filecue.runtime.tasks import task_group
-from filecue.store import files, snapshots
+from filecue.store import deliveries, files, snapshots
 from filecue.store.database import Db
 
 _PATIENCE_PAST_TIMEOUT = 2.0
@@ -60,9 +61,14 @@ class Wait:
         password: str | None = None,
         tell: Callable[[str], None] = lambda _: None,
         existing_as: str = "existing=True",
+        again_as: str = "",
+        counts: bool = False,
     ) -> None:
+        """`existing_as` and `again_as` spell options for its user. One that `counts` is an attempt at its changes."""
         self._engine, self._options, self._tell = engine, options, tell
-        self._existing_as = existing_as
+        self._existing_as, self._again_as, self._counts = existing_as, again_as, counts
+        self._is_a_step = name is not None
+        self._attempts: dict[str, deliveries.Attempt] = {}  # As they were before this wait.
         self._timeout = effective_timeout(options, engine.settings)
         self._deadline = math.inf if self._timeout is None else time.monotonic() + self._timeout
         self.output_file = values.absolute(options.output_file, base) if options.output_file else None
@@ -81,14 +87,13 @@ class Wait:
         """`explain` also tells what came close, after a timeout. `during` runs beside the monitor."""
         engine, name = self._engine, self._spec.snapshot_name()
         await engine.drop_unused_snapshots(keep=lambda owner, _: owner == "agent")
-        for until in (0, self._deadline):
-            async with turns.taking(engine, self._spec, until) as spec:
-                if spec:
-                    await self._watch(spec, explain, during)
-                if spec or until:
-                    yield self.result
-                    return
-            self._tell(f"another wait has the snapshot {show(name)}, and they take turns; give each consumer a name")
+        busy = f"another wait has the snapshot {show(name)}, and they take turns; give each consumer a name"
+        async with turns.taking(engine, self._spec, self._deadline, lambda: self._tell(busy)) as spec:
+            if spec:
+                await self._watch(spec, explain, during)
+            else:
+                self.result.notes.append(busy)
+            yield self.result
 
     async def acknowledge(self) -> None:
         with anyio.CancelScope(shield=True):
@@ -100,6 +105,8 @@ class Wait:
             files.advance(db, snapshot, self.updates)
             delivered = {update.path for update in self.updates}
             files.set_deferred(db, snapshot, {p: turn for p, turn in self._deferred.items() if p not in delivered})
+            counted = delivered if self._counts else delivered & self._attempts.keys()
+            deliveries.save_attempts(db, snapshot, dict.fromkeys(counted))
             snapshots.touch(db, [snapshot])
 
     async def send_to_back(self) -> None:
@@ -117,14 +124,21 @@ class Wait:
                 self.snapshot = monitor.context.snapshot
                 if during:
                     group.start_soon(during, monitor)
+                if not self._is_a_step:
+                    group.start_soon(turns.record_if_named, self._engine, self._spec, monitor)
                 group.start_soon(self._poll_in_time, monitor)
+                self._attempts = await attempts_so_far(monitor.context)
                 chosen = await self._find(monitor)
                 self.updates = [entry.update() for entry in chosen]
                 self.bases = {entry.path: min(entry.folder.scope.bases, key=len, default="/") for entry in chosen}
                 changes = [entry.change() for entry in chosen]
+                for at, update in enumerate(self.updates if self._attempts else ()):
+                    changes[at] = msgspec.structs.replace(changes[at], attempt=self._attempt_at(update).number)
                 pending, unavailable = monitor.held(), monitor.unavailable()
                 self.is_blind = _is_blind(monitor)
-                notes = await near_misses(monitor) if explain and not chosen else []
+                if not (chosen or unavailable):  # It has then seen all that is left to deliver.
+                    await self._save_attempts({path: None for path in self._attempts if path not in monitor.pending})
+                notes = await near_misses(monitor, self._again_as) if explain and not chosen else []
                 self.result = WaitResult(
                     "found" if chosen else "timeout", monitor.context.first_run, changes, pending, unavailable, notes
                 )
@@ -133,7 +147,32 @@ class Wait:
         finally:
             hurry.cancel()
         if time.monotonic() - began > 1:  # Its retention counts from now.
-            await self._engine.db.write(snapshots.touch, [monitor.context.snapshot])
+            # Nothing waits for this, or a busy state would let the last look go stale.
+            touched = self._engine.db.write(snapshots.touch, [self.snapshot])
+            touched.add_done_callback(lambda done: done.exception())
+
+    def _attempt_at(self, update: files.Update) -> deliveries.Attempt:
+        return deliveries.next_attempt(self._attempts.get(update.path), deliveries.version_of(update))
+
+    async def _save_attempts(self, newer: Mapping[str, deliveries.Attempt | None]) -> None:
+        if newer:
+            await self._engine.db.write_unsynced(lambda db: deliveries.save_attempts(db, self.snapshot, newer))
+
+    async def _first_that_stands(self, monitor: Monitor, choices: Iterable[list[Entry]]) -> list[Entry]:
+        """Of the first choice in which a last look leaves any, those that it leaves."""
+        for choice in choices:
+            taken = [entry for entry in choice if entry.stage is Stage.READY]
+            for entry in taken:
+                monitor.pending.move(entry, Stage.TAKEN)
+            if self._counts:  # Before the last look, since a write can have to wait for long.
+                await self._save_attempts({entry.path: self._attempt_at(entry.update()) for entry in taken})
+            chosen = await monitor.confirm(taken)
+            while self._counts and (fallen := set(taken).difference(chosen)):
+                await self._save_attempts({entry.path: self._attempts.get(entry.path) for entry in fallen})
+                taken, chosen = chosen, await monitor.confirm(chosen)
+            if chosen:
+                return chosen
+        return []
 
     async def _find(self, monitor: Monitor) -> list[Entry]:
         pending, options = monitor.pending, self._options
@@ -172,7 +211,9 @@ class Wait:
             last = backlog.let_in_the_first(but_for=self._deferred)
             await self._settle_what_was_found(monitor, began)
             line = [entry for entry in self._in_line(monitor) if entry.path not in self._deferred]
-            if chosen := await _first_that_stands(monitor, ([one] for one in line if os.fsencode(one.path) <= last)):
+            if chosen := await self._first_that_stands(
+                monitor, ([one] for one in line if os.fsencode(one.path) <= last)
+            ):
                 return chosen
         backlog.let_in_all()
         return []
@@ -218,7 +259,7 @@ class Wait:
             if options.batch and options.batch_only_backlog:
                 line = [entry for entry in line if entry.path in from_before and not context.first_run] or line[:1]
             choices = [_as_many_as_fit(line) if options.exec else line] if options.batch else ([one] for one in line)
-            if chosen := await _first_that_stands(monitor, choices):
+            if chosen := await self._first_that_stands(monitor, choices):
                 return _by_path(chosen) if self._deferred else chosen
         return []
 
@@ -240,17 +281,6 @@ def _head_will_do(options: WaitOptions, monitor: Monitor) -> bool:
 
 def _by_path(entries: Iterable[Entry]) -> list[Entry]:
     return sorted(entries, key=lambda entry: os.fsencode(entry.path))
-
-
-async def _first_that_stands(monitor: Monitor, choices: Iterable[list[Entry]]) -> list[Entry]:
-    """Of the first choice in which a last look leaves any, those that it leaves."""
-    for choice in choices:
-        taken = [entry for entry in choice if entry.stage is Stage.READY]
-        for entry in taken:
-            monitor.pending.move(entry, Stage.TAKEN)
-        if chosen := await monitor.confirm(taken):
-            return chosen
-    return []
 
 
 def _require_paths(monitor: Monitor) -> None:

@@ -8,3 +8,6 @@ CREATE TABLE deliveries (
     noted      REAL NOT NULL,
     PRIMARY KEY (snapshot, path)
 ) WITHOUT ROWID;
+
+-- The last round of its watches' notes that has been committed. A power cut can bring back notes that are long past.
+ALTER TABLE snapshots ADD COLUMN last_round INTEGER NOT NULL DEFAULT 0;
