@@ -38,9 +38,9 @@ async def run_wait(engine: Engine, context: StepContext) -> Result:
         context.is_waiting = False
         for held in (*result.unavailable, *result.pending[:20]):
             context.say(f"{show(held.path)}: {held.reason}")
-        if wait.is_blind and not result.changes:
+        if wait.is_blind and not result:
             return failure(f"timed out while {show(result.unavailable[0].path)} was unavailable", 4)
-        if not result.changes:
+        if not result:
             return failure("timed out", options.exit_code)
         # The command is told of the run's own files too, and the last look at those was before the wait.
         if options.exec and not context.run.cursor.failed_step and not await context.custody.files_stand():
@@ -81,15 +81,16 @@ def _take(context: StepContext, wait: Wait) -> None:
         context.step.wait and context.step.wait.compare == "content",
     )
     files = []
-    for change, update in zip(wait.result.changes, wait.updates, strict=True):
+    for entry, update in zip(wait.found, wait.updates, strict=True):
         row = update.after
-        files.append(RunFile(update.path, change.event, row and row.stat, row.digest if row and by_content else None))
+        files.append(RunFile(update.path, entry.event, row and row.stat, row.digest if row and by_content else None))
     for file in files[:100]:
         context.say(f"{file.event} {show(file.path)}")
     run.params |= {"wait_path": files[0].path, "wait_event": files[0].event, "wait_count": str(len(files))}
     run.cursor.delivered = True
     # A later wait may be for the next version of what an earlier one found, and then the run has that one.
-    newest = {file.path: FoundFile(context.step.name, wait.snapshot, wait.bases[file.path], file) for file in files}
+    bases = {entry.path: min(entry.folder.scope.bases, key=len, default="/") for entry in wait.found}
+    newest = {file.path: FoundFile(context.step.name, wait.snapshot, bases[file.path], file) for file in files}
     journal.found = found = [*(one for one in journal.found if one.file.path not in newest), *newest.values()]
     journal.note(wait.record_delivery)
     journal.note(lambda db: run_files.save_found(db, run.seq, found))

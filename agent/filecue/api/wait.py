@@ -105,7 +105,7 @@ class _Claim:
                 if result:
                     run = functools.partial(run_attached, engine.threads, cwd=base)
                     await deliver(engine.files(), waiter, options, run)
-                self._result = result
+                self._result = waiter.result()
                 self._pulse.fire()
                 await self._pulse.wait_for(lambda: self._has_succeeded is not None)
                 if result and self._has_succeeded:

@@ -1,6 +1,7 @@
 """`filecue wait`."""
 
 import asyncio
+import gc
 import json
 import os
 import sys
@@ -113,6 +114,7 @@ def wait(
     else:
         options = common.flag_place().require(WaitOptions, {"path": list(patterns), **given})
     command = _Command(settings, options, as_json, password, remembers=not no_remember)
+    gc.set_threshold(100_000)  # A backlog makes many objects that stay, and few cycles.
     sys.exit(common.run_until_signal(command.run, lambda: 0 if command.is_delivered else None))
 
 
@@ -149,13 +151,13 @@ class _Command:
         options = self._options
         for held in result.unavailable[:_LISTED]:
             say(f"{show(held.path)} is unavailable: {held.reason}")
-        if not result.changes:
-            await engine.threads.submit(lambda: self._print(result))
+        if not result:
+            await engine.threads.submit(lambda: self._print(waiter))
             _explain_timeout(result)
             return FilecueError.exit_code if waiter.is_blind else options.exit_code
         stdout = 2 if self._as_json or options.null else None  # The command must not spoil what a program reads.
         await deliver(engine.files(), waiter, options, lambda argv: run_attached(engine.threads, argv, stdout=stdout))
-        printing = engine.threads.submit(lambda: self._print(result), lasting=True)
+        printing = engine.threads.submit(lambda: self._print(waiter), lasting=True)
         with anyio.move_on_after(1, shield=True):  # A signal waits for this, unless the reader is stuck.
             await asyncio.wait([printing])
         await printing
@@ -163,13 +165,13 @@ class _Command:
         self.is_delivered = True
         return 0
 
-    def _print(self, result: WaitResult) -> None:
+    def _print(self, waiter: Wait) -> None:
         if self._as_json:
-            data = json.dumps(result.to_dict()).encode() + b"\n"
+            data = json.dumps(waiter.result().to_dict()).encode() + b"\n"
         elif self._options.null:
-            data = b"".join(os.fsencode(change.path) + b"\0" for change in result.changes)
+            data = b"".join(os.fsencode(change.path) + b"\0" for change in waiter.found)
         else:
-            data = os.fsencode("".join(f"{change.event}\t{show(change.path)}\n" for change in result.changes))
+            data = os.fsencode("".join(f"{change.event}\t{show(change.path)}\n" for change in waiter.found))
         if sys.stdout is None:
             raise BrokenPipeError
         # Not through sys.stdout, whose lock a thread that is stuck on a full pipe would hold at exit.

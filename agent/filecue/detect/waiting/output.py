@@ -12,7 +12,7 @@ from filecue_backends.filesystem import FileSystem, Unreachable, describe
 
 async def deliver(fs: FileSystem, wait: Wait, options: WaitOptions, run: Callable[[list[str]], Awaitable[int]]) -> None:
     """`run` runs the `exec` command in the way that the consumer wants, and returns its exit code."""
-    paths = [os.fspath(change.path) for change in wait.result.changes]
+    paths = [entry.path for entry in wait.found]
     if options.exec:
         if wait.output_file:  # Found out afterwards, it would have the command repeated at every run.
             await _replace(fs, wait.output_file, None)

@@ -21,7 +21,7 @@ from filecue.detect.waiting.misses import near_misses
 from filecue.model import values
 from filecue.model.errors import ConfigError, PathMissingError
 from filecue.model.options import Settings, WaitOptions
-from filecue.model.records import WaitResult
+from filecue.model.records import Change, WaitResult
 from filecue.model.selection import Selection
 from filecue.model.text import duration, show
 from filecue.runtime.engine import Engine
@@ -46,9 +46,9 @@ def effective_timeout(options: WaitOptions, settings: Settings) -> float | None:
 
 
 class Wait:
-    """Enter `outcome()`, pass `result` on, and only then `acknowledge`.
+    """Enter `outcome()`, pass on what was `found`, and only then `acknowledge`.
 
-    It holds the snapshot's turn until `outcome` is left. `updates` are what acknowledging the result would write.
+    It holds the snapshot's turn until `outcome` is left. `updates` are what acknowledging would write.
     """
 
     def __init__(
@@ -76,15 +76,18 @@ class Wait:
         self._spec = Spec(options=options, base=base, name=options.name or name, own_files=own_files, password=password)
         self._only_polls = "it is periodic" if options.periodic else "it looks once" if self._timeout == 0 else None
         self.snapshot = 0  # Its id, once it has been opened.
-        self.result = WaitResult("timeout", False, [], [], [])
+        self.found: list[Entry] = []
+        self._summary = WaitResult("timeout", False, [], [], [])
         self.is_blind = False  # A pattern's own folder was unavailable, so a timeout proves nothing.
         self.updates: list[files.Update] = []
-        self.bases: dict[str, str] = {}  # For each path of the result, the fixed folder of its pattern.
         self._deferred: dict[str, int] = {}
 
     @contextlib.asynccontextmanager
     async def outcome(self, *, explain: bool = False, during: _Aside | None = None) -> AsyncIterator[WaitResult]:
-        """`explain` also tells what came close, after a timeout. `during` runs beside the monitor."""
+        """Yields the result without its changes, which take long to make for a huge batch. `result` has them.
+
+        `explain` also tells what came close, after a timeout. `during` runs beside the monitor.
+        """
         engine, name = self._engine, self._spec.snapshot_name()
         await engine.drop_unused_snapshots(keep=lambda owner, _: owner == "agent")
         busy = f"another wait has the snapshot {show(name)}, and they take turns; give each consumer a name"
@@ -92,8 +95,13 @@ class Wait:
             if spec:
                 await self._watch(spec, explain, during)
             else:
-                self.result.notes.append(busy)
-            yield self.result
+                self._summary.notes.append(busy)
+            yield self._summary
+
+    def result(self) -> WaitResult:
+        numbers = (self._attempt_at(update).number if self._attempts else 1 for update in self.updates)
+        changes = [Change.of(one.event, one.path, one.stat, n) for one, n in zip(self.found, numbers, strict=True)]
+        return msgspec.structs.replace(self._summary, changes=changes)
 
     async def acknowledge(self) -> None:
         with anyio.CancelScope(shield=True):
@@ -128,19 +136,15 @@ class Wait:
                     group.start_soon(turns.record_if_named, self._engine, self._spec, monitor)
                 group.start_soon(self._poll_in_time, monitor)
                 self._attempts = await attempts_so_far(monitor.context)
-                chosen = await self._find(monitor)
+                chosen = self.found = await self._find(monitor)
                 self.updates = [entry.update() for entry in chosen]
-                self.bases = {entry.path: min(entry.folder.scope.bases, key=len, default="/") for entry in chosen}
-                changes = [entry.change() for entry in chosen]
-                for at, update in enumerate(self.updates if self._attempts else ()):
-                    changes[at] = msgspec.structs.replace(changes[at], attempt=self._attempt_at(update).number)
                 pending, unavailable = monitor.held(), monitor.unavailable()
                 self.is_blind = _is_blind(monitor)
                 if not (chosen or unavailable):  # It has then seen all that is left to deliver.
                     await self._save_attempts({path: None for path in self._attempts if path not in monitor.pending})
                 notes = await near_misses(monitor, self._again_as) if explain and not chosen else []
-                self.result = WaitResult(
-                    "found" if chosen else "timeout", monitor.context.first_run, changes, pending, unavailable, notes
+                self._summary = WaitResult(
+                    "found" if chosen else "timeout", monitor.context.first_run, [], pending, unavailable, notes
                 )
                 for note in notes:
                     self._tell(note)
