@@ -7,6 +7,7 @@ of them goes in convoys: their looks share a trip, their starts share a commit, 
 import asyncio
 import contextlib
 import functools
+import itertools
 import math
 import os
 import time
@@ -22,6 +23,7 @@ from filecue_backends.local.stats import stat_of, status_of
 
 LASTS = 0.2  # No action starts later than this after the first member has joined.
 _FRESH_FOR = 0.005  # About what a run that goes alone has between its look and its start: one synced commit.
+_CHECKED_AHEAD = 7  # The checks of further handlers would mostly be stale by their turn.
 
 
 @dataclass(slots=True)
@@ -153,11 +155,12 @@ class Convoy:
             raise
 
     async def make_sure(self) -> None:
-        """Call with nothing between this and the handler. One trip checks the files of those behind it as well."""
+        """Call with nothing between this and the handler. One trip checks the files of the next few as well."""
         member = self._handler
         assert member
         if time.monotonic() - member.checked_at > _FRESH_FOR:
-            checking = self._threads.submit(functools.partial(_check, member, *self._waiting))
+            behind = itertools.islice(self._waiting, _CHECKED_AHEAD)
+            checking = self._threads.submit(functools.partial(_check, member, *behind))
             await asyncio.wait([checking], timeout=LASTS)  # Its share may hang.
             if not checking.done() or self._is_late():
                 raise MissedItsTurn

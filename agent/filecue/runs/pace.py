@@ -2,7 +2,7 @@
 
 from filecue.runs.convoy import LASTS
 
-_MOST_IN_A_CONVOY = 16
+_MOST_IN_A_CONVOY = 32
 _SLOW = 1.0  # Seconds. Nothing counts for more, so that one slow run is soon forgotten.
 
 
