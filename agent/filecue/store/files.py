@@ -49,22 +49,26 @@ def _by_folder(paths: Iterable[str]) -> dict[str, dict[bytes, str]]:
     }
 
 
-def _with_keys(db: Db, query: str, owner: int, keys: list[bytes]) -> Iterator[tuple[bytes, str]]:
-    """`query` ends in `IN`, and gives the key and the rest of its row as JSON."""
+def _with_keys(
+    db: Db, columns: str, table: str, key: str, owner: int, keys: list[bytes]
+) -> Iterator[tuple[bytes, str]]:
+    """The key and `columns` of the rows that have these keys. `table` ends in a condition that takes `owner`."""
+    if len(keys) > _WORTH_A_RANGE:  # New files often have no known one among their names.
+        between = f"SELECT 1 FROM {table} AND {key} BETWEEN ? AND ? LIMIT 1"
+        if not db.execute(between, (owner, min(keys), max(keys))).fetchall():
+            return
     for start in range(0, len(keys), _KEYS_AT_ONCE):
         some = keys[start : start + _KEYS_AT_ONCE]
         size = 1 << (len(some) - 1).bit_length()  # With few different lengths, each statement is compiled once.
-        yield from db.execute(f"{query} (?{', ?' * (size - 1)})", (owner, *some, *some[: size - len(some)]))
+        query = f"SELECT {key}, {columns} FROM {table} AND {key} IN (?{', ?' * (size - 1)})"
+        yield from db.execute(query, (owner, *map(bytearray, some), *some[: size - len(some)]))
 
 
 def _rows_in(db: Db, folder: int | None, paths: dict[bytes, str]) -> dict[str, Row]:
-    if len(paths) > _WORTH_A_RANGE:  # New files often have no known one among their names.
-        between = "SELECT 1 FROM files WHERE folder = ? AND name BETWEEN ? AND ? LIMIT 1"
-        if not db.execute(between, (folder, min(paths), max(paths))).fetchall():
-            return {}
-    query = f"SELECT name, {_PACKED} FROM files WHERE folder = ? AND name IN"
     found = {}
-    for name, packed in _with_keys(db, query, folder, list(paths)) if folder else ():
+    for name, packed in (
+        _with_keys(db, _PACKED, "files WHERE folder = ?", "name", folder, list(paths)) if folder else ()
+    ):
         size, mtime, ctime, inode, mark, digest = _UNPACKED.decode(packed)
         found[paths[name]] = Row(Stat(size, mtime, ctime, inode), mark, bytes.fromhex(digest) or None)
     return found
@@ -78,9 +82,9 @@ def rows(db: Db, snapshot: int, paths: Iterable[str]) -> dict[str, Row]:
 
 
 def releases(db: Db, snapshot: int, paths: Iterable[str]) -> dict[str, Release]:
-    query = "SELECT path, json_array(version, file, has_left) FROM markers WHERE snapshot = ? AND path IN"
+    columns, keys = "json_array(version, file, has_left)", fsencode("\0".join(paths)).split(b"\0")
     found = {}
-    for path, packed in _with_keys(db, query, snapshot, [*map(fsencode, paths)]):
+    for path, packed in _with_keys(db, columns, "markers WHERE snapshot = ?", "path", snapshot, keys):
         versions, file, has_left = json.loads(packed)
         found[fsdecode(path)] = Release(tuple(versions.split()), file and Stat(*json.loads(file)), bool(has_left))
     return found

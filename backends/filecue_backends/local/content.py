@@ -64,7 +64,8 @@ def _pass_on(path: str, expected: Stat, take: Callable[[bytes], None]) -> Genera
             left -= len(block)
             if not _if_it_is(fd, expected):
                 return False
-            yield folder
+            if left:
+                yield folder
         return left == 0 or bool(_if_it_is(fd, expected))
     finally:
         os.close(fd)

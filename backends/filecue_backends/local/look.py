@@ -2,6 +2,7 @@
 
 import os
 import stat
+import sys
 from collections.abc import Generator, Iterator
 
 from filecue_backends.filesystem import (
@@ -20,6 +21,8 @@ from filecue_backends.local.writers import Writers, ends_in_zeros, may_lease
 from filecue_backends.paths import Excluded, join, split, within
 from filecue_backends.system import linux, procfs
 
+_ENCODING = sys.getfilesystemencoding()
+_LONGEST_NAME = 1024  # In bytes, on any file system.
 _NAMES_IN_A_STEP = 16  # On a local disk, reporting each as progress would be a good part of the work.
 
 
@@ -85,10 +88,6 @@ def resolve(path: str, folder: str) -> Iterator[Resolved | str]:
     yield Resolved(os.path.realpath(path), os.path.isdir(path), os.path.lexists(path))
 
 
-def _version(found: linux.Status) -> tuple[int, int, int, int]:
-    return found.size, found.mtime, found.ctime, found.inode
-
-
 def _all(target: Target, seen: Observation) -> dict[str, Observation]:
     return {join(target.folder, name): seen for name in target.names}
 
@@ -107,6 +106,7 @@ class _OpenFolder:
         self._left_out = set(target.names) if excluded.excludes(real) else excluded.children_of(real)
         self._where = self._locate(real)
         self.is_remote = self._where[0].mount.remote
+        self._may_be_too_long = is_too_long(self._prefix + "x" * _LONGEST_NAME)
 
     def _locate(self, real: str) -> tuple[mounts.Place, WritesShow, bool]:
         """Its place, when writes show there, and whether it lies outside."""
@@ -116,40 +116,35 @@ class _OpenFolder:
     def observe(self, name: str) -> Observation:
         if name in self._left_out:
             return Observation("excluded")
-        fd, real, raw = self._fd, self._real_prefix + name, os.fsencode(name)
+        fd, real, raw = self._fd, self._real_prefix + name, name.encode(_ENCODING, "surrogateescape")
         place, shows, outside = self._where
-        is_link, remote = False, place.mount.remote
+        is_link, remote = False, self.is_remote
         try:
-            if self._writers and not remote:  # A further status follows, so the quickest kind will do for now.
-                first = os.lstat(raw, dir_fd=fd)
-                mode, owner = first.st_mode, first.st_uid
-                before = (first.st_size, first.st_mtime_ns, first.st_ctime_ns, first.st_ino)
-            else:
-                found = status(fd, raw, fresh=remote)
-                mode, owner, before = found.mode, found.owner, _version(found)
-            if is_link := stat.S_ISLNK(mode):
-                real = os.path.realpath(real)
-                if self._excluded.excludes(real):
-                    return Observation("excluded")
-                place, shows, outside = self._locate(real)
-                remote = place.mount.remote
-                found = status(fd, raw, follow=True, fresh=remote)
-                mode, owner, before = found.mode, found.owner, _version(found)
-            if not stat.S_ISREG(mode):
-                kind: Kind = "other" if not stat.S_ISDIR(mode) else "folder link" if is_link else "folder"
-                return Observation(kind, writers_visible=linux.AVAILABLE and not remote)
-            if is_too_long(self._prefix + name):
+            found = status(fd, raw, False, remote)
+            if not stat.S_ISREG(found.mode):
+                if is_link := stat.S_ISLNK(found.mode):
+                    real = os.path.realpath(real)
+                    if self._excluded.excludes(real):
+                        return Observation("excluded")
+                    place, shows, outside = self._locate(real)
+                    remote = place.mount.remote
+                    found = status(fd, raw, follow=True, fresh=remote)
+                if not stat.S_ISREG(found.mode):
+                    kind: Kind = "other" if not stat.S_ISDIR(found.mode) else "folder link" if is_link else "folder"
+                    return Observation(kind, writers_visible=linux.AVAILABLE and not remote)
+            if self._may_be_too_long and is_too_long(self._prefix + name):
                 return Observation("unknown", reason=TOO_LONG)
             check: WriterCheck = "quiet time"
             if self._writers:
-                is_writing, check, sees_all = self._writers.probe(fd, raw, real, place, owner, changed=before[2])
-                is_unfilled = shows != "at once" and not is_writing and ends_in_zeros(fd, raw)
+                is_writing, check, sees_all = self._writers.probe(fd, raw, real, place, found)
+                is_unfilled = shows != "at once" and not is_writing and ends_in_zeros(fd, raw, found.size)
                 # After the probe, so that a writer who finished just before it shows in the stat.
-                found = status(fd, raw, follow=is_link, fresh=remote)
+                before, found = found, status(fd, raw, is_link, remote, found)
                 # One who began just after it shows only there. On a share, the probe itself can move the stat.
-                is_writing = is_writing or (_version(found) != before and not self.is_remote)
+                if found is not before and not self.is_remote and stat_of(found) != stat_of(before):
+                    is_writing = True
             else:
-                is_writing, is_unfilled, sees_all = False, False, may_lease(place, owner)
+                is_writing, is_unfilled, sees_all = False, False, may_lease(place, found.owner)
         except OSError as error:
             if error.errno not in ABSENT:
                 return Observation("unknown", writers_visible=linux.AVAILABLE and not remote, reason=describe(error))

@@ -19,7 +19,7 @@ def is_too_long(path: str) -> bool:
 
 
 def stat_of(status: linux.Status) -> Stat:
-    _, _, size, mtime, ctime, inode, _ = status
+    _, _, size, mtime, ctime, inode, _, _ = status
     if 0 <= mtime | ctime | inode < 2**63:
         return Stat(size, mtime, ctime, inode)
     return Stat(size, _signed(mtime), _signed(ctime), _signed(inode))
@@ -38,8 +38,10 @@ def status_of(found: os.stat_result) -> linux.Status:
     )
 
 
-def status(folder_fd: int, name: bytes, *, follow: bool = False, fresh: bool = False) -> linux.Status:
-    found = linux.statx(folder_fd, name, follow=follow, fresh=fresh)
+def status(
+    folder_fd: int, name: bytes, follow: bool = False, fresh: bool = False, earlier: linux.Status | None = None
+) -> linux.Status:
+    found = linux.statx(folder_fd, name, follow, fresh, earlier)
     return found or status_of(os.stat(name, dir_fd=folder_fd, follow_symlinks=follow))
 
 

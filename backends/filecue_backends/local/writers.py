@@ -30,10 +30,10 @@ class Writers:
         self._open_paths: frozenset[str] | None = None
         self._ours, self._has_own_pass = _our_own.recent(), False
 
-    def probe(self, folder_fd: int, name: bytes, real: str, place: Place, owner: int, changed: int) -> Probe:
-        if may_lease(place, owner):
+    def probe(self, folder_fd: int, name: bytes, real: str, place: Place, found: linux.Status) -> Probe:
+        if may_lease(place, found.owner):
             # Closing the lease's descriptor would drop the POSIX locks that a host application holds on the file.
-            is_writing = self._is_ours(real, changed) or linux.lease_finds_writer(folder_fd, name)
+            is_writing = self._is_ours(real, found.ctime) or linux.lease_finds_writer(folder_fd, name)
             if is_writing is False and place.is_overlay:
                 mapped, is_complete = _mappings.recent()
                 return Probe(real in mapped, "/proc" if real in mapped else "lease", is_complete)
@@ -74,11 +74,11 @@ def _denies_sharing(folder_fd: int, name: bytes) -> bool:
     return False
 
 
-def ends_in_zeros(folder_fd: int, name: bytes) -> bool:
+def ends_in_zeros(folder_fd: int, name: bytes, size: int) -> bool:
     with contextlib.suppress(OSError):
         fd = os.open(name, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY, dir_fd=folder_fd)
         try:
-            return os.pread(fd, _TAIL, max(os.fstat(fd).st_size - _TAIL, 0)) == bytes(_TAIL)
+            return os.pread(fd, _TAIL, max(size - _TAIL, 0)) == bytes(_TAIL)
         finally:
             os.close(fd)
     return False

@@ -18,8 +18,8 @@ _statx = getattr(_libc, "statx", None)
 
 _AT_SYMLINK_NOFOLLOW = 0x100
 _AT_STATX_FORCE_SYNC = 0x2000
-_STATX_BASIC_STATS = 0x7FF
 _STATX_BTIME = 0x800
+_STATX_WANTED = 0x7FF | _STATX_BTIME
 # mask, uid, mode, inode, size, then seconds and nanoseconds of btime, ctime and mtime
 _STATX = struct.Struct("=I16xI4xH2xQQ32xqI4xqI4xqI")
 _StatxBuffer = ctypes.c_char * 256
@@ -41,22 +41,29 @@ class Status(NamedTuple):
     ctime: int
     inode: int
     birth: int | None
+    raw: bytes = b""  # As the kernel gave it.
 
 
-def statx(folder_fd: int, name: bytes, *, follow: bool, fresh: bool) -> Status | None:
-    """A stat with the birth time. `fresh` makes a network file system ask its server."""
+def statx(folder_fd: int, name: bytes, follow: bool, fresh: bool, earlier: Status | None = None) -> Status | None:
+    """A stat with the birth time. `fresh` makes a network file system ask its server.
+
+    If nothing differs from an `earlier` answer, that very one is returned.
+    """
     if not AVAILABLE or _statx is None:
         return None
     flags = (0 if follow else _AT_SYMLINK_NOFOLLOW) | (_AT_STATX_FORCE_SYNC if fresh else 0)
     buffer = _StatxBuffer()
-    if _statx(folder_fd, name, flags, _STATX_BASIC_STATS | _STATX_BTIME, buffer):
+    if _statx(folder_fd, name, flags, _STATX_WANTED, buffer):
         code = ctypes.get_errno()
         if code in (errno.ENOSYS, errno.EPERM):  # Old container runtimes filter the call with EPERM.
             return None
         raise OSError(code, os.strerror(code))
-    mask, owner, mode, inode, size, born, born_ns, changed, changed_ns, written, written_ns = _STATX.unpack_from(buffer)
+    raw = buffer.raw
+    if earlier is not None and raw == earlier.raw:
+        return earlier
+    mask, owner, mode, inode, size, born, born_ns, changed, changed_ns, written, written_ns = _STATX.unpack_from(raw)
     birth = born * 10**9 + born_ns if mask & _STATX_BTIME and born else None
-    return Status(mode, owner, size, written * 10**9 + written_ns, changed * 10**9 + changed_ns, inode, birth)
+    return Status(mode, owner, size, written * 10**9 + written_ns, changed * 10**9 + changed_ns, inode, birth, raw)
 
 
 def path_of(fd: int) -> str | None:

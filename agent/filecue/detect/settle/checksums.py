@@ -27,6 +27,7 @@ _FORMS = (
 _HEADING = re.compile(r"(?:SHA\d+|MD5) hash of (?:file )?(?P<name>.+):")
 _PATH_LINE = re.compile(r"Path +: (?P<name>.+)")
 _CUT_SHORT = re.compile(rf"(?m)^{_TAG} +[0-9A-F]+(\.\.\.|\u2026)")
+_USUAL = re.compile(rb"([0-9a-f]{64})(?: [ *][ -~]+)?\n?")  # What sha256sum writes for one file. Most are just that.
 _ESCAPES = {"\\\\": "\\", "\\n": "\n", "\\r": "\r"}
 
 
@@ -107,6 +108,8 @@ def _named(listed: list[_Listed], spelt: list[str], fold: Callable[[str], str]) 
 
 def expected(data: bytes, name: str) -> tuple[str, bytes]:
     """The algorithm and digest for the file `name`. The ValueError never quotes `data`, which may be anything."""
+    if usual := _USUAL.fullmatch(data):
+        return "sha256", bytes.fromhex(usual[1].decode())
     text, listed, by_ending = _parsed(data)
     if not listed and _CUT_SHORT.search(text):
         raise ValueError("PowerShell has cut its digest short to fit a table; write (Get-FileHash FILE).Hash instead")

@@ -152,7 +152,7 @@ class Gates:
                 if role is Role.MARKER and row and (marker := looked[sibling].stat):
                     is_spent |= self._came_with(row, marker, earlier, seen.stat, self._options.settle_of(seen))
                 found.append(Sibling(role, split(sibling)[1], looked[sibling], now - since, is_spent))
-            evidence.release = Release(tuple(siblings.version_of(one.seen) for one in found), seen.stat)
+            evidence.release = Release(tuple([siblings.version_of(one.seen) for one in found]), seen.stat)
         if path in evidence.samples and evidence.fails_its_checksum:
             evidence.samples[path].doubt(now)
         return Candidate(seen, False, settle, quiet_for, found, self.reading(seen.stat, evidence, now), mark)

@@ -12,7 +12,6 @@ from filecue.detect.settle.gates import Evidence, Gates
 from filecue.detect.settle.pending import Hint, PendingChanges
 from filecue.detect.settle.readiness import NOT_READ, Candidate, Role, why_held
 from filecue.detect.tree import look_at
-from filecue.model import siblings
 from filecue.model.holds import Hold, HoldKind
 from filecue.model.options import MonitorOptions
 from filecue.model.records import Mark
@@ -252,11 +251,12 @@ class Judge:
 
 def _is_quick_to_read(entry: Entry, facts: Candidate, options: MonitorOptions) -> bool:
     """A checksum file counts too, unless it is one for all the files, which is read once."""
-    is_own = options.checksum and not siblings.is_fixed(options.checksum)
-    looks = [facts.seen, *(one.seen for one in facts.siblings if is_own and one.role is Role.CHECKSUM)]
+    for one in facts.siblings:
+        if one.role is Role.CHECKSUM and one.seen.stat and one.seen.stat.size > _SMALL and one.name != options.checksum:
+            return False
     is_nearby = facts.seen.writes_show == "at once" and not entry.folder.remote
     has_samples = bool(entry.evidence and entry.evidence.samples)
-    return is_nearby and not has_samples and all(seen.stat and seen.stat.size <= _SMALL for seen in looks)
+    return is_nearby and not has_samples and entry.stat is not None and entry.stat.size <= _SMALL
 
 
 def _has_gone_unreported(entry: Entry) -> bool:

@@ -17,6 +17,7 @@ from filecue_backends.filesystem import Observation
 
 _OUTSIDE = "a link that leads out of the pattern's folder (see outside_links)"
 _OPEN = "open for writing"
+_UNREAD = Hold(HoldKind.UNREAD, "being hashed")
 _LOOP = (
     "its own job has written it again and again, in a loop; set edits_file = true if the job is meant to rewrite it, "
     "or ignore what the job writes beside it; `filecue replay` lets it go"
@@ -76,12 +77,14 @@ def why_held(file: Candidate, options: MonitorOptions) -> Hold | None:
             return hold
     if not file.has_passed and file.quiet_for < file.settle:
         return Hold(HoldKind.SETTLING, "settling")
-    for sibling in siblings:
-        may_fill_late = file.settle and sibling.role is Role.REQUIRED and sibling.seen.writes_show != "at once"
+    for sibling in siblings if file.settle else ():
+        may_fill_late = sibling.role is Role.REQUIRED and sibling.seen.writes_show != "at once"
         if sibling.quiet_for < max(file.settle, options.settle_of(sibling.seen) if may_fill_late else 0):
             return Hold(HoldKind.SIBLING_BUSY, f"{sibling} is still settling")
-    checksum = next((one for one in siblings if one.role is Role.CHECKSUM), None) if siblings else None
-    return _of_the_content(file.reading, checksum)
+    for sibling in siblings:
+        if sibling.role is Role.CHECKSUM:
+            return _of_the_content(file.reading, sibling)
+    return None if file.reading is NOT_READ else _of_the_content(file.reading, None)
 
 
 def waiting_for(role: Role, name: str) -> Hold:
@@ -132,7 +135,7 @@ def _of_the_content(reading: Reading, checksum: Sibling | None) -> Hold | None:
     if reading.failure:
         return Hold(HoldKind.UNAVAILABLE, reading.failure)
     if reading.is_due:
-        return Hold(HoldKind.UNREAD, "being hashed")
+        return _UNREAD
     if reading.is_resting:
         return Hold(HoldKind.SETTLING, "settling")
     if checksum and reading.unusable:

@@ -7,6 +7,7 @@ import math
 import os
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Mapping
+from operator import attrgetter
 
 import anyio
 import msgspec
@@ -284,7 +285,9 @@ def _head_will_do(options: WaitOptions, monitor: Monitor) -> bool:
 
 
 def _by_path(entries: Iterable[Entry]) -> list[Entry]:
-    return sorted(entries, key=lambda entry: os.fsencode(entry.path))
+    line = sorted(entries, key=attrgetter("path"))
+    is_ascii = all(entry.path.isascii() for entry in line)  # Otherwise the order of the bytes can be another.
+    return line if is_ascii else sorted(line, key=lambda entry: os.fsencode(entry.path))
 
 
 def _require_paths(monitor: Monitor) -> None:
