@@ -15,7 +15,8 @@ _ENOUGH = 500
 class Backlog:
     """It keeps back what the first scan finds beyond a few hundred names, until it is told to let them in.
 
-    What it never lets in stays on the disk and out of the snapshot, so the next wait finds it again.
+    Looks and a scan at the same time would only fight over the GIL. What it never lets in stays on the disk and out of
+    the snapshot, so the next wait finds it again.
     """
 
     def __init__(self, pending: PendingChanges) -> None:

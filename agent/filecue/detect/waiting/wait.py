@@ -182,7 +182,9 @@ class Wait:
     async def _find(self, monitor: Monitor) -> list[Entry]:
         pending, options = monitor.pending, self._options
         one_settle = functools.partial(self._one_settle, monitor)
-        backlog, began = Backlog(pending) if _head_will_do(options, monitor) else None, time.monotonic()
+        # A baseline that is compared by content is whole only with its hashes, so the scan has to wait for them all.
+        needs_hashes = options.compare == "content" and monitor.context.first_run
+        backlog, began = None if needs_hashes else Backlog(pending), time.monotonic()
         await monitor.scanned()
         scanned = time.monotonic()
         if notice := monitor.baseline_notice(self._existing_as):
@@ -211,7 +213,7 @@ class Wait:
 
     async def _from_the_head(self, monitor: Monitor, backlog: Backlog, began: float) -> list[Entry]:
         """The first change of a long backlog, if that is among its first names. Otherwise all of it is let in."""
-        if backlog.is_long:
+        if backlog.is_long and _head_will_do(self._options):
             self._deferred = await monitor.context.db.read(files.deferred, self.snapshot)
             last = backlog.let_in_the_first(but_for=self._deferred)
             await self._settle_what_was_found(monitor, began)
@@ -221,6 +223,7 @@ class Wait:
             ):
                 return chosen
         backlog.let_in_all()
+        await monitor.pending.all_hints_served()
         return []
 
     async def _settle_what_was_found(self, monitor: Monitor, scan_began: float) -> None:
@@ -274,14 +277,12 @@ class Wait:
         return sorted(line, key=lambda entry: self._deferred.get(entry.path, 0)) if self._deferred else line
 
 
-def _head_will_do(options: WaitOptions, monitor: Monitor) -> bool:
+def _head_will_do(options: WaitOptions) -> bool:
     """Whether the rest of a backlog can be left for the next wait. Not if the snapshot has to take note of it now.
 
-    A file must be known for its later change to be told, a marker is spent by a version that is never reported, and a
-    baseline that is compared by content is whole only with its hashes.
+    A file must be known for its later change to be told, and a marker is spent by a version that is never reported.
     """
-    needs_hashes = options.compare == "content" and monitor.context.first_run
-    return "create" in options.events and not (options.batch or options.marker or needs_hashes)
+    return "create" in options.events and not (options.batch or options.marker)
 
 
 def _by_path(entries: Iterable[Entry]) -> list[Entry]:
