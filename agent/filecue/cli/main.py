@@ -92,6 +92,7 @@ def cli() -> None:
 def main() -> None:
     gc.freeze()  # All that is imported stays, so no collection need walk it.
     gc.set_threshold(10_000)
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If our parent has left it ignored, no exit code would reach us.
     try:
         cli(prog_name="filecue")
     except Exception:  # Python's own exit code for this would be 1, which a script takes for a timeout.

@@ -32,7 +32,6 @@ def run(config_path: str, once: bool, log_format: str | None, **flags: Any) -> N
     ends them now. With --once the exit code is 1 if a run failed, and 4 if a monitor could not look at its folder.
     """
     linux.share_one_heap()
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # If our parent has left it ignored, no exit code would reach us.
     service = _Service(common.take_uno_options(flags), once)
     config = load_for_running(config_path)
     service.adjust(config)

@@ -115,9 +115,7 @@ def wait(
         options = common.flag_place().require(WaitOptions, {"path": list(patterns), **given})
     command = _Command(settings, options, as_json, password, remembers=not no_remember)
     gc.set_threshold(100_000)  # A backlog makes many objects that stay, and few cycles.
-    code = common.run_until_signal(command.run, lambda: 0 if command.is_delivered else None)
-    gc.freeze()  # Nor need they be collected at the exit.
-    sys.exit(code)
+    sys.exit(common.run_until_signal(command.run, lambda: 0 if command.is_delivered else None))
 
 
 def _looks_expanded(arguments: tuple[str, ...]) -> bool:
