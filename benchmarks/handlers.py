@@ -14,7 +14,7 @@ import threading
 import time
 from pathlib import Path
 
-from harness import Figure, fill, fresh, medians
+from harness import Figure, fresh, medians, send
 
 
 async def _with_filecue(count):
@@ -30,8 +30,7 @@ async def _with_filecue(count):
 
     Path("in").mkdir()
     async with agent:
-        began = time.time()
-        await asyncio.to_thread(fill, Path("in"), count)
+        began = await asyncio.to_thread(send, Path("in"), count)
         await all_handled.wait()
     with contextlib.closing(sqlite3.connect("state.db")) as db:
         succeeded, ended = db.execute("SELECT count(*), max(finished) FROM runs WHERE status = 'succeeded'").fetchone()
@@ -40,8 +39,8 @@ async def _with_filecue(count):
     return ended - began
 
 
-def _with_huey(count):
-    """From the first task's enqueueing to the last one's end. Its workers poll, so they are told to do that often."""
+def _huey(count):
+    """The queue, the event of its last task, and a function that enqueues them all and returns when it began."""
     from huey import SqliteHuey
 
     huey, handled, all_handled = SqliteHuey(filename="huey.db", fsync=True), itertools.count(1), threading.Event()
@@ -51,29 +50,50 @@ def _with_huey(count):
         if next(handled) == count:
             all_handled.set()
 
+    def enqueue():
+        began = time.time()
+        for number in range(count):
+            nothing(f"file{number:06}.csv")
+        return began
+
+    return huey, all_handled, enqueue
+
+
+def _with_huey(count, apart):
+    """From the first task's enqueueing to the last one's end. Its workers poll, so they are told to do that often."""
+    huey, all_handled, enqueue = _huey(count)
     consumer = huey.create_consumer(workers=4, worker_type="thread", periodic=False, initial_delay=0.01, max_delay=0.01)
     consumer.start()
-    began = time.time()
-    for number in range(count):
-        nothing(f"file{number:06}.csv")
+    began = _in_a_process("enqueue", count) if apart else enqueue()
     all_handled.wait()
     took = time.time() - began
     consumer.stop(graceful=True)
     return took
 
 
-def _rate(work, side, count):
-    argv = [sys.executable, __file__, side, str(count)]
-    return count / float(subprocess.check_output(argv, cwd=fresh(work / "handlers"), timeout=300))
+_SIDES = {
+    "filecue": lambda count: asyncio.run(_with_filecue(count)),
+    "huey": lambda count: _with_huey(count, apart=False),
+    "huey-apart": lambda count: _with_huey(count, apart=True),
+    "enqueue": lambda count: _huey(count)[2](),
+}
+
+
+def _in_a_process(side, count, folder=None):
+    return float(subprocess.check_output([sys.executable, __file__, side, str(count)], cwd=folder, timeout=300))
 
 
 def handlers(work, count=10_000, rounds=3):
-    sides = ["filecue", "huey"] if importlib.util.find_spec("huey") else ["filecue"]
-    ours, *huey = medians(rounds, *(lambda side=side: _rate(work, side, count) for side in sides))
-    peer = huey[0] if huey else None
-    yield Figure(f"Empty handlers, {count:,} files", ours, "jobs/s", "huey", peer, 1.5, higher_is_better=True)
+    """huey's tasks are enqueued by its own process and by another, and the faster way counts."""
+
+    def rate(side):
+        return count / _in_a_process(side, count, fresh(work / "handlers"))
+
+    sides = ["filecue", "huey", "huey-apart"] if importlib.util.find_spec("huey") else ["filecue"]
+    ours, *huey = medians(rounds, *(lambda side=side: rate(side) for side in sides))
+    title = f"Empty handlers, {count:,} files"
+    yield Figure(title, ours, "jobs/s", "huey", max(huey, default=None), 1.5, higher_is_better=True)
 
 
 if __name__ == "__main__":
-    jobs = int(sys.argv[2])
-    print(asyncio.run(_with_filecue(jobs)) if sys.argv[1] == "filecue" else _with_huey(jobs))
+    print(_SIDES[sys.argv[1]](int(sys.argv[2])))

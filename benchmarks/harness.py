@@ -63,6 +63,11 @@ def fill(folder, count):
         os.close(os.open(f"{folder}/file{number:06}.csv", os.O_CREAT | os.O_WRONLY, 0o644))
 
 
+def send(folder, count):
+    """Fill the folder from another process, as a sender does. Returns the time at which that began."""
+    return float(subprocess.check_output([sys.executable, __file__, folder, str(count)]))
+
+
 def tree(work, folders, files_each):
     """A tree of empty files, made once and then kept in `work`."""
     root = work / f"tree-{folders}x{files_each}"
@@ -164,3 +169,8 @@ def watchman(folder):
     finally:
         server.terminate()
         server.wait()
+
+
+if __name__ == "__main__":  # The other process of `send`.
+    print(time.time())
+    fill(Path(sys.argv[1]), int(sys.argv[2]))

@@ -17,15 +17,9 @@ import watchfiles
 
 import filecue
 
-from harness import Figure, fresh, medians
+from harness import Figure, fresh, medians, send
 
 _FILES, _WATCHES = 20_000, 200
-_WRITER = """
-import os, sys, time
-print(time.monotonic(), flush=True)
-for number in range(int(sys.argv[2])):
-    os.close(os.open(f"{sys.argv[1]}/file{number:06}.csv", os.O_CREAT | os.O_WRONLY, 0o644))
-"""
 
 
 def _start(role, folder):
@@ -38,7 +32,7 @@ def _rate(work, role):
     (folder / "in").mkdir()
     with _start(role, folder) as consumer:
         consumer.stdout.readline()
-        began = float(subprocess.check_output([sys.executable, "-c", _WRITER, folder / "in", str(_FILES)]))
+        began = send(folder / "in", _FILES)
         ended, count = json.loads(consumer.stdout.readline())
     return count / (ended - began)
 
@@ -91,7 +85,7 @@ async def _single(folder):
         async for change in changes:
             seen.add(str(change.path))
             if len(seen) == _FILES:
-                return _say((time.monotonic(), len(seen)))
+                return _say((time.time(), len(seen)))
     return None
 
 
@@ -102,7 +96,7 @@ async def _batches(folder):
         async for batch in changes.batches(max_wait="50ms"):  # As long as watchfiles waits for more.
             seen.update(str(change.path) for change in batch)
             if len(seen) == _FILES:
-                return _say((time.monotonic(), len(seen)))
+                return _say((time.time(), len(seen)))
     return None
 
 
@@ -113,7 +107,7 @@ async def _plain(folder):
     async for batch in watchfiles.awatch(f"{folder}/in", rust_timeout=3000, yield_on_timeout=True):
         if batch:
             seen.update(path for _, path in batch)
-            last = time.monotonic()
+            last = time.time()
         if len(seen) == _FILES or (seen and not batch):
             return _say((last, len(seen)))
     return None
