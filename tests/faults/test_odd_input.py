@@ -1,8 +1,11 @@
 """Deep and long paths, damaged state, costly TOML, and text as it is pasted."""
 
 import contextlib
+import itertools
+import json
 import os
 import random
+import sqlite3
 import subprocess
 import tracemalloc
 
@@ -12,6 +15,8 @@ from click.testing import CliRunner
 from filecue.cli.main import cli
 from filecue.config.load import load
 from filecue.model.errors import ConfigError
+from filecue.model.runs import Run
+from filecue.store import opening, runs
 
 NO_BREAK = "\xa0"
 
@@ -68,6 +73,21 @@ def test_a_damaged_state_never_gives_a_traceback(site, monkeypatch):
         result = CliRunner().invoke(cli, ["history"], catch_exceptions=False)
         codes.add(result.exit_code)
     assert codes == {0, 4}
+
+
+def test_a_run_whose_column_has_lost_its_type_is_read_or_reported_as_damaged(site):
+    site.write("in/a")
+    site.configure("[monitors.m]\npath = 'in/*'\nsettle = 0\nrun = ['true']\narchive = 'done'")
+    site.cli("run", "--once")
+    with contextlib.closing(sqlite3.connect(site.state)) as db:
+        sound = json.loads(db.execute(f"SELECT {runs.COLUMNS} FROM runs").fetchone()[0])
+    refused = set()
+    for (column, name), value in itertools.product(enumerate(Run.__struct_fields__), (None, 7, 0.5, "", "x")):
+        try:
+            runs.decode(json.dumps([*sound[:column], value, *sound[column + 1 :]]))
+        except opening.ERRORS:
+            refused.add((name, value))
+    assert refused >= {("cursor", None), ("cursor", 7), ("params", None), ("origin", 7), ("status", None)}
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import json
 import operator
 from collections.abc import Collection, Iterable
+from typing import NamedTuple
 
 import msgspec
 
@@ -27,13 +28,20 @@ _SAVE = f"""UPDATE runs SET ({_SAVED}) = (
 _CURSOR = msgspec.json.Decoder(Cursor)
 
 
+class _JsonColumns(NamedTuple):
+    cursor: str
+    params: str
+    origin: str | None
+
+
 def decode(packed: str) -> Run:
     fields = dict(zip(_FIELDS, msgspec.json.decode(packed), strict=True))
-    fields["cursor"] = _CURSOR.decode(fields["cursor"])
-    # Not msgspec: a value can be a name that is not UTF-8.
-    fields["params"] = {} if fields["params"] == "{}" else json.loads(fields["params"])
-    fields["origin"] = fields["origin"] and msgspec.json.decode(fields["origin"], type=Origin)
-    return msgspec.convert(fields, Run, strict=False)  # It checks the types, which a damaged file may have lost.
+    # The types are checked, since a damaged file may have lost them.
+    cursor, params, origin = msgspec.convert([fields["cursor"], fields["params"], fields["origin"]], _JsonColumns)
+    fields["cursor"] = _CURSOR.decode(cursor)
+    fields["params"] = {} if params == "{}" else json.loads(params)  # Not msgspec: a name need not be UTF-8.
+    fields["origin"] = origin and msgspec.json.decode(origin, type=Origin)
+    return msgspec.convert(fields, Run, strict=False)
 
 
 def _cursor(run: Run) -> str:
