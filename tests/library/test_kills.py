@@ -192,22 +192,23 @@ async def test_a_child_keeps_what_it_acknowledges_after_its_parent_has_closed_th
 
 async def test_a_child_cannot_use_its_parents_watch_and_leaves_it_as_it_is(site, program, left):
     site.write("in/a"), site.write("in/b")
-    # A child that closes an inherited epoll loop breaks its parent's, whatever runs in that.
-    no_epoll = "import selectors; selectors.DefaultSelector = selectors.PollSelector"
     body = """
-    async with watch(auto_ack=False) as changes, filecue.claim("other", timeout=0):
-        await changes.ack(await anext(changes))
-        change = await anext(changes)
-        if not (pid := os.fork()):
-            try:
-                await changes.ack(change)
-            except filecue.FilecueError as error:
-                print(changes.active, error)
-            sys.exit(7)
-        print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
-        print(bool(await filecue.wait("in", name="consumer", settle=0, timeout=0)))
+    try:
+        async with watch(auto_ack=False) as changes, filecue.claim("other", timeout=0):
+            await changes.ack(await anext(changes))
+            change = await anext(changes)
+            if not (pid := os.fork()):
+                try:
+                    await changes.ack(change)
+                except filecue.FilecueError as error:
+                    print(changes.active, error)
+                sys.exit(7)
+            print(os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]))
+            print(bool(await filecue.wait("in", name="consumer", settle=0, timeout=0)))
+    except SystemExit as stop:
+        os._exit(stop.code)  # The child leaves filecue's blocks, but asyncio cannot end a task of its parent's loop.
     """
-    started = program(body, before=no_epoll)
+    started = program(body)
     assert started.end() == 0
     assert started.out.startswith("False this watch belongs to the process") and started.out.endswith("\n7\nFalse\n")
     assert len(await left()) == 1
