@@ -182,7 +182,7 @@ class Watch:
         numbers = dict(zip(entries, ledger.count(entries), strict=True))
         if not ledger.is_safe:
             entries = await self._standing_after_commit(turn, entries)
-        return [(Change.of(one.event, one.path, one.stat, numbers[one]), one) for one in entries]
+        return [(one.change(numbers[one]), one) for one in entries]
 
     async def _standing_after_commit(self, turn: _Turn, entries: list[Entry]) -> list[Entry]:
         """The commit of their count can take long enough for their last look to go stale."""

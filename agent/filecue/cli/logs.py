@@ -19,9 +19,7 @@ def _local_time(second: int) -> str:
 
 class _Text(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
-        message = record.getMessage()
-        message = message if message.isprintable() else one_line(message)
-        line = f"{_local_time(int(record.created))} {record.levelname.lower():7} {message}"
+        line = f"{_local_time(int(record.created))} {record.levelname.lower():7} {one_line(record.getMessage())}"
         trace = self.formatException(record.exc_info).splitlines() if record.exc_info else []
         return "\n    ".join([line, *map(one_line, trace)])
 

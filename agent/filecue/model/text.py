@@ -26,7 +26,7 @@ def show(name: str | os.PathLike[str]) -> str:
 
 def one_line(text: str) -> str:
     """Text that cannot forge a line or steer a terminal. What `show` returned stays as it is."""
-    return re.sub(f"[{_UNSAFE}]", _escape, text)
+    return text if text.isprintable() else re.sub(f"[{_UNSAFE}]", _escape, text)
 
 
 def composed(text: str) -> str:

@@ -215,7 +215,7 @@ class Operations:
             if not await holder._db.write(snapshots.ask_reset, "wait", name):
                 known = [*self.config.sources, *await holder._db.read(snapshots.names, "wait")]
                 raise ConfigError(f'there is no monitor or snapshot "{show(name)}"' + suggestion(name, known))
-            return not await holder._engine.threads.submit(lambda: watches.is_active(holder._engine, name))
+            return not await holder._engine.threads.submit(lambda: holder._engine.is_turn_taken(name))
 
     async def _require_source(self, name: str) -> None:
         if name not in self.config.sources and name in await self._db.read(snapshots.names, "wait"):

@@ -6,9 +6,8 @@ from typing import NamedTuple
 from filecue.detect.spec import Spec
 from filecue.model.text import duration
 from filecue.runtime.engine import Engine
-from filecue.store import location, watches
+from filecue.store import watches
 from filecue_backends.filesystem import Stat
-from filecue_backends.system.locks import Lock
 
 
 class NamedWatch(NamedTuple):
@@ -27,14 +26,9 @@ class NamedWatch(NamedTuple):
 
 async def find_all(engine: Engine) -> list[NamedWatch]:
     stored = await engine.db.read(watches.by_name)
-    active = await engine.threads.submit(lambda: {name for name in stored if is_active(engine, name)})
+    active = await engine.threads.submit(lambda: set(filter(engine.is_turn_taken, stored)))
     retries, found = await engine.db.read(watches.retries, time.time()), []
     for name, (record, is_reset) in stored.items():
         spec = Spec(options=record.definition.options, base=record.definition.base, name=name)
         found.append(NamedWatch(spec, record, name in active, is_reset, retries.get(name, {})))
     return found
-
-
-def is_active(engine: Engine, name: str) -> bool:
-    """Blocks."""
-    return Lock(location.turn_lock(engine.db.path, name)).is_held()

@@ -99,8 +99,7 @@ class Steps:
         journal, custody, config, chain, slot = shared.journal, shared.custody, shared.config, shared.chain, self._slot
         run, cursor = journal.run, journal.run.cursor
         while True:
-            if cursor.edited_until is not None:
-                await custody.take_edits()
+            await custody.take_edits()
             if cursor.step == END:
                 return True
             routes = config.routes(chain, run.params)

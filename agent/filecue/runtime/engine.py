@@ -104,6 +104,10 @@ class Engine:
         except OSError as error:
             raise StateError(f"cannot lock {show(location.scratch(self.db.path))}: {error.strerror}") from error
 
+    def is_turn_taken(self, snapshot: str) -> bool:
+        """Whether a wait or a watch has that snapshot now. Blocks."""
+        return Lock(location.turn_lock(self.db.path, snapshot)).is_held()
+
     async def drop_unused_snapshots(self, keep: Callable[[snapshots.Owner, str], bool]) -> None:
         state = self.db.path
         for id_, owner, name in await self.db.read(snapshots.unused_since, time.time() - self.settings.retention):

@@ -76,8 +76,8 @@ class Entry:
         kinds = (HoldKind.GATE, HoldKind.CHECKSUM, HoldKind.LINK)
         return self.stage is Stage.HELD and self.summary is not None and bool(self.hold and self.hold.kind in kinds)
 
-    def change(self) -> Change:
-        return Change.of(self.event, self.path, self.stat)
+    def change(self, attempt: int = 1) -> Change:
+        return Change.of(self.event, self.path, self.stat, attempt)
 
     def update(self) -> Update:
         """The snapshot advances to the stat that was reported, so that a later write is the next change."""

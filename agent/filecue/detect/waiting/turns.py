@@ -19,7 +19,6 @@ from filecue.runtime.engine import Engine
 from filecue.store import copies, deliveries, location, snapshots
 from filecue.store.database import Db
 from filecue_backends.system import notebook
-from filecue_backends.system.locks import Lock
 
 T = TypeVar("T")
 
@@ -94,13 +93,11 @@ class _Taker:
         return await self._gets(name, self._until)
 
     async def _gets(self, name: str, until: float) -> bool:
-        return bool(await self._locks.enter_async_context(self._engine.holding(self._lock_of(name), until)))
+        path = location.turn_lock(self._engine.db.path, name)
+        return bool(await self._locks.enter_async_context(self._engine.holding(path, until)))
 
     async def _is_in_use(self, name: str) -> bool:
-        return await self._engine.threads.submit(Lock(self._lock_of(name)).is_held)
-
-    def _lock_of(self, name: str) -> str:
-        return location.turn_lock(self._engine.db.path, name)
+        return await self._engine.threads.submit(lambda: self._engine.is_turn_taken(name))
 
     async def _copy(self, source: str, own: str) -> None:
         notes = await _on_notebook(self._engine, notebook.read, source) or []

@@ -22,7 +22,7 @@ from filecue.detect.waiting.misses import near_misses
 from filecue.model import values
 from filecue.model.errors import ConfigError, PathMissingError
 from filecue.model.options import Settings, WaitOptions
-from filecue.model.records import Change, WaitResult
+from filecue.model.records import WaitResult
 from filecue.model.selection import Selection
 from filecue.model.text import duration, show
 from filecue.runtime.engine import Engine
@@ -101,7 +101,7 @@ class Wait:
 
     def result(self) -> WaitResult:
         numbers = (self._attempt_at(update).number if self._attempts else 1 for update in self.updates)
-        changes = [Change.of(one.event, one.path, one.stat, n) for one, n in zip(self.found, numbers, strict=True)]
+        changes = [entry.change(number) for entry, number in zip(self.found, numbers, strict=True)]
         return msgspec.structs.replace(self._summary, changes=changes)
 
     async def acknowledge(self) -> None:
