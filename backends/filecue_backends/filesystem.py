@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple, Protocol
 
 from filecue_backends.listing import Expected, Listing, Stamp, Visit
 from filecue_backends.paths import Excluded
+from filecue_backends.value import Value
 
 NO_ANSWER = "it does not answer"
 SHORTAGES = frozenset({errno.EMFILE, errno.ENFILE, errno.EAGAIN, errno.ENOMEM})
@@ -41,13 +42,20 @@ def describe(error: Exception) -> str:
 # Versions of a file
 
 
-class Stat(NamedTuple):
+class Stat(Value, frozen=True):
     """Times are in nanoseconds."""
 
     size: int
     mtime: int
     ctime: int
     inode: int
+
+    @classmethod
+    def fitted(cls, size: int, mtime: int, ctime: int, inode: int) -> "Stat":
+        """Inodes, and times after the year 2262, can exceed SQLite's signed 64 bits."""
+        if 0 <= mtime | ctime | inode < 2**63:
+            return cls(size, mtime, ctime, inode)
+        return cls(size, *((number + 2**63) % 2**64 - 2**63 for number in (mtime, ctime, inode)))
 
     def has_size_and_mtime_of(self, other: "Stat") -> bool:
         return self.size == other.size and self.mtime == other.mtime
@@ -67,7 +75,7 @@ class Stat(NamedTuple):
         return birth > self.ctime if birth is not None else not self.has_size_and_mtime_of(now)
 
 
-class Version(NamedTuple):
+class Version(Value, frozen=True):
     """One state of a file. It has a SHA-256 `digest` where versions are compared by content."""
 
     stat: Stat
@@ -117,7 +125,7 @@ WriterCheck = Literal["lease", "/proc", "sharing", "quiet time"]
 WritesShow = Literal["at once", "late", "on close"]
 
 
-class Observation(NamedTuple):
+class Observation(Value, frozen=True):
     """What one look found under a name. Only a file has a `stat`, and only "unknown" has a `reason`."""
 
     kind: Kind

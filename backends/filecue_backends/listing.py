@@ -80,6 +80,8 @@ class Visit(NamedTuple):
     last_mount: "Mount | None"
     sums_up: bool = False  # Whether `Listed.summary` is wanted.
     known: Known | None = None
+    # All the names that the snapshot has, if they are few. Any other gets a look anyway, and so needs no stat.
+    recorded: frozenset[bytes] | None = None
 
 
 class Listed(NamedTuple):
@@ -143,7 +145,7 @@ class Page(NamedTuple):
         return max(array("q", self.numbers)[2::4])
 
     def columns(self) -> tuple[list[bytes], "array[int]", "array[int]", "array[int]", "array[int]"]:
-        """Names, sizes, mtimes, ctimes and inodes. A link that could not be followed has the size -1."""
+        """Names, sizes, mtimes, ctimes and inodes. The size is -1 where only a look can tell."""
         numbers = array("q", self.numbers)
         return self.names.split(b"/") if self.names else [], numbers[::4], numbers[1::4], numbers[2::4], numbers[3::4]
 

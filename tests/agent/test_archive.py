@@ -8,7 +8,7 @@ import pytest
 from crashes import Crash, crashing_before
 from filecue_backends.filesystem import Confined, Move, Version
 from filecue_backends.local import moves
-from filecue_backends.local.stats import stat_of, status_of
+from filecue_backends.local.stats import stat_of
 from filecue_backends.paths import Excluded
 from filecue_backends.system import linux
 
@@ -89,7 +89,7 @@ def test_a_move_cut_short_at_any_call_is_finished_by_a_repeat(site, monkeypatch,
         for fatal in itertools.count():
             source, target = site.write("in/a", "data"), site.write(f"{archive}/{fatal}/a", "older")
             ends = (Confined(str(end), str(end.parent), (str(end.parent),)) for end in (source, target))
-            move = Move(*ends, Version(stat_of(status_of(source.stat()))), "tag")
+            move = Move(*ends, Version(stat_of(source.stat())), "tag")
             with crashing_before(fatal, "rename", "link", "unlink", "fsync", "utime", "mkdir"):
                 try:
                     list(moves.move([move], Excluded()))

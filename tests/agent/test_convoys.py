@@ -11,7 +11,7 @@ from filecue.model.runs import RunFile
 from filecue.runs import convoy
 from filecue_backends.blocking.threads import Threads
 from filecue_backends.executor import Exit, MissedItsTurn
-from filecue_backends.local.stats import stat_of, status_of
+from filecue_backends.local.stats import stat_of
 from filecue_backends.system import mapping, receipts
 
 from harness import names
@@ -149,7 +149,7 @@ async def convoy_of(tmp_path, monkeypatch, count):
     threads, ring, files = Threads(), receipts.Ring(str(tmp_path / "receipts")), []
     for number in range(count):
         (path := tmp_path / str(number)).write_text("whole")
-        files.append([RunFile(str(path), "create", stat_of(status_of(path.stat())))])
+        files.append([RunFile(str(path), "create", stat_of(path.stat()))])
     try:
         yield convoy.Convoy(threads, ring, range(count)), files
     finally:
@@ -163,7 +163,7 @@ async def test_nobody_waits_on_behind_a_member_that_is_cancelled(tmp_path, monke
         first, second, third = (asyncio.create_task(shared.take_turn(n, f"a{n}", files[n])) for n in range(3))
         await first
         if is_granted:
-            shared.pass_on(has_succeeded=True)
+            shared.end_turn(has_receipt=True)
         second.cancel()
         with pytest.raises(MissedItsTurn):
             await third
@@ -171,13 +171,12 @@ async def test_nobody_waits_on_behind_a_member_that_is_cancelled(tmp_path, monke
 
 async def test_members_go_oldest_first_and_one_whose_file_was_touched_is_passed_over(tmp_path, monkeypatch):
     async def handler(number):
-        await shared.take_turn(number, f"a{number}", files[number])
         with contextlib.suppress(MissedItsTurn):
-            await shared.make_sure()
+            await shared.take_turn(number, f"a{number}", files[number])
             ran.append(number)
             (tmp_path / "2").write_text("ha")
             await asyncio.sleep(0.01)  # So that the last check is stale.
-        shared.pass_on(has_succeeded=number in ran)
+            shared.end_turn(has_receipt=True)
 
     async with convoy_of(tmp_path, monkeypatch, 5) as (shared, files):
         ran, tasks = [], []

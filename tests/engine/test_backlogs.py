@@ -2,17 +2,21 @@
 
 import asyncio
 import contextlib
+import fcntl
 import hashlib
 import os
 import random
+import subprocess
+import sys
 
 import pytest
 
 import filecue
 from filecue.detect.settle import tracker
 from filecue.detect.waiting import backlog
-from filecue_backends.local import look
+from filecue_backends.local import look, page_stats, scan
 from filecue_backends.local.events import Events
+from filecue_backends.local.writers import Writers
 from filecue_backends.system import linux
 
 from harness import eventually, names
@@ -27,7 +31,7 @@ def options(site, monkeypatch):
 @pytest.fixture
 def looked_at(monkeypatch):
     asked, observe = [], look._OpenFolder.observe
-    monkeypatch.setattr(look._OpenFolder, "observe", lambda self, name: asked.append(name) or observe(self, name))
+    monkeypatch.setattr(look._OpenFolder, "observe", lambda self, names: asked.extend(names) or observe(self, names))
     return asked
 
 
@@ -78,12 +82,80 @@ async def test_a_batch_of_only_the_backlog_has_all_of_it(site, options):
     assert await first(site, batch=True, batch_only_backlog=True, **options) == [*"abcdef"]
 
 
-async def test_a_writer_that_begins_just_after_the_probe_holds_the_file(site, options, monkeypatch):
-    path, probe = site.write("in/a", "whole"), linux.lease_finds_writer
+@pytest.mark.parametrize("others", [0, 40])
+async def test_what_a_writer_does_just_after_the_probe_is_no_version(site, options, monkeypatch, others):
     await first(site, **options)
-    site.write("in/a", "whole too")
-    monkeypatch.setattr(linux, "lease_finds_writer", lambda *file: (probe(*file), path.write_text(""))[0])
-    assert await first(site, **options) == []
+    paths, end_lease = [site.write(f"in/{number}", "whole") for number in range(others + 1)], linux.end_lease
+
+    def begin_to_write(fd):
+        end_lease(fd)
+        writers.enter_context(open(f"/proc/self/fd/{fd}", "w"))  # noqa: SIM115
+
+    monkeypatch.setattr(linux, "end_lease", begin_to_write)
+    with contextlib.ExitStack() as writers:
+        result = await filecue.wait(site / "in/*", timeout=0, batch=True, **options)
+    assert {path.stat().st_size for path in paths} == {0}
+    assert 0 not in {change.size for change in result.changes}
+
+
+def many(site, count=40):
+    return [site.write(f"in/{number:04}", "whole") for number in range(count)]
+
+
+async def test_a_look_at_many_holds_the_one_that_another_process_writes(site, options):
+    paths = many(site)
+    with paths[7].open("a") as file:
+        writer = subprocess.Popen(["cat"], stdin=subprocess.PIPE, stdout=file)
+    with writer:
+        assert await first(site, batch=True, **options) == [path.name for path in paths if path != paths[7]]
+
+
+async def test_a_look_at_many_leaves_the_applications_own_locks_alone(site, options):
+    paths = many(site)
+    with paths[7].open("a") as file:
+        fcntl.lockf(file, fcntl.LOCK_EX)
+        assert len(await first(site, batch=True, **options)) == len(paths) - 1
+        rival = "import fcntl, sys; fcntl.lockf(open(sys.argv[1], 'a'), fcntl.LOCK_EX | fcntl.LOCK_NB)"
+        assert b"BlockingIOError" in subprocess.run([sys.executable, "-c", rival, paths[7]], capture_output=True).stderr
+
+
+async def test_a_link_that_takes_a_files_place_during_a_look_at_many_is_seen_as_one(site, options, monkeypatch):
+    await first(site, **options)
+    paths, outside, has_one_of_ours = many(site), site.write("secret"), Writers.has_one_of_ours
+
+    def swap(*args):
+        if not paths[7].is_symlink():
+            paths[7].unlink()
+            paths[7].symlink_to(outside)
+        return has_one_of_ours(*args)
+
+    monkeypatch.setattr(backlog, "_ENOUGH", 500)
+    monkeypatch.setattr(Writers, "has_one_of_ours", swap)
+    assert await first(site, batch=True, **options) == [path.name for path in paths if path != paths[7]]
+
+
+@pytest.mark.parametrize("has_a_link", [False, True])
+async def test_among_many_new_files_the_listing_still_tells_what_became_of_known_ones(
+    site, options, monkeypatch, has_a_link
+):
+    options |= {"events": ["create", "modify", "delete"], "batch": True, "timeout": 0}
+    same, edited, gone = (site.write(f"in/known-{number}", "old") for number in range(3))
+    await filecue.wait(site / "in/*", **options)
+    edited.write_text("longer")
+    gone.unlink()
+    new = many(site)
+    os.mkfifo(site / "in/fifo")
+    (site / "in/folder").mkdir()
+    if has_a_link:
+        (site / "in/link").symlink_to("nowhere")
+    asked, of_plain_files = [], page_stats.of_plain_files
+    monkeypatch.setattr(scan, "_PAGE", 16)
+    monkeypatch.setattr(page_stats, "of_plain_files", lambda fd, page: asked.extend(page) or of_plain_files(fd, page))
+    result = await filecue.wait(site / "in/*", **options)
+    expected = {*(("create", path) for path in new), ("modify", edited), ("delete", gone)}
+    assert {(change.event, change.path) for change in result.changes} == expected
+    assert same.name.encode() in asked and (len(asked) > len(new)) == has_a_link
+    assert not await filecue.wait(site / "in/*", **options)
 
 
 async def test_a_link_that_awaits_its_marker_is_missed_when_its_target_goes(site, options):

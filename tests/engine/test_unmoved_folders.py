@@ -249,7 +249,7 @@ async def test_a_row_that_is_written_from_outside_drops_the_listing(site, rerun)
 
     def owe(db):
         snapshot = snapshots.find(db, "wait", "n").id
-        files.set_row(db, snapshot, path, files.rows(db, snapshot, [path])[path]._replace(mark=Mark.OWED))
+        files.set_row(db, snapshot, path, files.rows(db, snapshot, [path])[path].replace(mark=Mark.OWED))
 
     async with Engine.open(Settings(state=str(site.state))) as engine:
         await engine.db.write(owe)

@@ -10,7 +10,7 @@ import pytest
 from crashes import Crash, crashing_before
 from filecue_backends.filesystem import Confined, Move, Version
 from filecue_backends.local import moves
-from filecue_backends.local.stats import stat_of, status_of
+from filecue_backends.local.stats import stat_of
 from filecue_backends.paths import Excluded
 
 import mixed_soak
@@ -41,7 +41,7 @@ def test_a_power_cut_at_any_call_of_a_move_leaves_the_file_in_one_place(site, ar
         source, target = site.write("in/a", "data"), site / archive / str(fatal) / "a"
         subprocess.run(["sync", "--file-system", source], check=True)
         ends = Confined(str(source), str(site / "in")), Confined(str(target), str(site / archive))
-        move = Move(*ends, Version(stat_of(status_of(source.stat()))), "tag")
+        move = Move(*ends, Version(stat_of(source.stat())), "tag")
         with crashing_before(fatal, "rename", "unlink", "fsync", "mkdir"):
             try:
                 (result,) = list(moves.move([move], Excluded()))[-1]

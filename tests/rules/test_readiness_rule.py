@@ -1,6 +1,7 @@
 """The one rule for whether a file may be handed on."""
 
 import math
+from typing import get_args
 
 import pytest
 from hypothesis import given
@@ -18,12 +19,12 @@ MATCHES = Reading(listed=b"1", actual=b"1")
 
 
 def marker(seen=FILE, **facts):
-    return [Sibling(Role.MARKER, "a.ok", seen, **facts)]
+    return [Sibling("marker", "a.ok", seen, **facts)]
 
 
-CHECKSUM = [Sibling(Role.CHECKSUM, "a.md5", FILE)]
+CHECKSUM = [Sibling("checksum file", "a.md5", FILE)]
 OBSERVATIONS = st.sampled_from([Observation(kind) for kind in ("absent", "other", "excluded", "unknown")]) | st.builds(
-    FILE._replace, outside=st.booleans(), open_for_writing=st.booleans()
+    FILE.replace, outside=st.booleans(), open_for_writing=st.booleans()
 )
 SECONDS = st.sampled_from([0, 1, 2, math.inf])
 CANDIDATES = st.builds(
@@ -32,7 +33,10 @@ CANDIDATES = st.builds(
     st.booleans(),
     st.sampled_from([0, 1]),
     SECONDS,
-    st.lists(st.builds(Sibling, st.sampled_from(Role), st.just("s"), OBSERVATIONS, SECONDS, st.booleans()), max_size=2),
+    st.lists(
+        st.builds(Sibling, st.sampled_from(get_args(Role)), st.just("s"), OBSERVATIONS, SECONDS, st.booleans()),
+        max_size=2,
+    ),
     st.sampled_from([Reading(), MATCHES, Reading(listed=b"1", actual=b"2"), Reading(is_due=True)]),
     st.none() | st.sampled_from(Mark),
 )
@@ -54,15 +58,15 @@ OPTIONS = st.builds(
         (Candidate(Observation("unknown")), HoldKind.UNAVAILABLE),
         (Candidate(Observation("excluded")), HoldKind.DENIED),
         (Candidate(Observation("absent")), HoldKind.ABSENT),
-        (Candidate(FILE._replace(outside=True)), HoldKind.LINK),
-        (Candidate(FILE._replace(open_for_writing=True)), HoldKind.OPEN),
+        (Candidate(FILE.replace(outside=True)), HoldKind.LINK),
+        (Candidate(FILE.replace(open_for_writing=True)), HoldKind.OPEN),
         (Candidate(FILE, settle=2, quiet_for=1), HoldKind.SETTLING),
         (Candidate(FILE, mark=Mark.LOOPING), HoldKind.LOOP),
         (Candidate(FILE, mark=Mark.RETURNING), HoldKind.RETURNING),
         (Candidate(FILE, siblings=marker()), None),
         (Candidate(FILE, siblings=marker(Observation("absent"))), HoldKind.GATE),
         (Candidate(FILE, siblings=marker(is_spent=True)), HoldKind.GATE),
-        (Candidate(FILE, siblings=marker(FILE._replace(outside=True))), HoldKind.GATE),
+        (Candidate(FILE, siblings=marker(FILE.replace(outside=True))), HoldKind.GATE),
         (Candidate(FILE, siblings=marker(quiet_for=0), settle=1), HoldKind.SIBLING_BUSY),
         (Candidate(FILE, siblings=CHECKSUM, reading=Reading(is_due=True)), HoldKind.UNREAD),
         (Candidate(FILE, siblings=CHECKSUM, reading=Reading(unusable="it is empty")), HoldKind.CHECKSUM),
@@ -83,7 +87,7 @@ def test_whatever_is_ready_has_got_round_nothing(file, options):
         assert file.has_passed or (file.quiet_for >= file.settle and options.min_size == 0)
         for sibling in () if file.has_passed else file.siblings:
             assert sibling.seen.stat and not sibling.is_spent and sibling.quiet_for >= file.settle
-            assert sibling.role is not Role.CHECKSUM or file.reading == MATCHES
+            assert sibling.role != "checksum file" or file.reading == MATCHES
 
 
 @given(CANDIDATES, OPTIONS)

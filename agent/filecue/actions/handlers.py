@@ -11,7 +11,6 @@ import traceback
 from collections.abc import Awaitable, Callable, Mapping
 
 import anyio
-import msgspec
 
 from filecue.actions import outputs
 from filecue.model.job import Job
@@ -20,6 +19,7 @@ from filecue.model.secrets import masked
 from filecue.model.text import describe_exit, duration
 from filecue.runs.context import StepContext
 from filecue.runs.rules.cursor import SUCCESS, Result, failure
+from filecue.runtime.tasks import Pulse
 
 log = logging.getLogger("filecue.handlers")
 
@@ -43,49 +43,70 @@ async def run_handler(context: StepContext) -> Result:
 
 
 async def _attempt(context: StepContext) -> Result:
-    """The handler has a task of its own, so that what it does to its cancellation or its context stays with it."""
-    step, loop = context.step, asyncio.get_running_loop()
-    assert step.handler
-    files = [Change.of(file.event, file.path, file.stat) for file in context.files]
-    job = msgspec.structs.replace(context.job(), files=files)
-    function, began = step.handler.function, math.inf
-
-    async def start() -> _Outcome:
-        nonlocal began
-        await context.make_sure_of_files()  # Only here can nothing else in the loop come between.
-        began = time.monotonic()
-        return await _outcome(function, job)
-
-    task = loop.create_task(start(), name=f"filecue {step.name} {job.id}")
+    call, timeout = _Call(context), context.step.timeout
     try:
-        is_in_time = await _ends_within(task, step.timeout, lambda: max(time.monotonic() - began, 0))
+        is_in_time = await call.ends_within(timeout)
     finally:
-        if not task.done():
-            await _end(task, job)
+        if not call.task.done():
+            await call.end()
     if not is_in_time:
-        _note_where_it_was(context, task)
-        return failure(f"timed out after {duration(step.timeout or 0)}")
-    returned, error = (None, asyncio.CancelledError()) if task.cancelled() else task.result()
-    if isinstance(error, SystemExit) and error.code in (None, 0):
-        return SUCCESS
-    if error is not None:
-        return _failed(context, error)
-    if isinstance(returned, Mapping):
-        _take_params(context, returned)
-    return SUCCESS
+        if call.error is not None:
+            _note_traceback(context, call.error)
+        return failure(f"timed out after {duration(timeout or 0)}")
+    if call.task.cancelled():
+        return _failed(context, asyncio.CancelledError())
+    call.task.result()
+    return SUCCESS if call.error is None else _failed(context, call.error)
 
 
-async def _ends_within(task: "asyncio.Task[_Outcome]", timeout: float | None, elapsed: Callable[[], float]) -> bool:
-    await asyncio.sleep(0)  # A handler that never has to wait has run by then, and needs no timer.
-    while not task.done() and (timeout is None or elapsed() < timeout):
-        await asyncio.wait([task], timeout=timeout and timeout - elapsed())
-    return task.done()
+class _Call:
+    """The handler has a task of its own, so that what it does to its cancellation or its context stays with it."""
+
+    __slots__ = ("_began", "_context", "_ended", "_is_given_up", "error", "task")
+
+    def __init__(self, context: StepContext) -> None:
+        self._context, self._began, self._is_given_up, self._ended = context, math.inf, False, Pulse()
+        self.error: BaseException | None = None  # What the handler has raised.
+        self.task = asyncio.create_task(self._run(), name=f"filecue {context.step.name} {context.run.id}")
+        self.task.add_done_callback(self._on_end)
+
+    async def _run(self) -> None:
+        """The turn is taken and passed on here, so that nothing else in the loop comes between it and the handler."""
+        context, task = self._context, asyncio.current_task()
+        assert context.step.handler and task
+        await context.take_turn()
+        self._began = time.monotonic()
+        job = context.job([Change.of(file.event, file.path, file.stat) for file in context.files])
+        returned, self.error = await _outcome(context.step.handler.function, job)
+        if isinstance(returned, Mapping) and not self._is_given_up:
+            _take_params(context, returned)
+        context.end_turn(has_succeeded=self.error is None and not (self._is_given_up or task.cancelling()))
+
+    def _on_end(self, task: "asyncio.Task[None]") -> None:
+        if not task.cancelled():
+            task.exception()  # Nobody asks one that was given up, and asyncio would log a turn that it has missed.
+        self._ended.fire()
+
+    async def ends_within(self, timeout: float | None) -> bool:
+        """The wait for its turn does not count."""
+        limit = timeout or math.inf
+        while not self.task.done() and (now := time.monotonic()) < self._began + limit:
+            await self._ended.wait(min(self._began, now) + limit)
+        return self.task.done()
+
+    async def end(self) -> None:
+        """However long that takes: its file must not be moved, or given to a retry, while it is still at work."""
+        self._is_given_up, task, run, step = True, self.task, self._context.run, self._context.step
+        with anyio.CancelScope(shield=True):
+            while task.cancel():
+                await asyncio.wait([task], timeout=_CANCEL_AGAIN_AFTER)
+                if not task.done() and task.cancelling() == 1:
+                    notice = "run %s: %s goes on after it was cancelled, and keeps its slot until it ends"
+                    log.warning(notice, run.id, step.name)
 
 
-_Outcome = tuple[object, BaseException | None]  # What it returned, or what it raised.
-
-
-async def _outcome(function: Callable[[Job], Awaitable[object]], job: Job) -> _Outcome:
+async def _outcome(function: Callable[[Job], Awaitable[object]], job: Job) -> tuple[object, BaseException | None]:
+    """What it returned, or what it raised."""
     try:
         if not inspect.isawaitable(work := function(job)):
             raise TypeError("a handler must return something to await")
@@ -97,23 +118,7 @@ async def _outcome(function: Callable[[Job], Awaitable[object]], job: Job) -> _O
     except KeyboardInterrupt:
         raise
     except BaseException as error:  # A SystemExit that left the task would stop the application's loop.
-        return None, error
-
-
-async def _end(task: asyncio.Task[_Outcome], job: Job) -> None:
-    """However long that takes: its file must not be moved, or given to a retry, while it is still at work."""
-    with anyio.CancelScope(shield=True):
-        while task.cancel():
-            await asyncio.wait([task], timeout=_CANCEL_AGAIN_AFTER)
-            if not task.done() and task.cancelling() == 1:
-                log.warning(
-                    "run %s: %s goes on after it was cancelled, and keeps its slot until it ends", job.id, job.step
-                )
-
-
-def _note_where_it_was(context: StepContext, task: asyncio.Task[_Outcome]) -> None:
-    if not task.cancelled() and (error := task.result()[1]):
-        _note_traceback(context, error)
+        return None, None if isinstance(error, SystemExit) and error.code in (None, 0) else error
 
 
 def _note_traceback(context: StepContext, error: BaseException) -> None:

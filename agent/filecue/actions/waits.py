@@ -83,7 +83,9 @@ def _take(context: StepContext, wait: Wait) -> None:
     files = []
     for entry, update in zip(wait.found, wait.updates, strict=True):
         row = update.after
-        files.append(RunFile(update.path, entry.event, row and row.stat, row.digest if row and by_content else None))
+        files.append(
+            RunFile(update.path, entry.event, row.stat if row else None, row.digest if row and by_content else None)
+        )
     for file in files[:100]:
         context.say(f"{file.event} {show(file.path)}")
     run.params |= {"wait_path": files[0].path, "wait_event": files[0].event, "wait_count": str(len(files))}

@@ -19,7 +19,7 @@ class AuditLog:
         error = run.cursor.error if run.status != "succeeded" else None
         level = logging.ERROR if run.status == "failed" else logging.INFO if error is None else logging.WARNING
         if log.isEnabledFor(level):
-            fields = _fields(*change, error)
+            fields = _fields(run, change.files, change.pid, error)
             line = " ".join([f"{k}={v if _PLAIN.fullmatch(str(v)) else _quoted(str(v))}" for k, v in fields.items()])
             log.log(level, "%s", line, extra={"fields": fields})
 

@@ -64,8 +64,9 @@ class Folder:
     def row(self, *, is_judged: bool) -> FolderRow:
         return FolderRow(self.path, self.mount, self.remote, () if is_judged else self.baselines)
 
-    def visit(self, known: Known | None = None) -> Visit:
-        return Visit(self.path, self.scope.names, self.scope.descends, self.last_mount, self.entries > 0, known)
+    def visit(self, known: Known | None = None, recorded: frozenset[bytes] | None = None) -> Visit:
+        scope = self.scope
+        return Visit(self.path, scope.names, scope.descends, self.last_mount, self.entries > 0, known, recorded)
 
     def target(self, names: list[str]) -> Target:
         return Target(self.path, names, self.scope.bases, self.last_mount, self.share)
@@ -160,4 +161,5 @@ async def look_at(
     targets = [folder.target(wanted) for folder, wanted in names.items() if not folder.severed]
     absent = Observation("absent", writers_visible=True)
     severed = {join(folder.path, name): absent for folder, wanted in names.items() if folder.severed for name in wanted}
-    return severed | await fs.look(targets, excluded, probe=probe)
+    looked = await fs.look(targets, excluded, probe=probe)
+    return severed | looked if severed else looked

@@ -6,12 +6,13 @@ import os
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import msgspec
 
 from filecue.model.text import instant
 from filecue_backends.filesystem import Stat, Version
+from filecue_backends.value import Value
 
 Event = Literal["create", "modify", "delete"]
 EVENTS: tuple[Event, ...] = ("create", "modify", "delete")
@@ -106,7 +107,7 @@ class Mark(enum.IntEnum):
 UNDELIVERED = (Mark.OWED, Mark.LOOPING, Mark.RETURNING)
 
 
-class Row(NamedTuple):
+class Row(Value, frozen=True):
     """A file in the snapshot."""
 
     stat: Stat
@@ -121,7 +122,7 @@ class Row(NamedTuple):
 NO_VERSION = Stat(-1, 0, 0, 0)  # As the `file` of a release: a gate has been added since.
 
 
-class Release(NamedTuple):
+class Release(Value, frozen=True):
     """What last let a path through its gates. It outlives the file, as a stale marker does."""
 
     siblings: tuple[str, ...]  # The versions of its marker, checksum file and required files.

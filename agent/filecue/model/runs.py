@@ -8,6 +8,7 @@ import msgspec
 
 from filecue.model.records import Event
 from filecue_backends.filesystem import Stat, Version
+from filecue_backends.value import Value
 
 Status = Literal["queued", "running", "succeeded", "failed", "vanished", "superseded", "cancelled"]
 StepStatus = Literal["running", "succeeded", "failed", "skipped"]
@@ -40,7 +41,7 @@ class Lane(NamedTuple):
     locks: str = ""
 
 
-class Cursor(msgspec.Struct, omit_defaults=True):
+class Cursor(msgspec.Struct, omit_defaults=True, gc=False):
     """All that is needed to go on after a crash. It is stored before each thing that must not be done unrecorded.
 
     It is stored as JSON, so a field that is renamed needs a migration.
@@ -93,7 +94,7 @@ class Origin(msgspec.Struct, frozen=True, omit_defaults=True):
         return {"sender_host": self.host, "sender_run": self.run_id}
 
 
-class Run(msgspec.Struct, kw_only=True):
+class Run(msgspec.Struct, kw_only=True, gc=False):
     """Only `runs/lifecycle.py` sets its status."""
 
     seq: int = 0
@@ -131,7 +132,7 @@ class Run(msgspec.Struct, kw_only=True):
         )
 
 
-class RunFile(NamedTuple):
+class RunFile(Value, frozen=True):
     """A file of a run, in a version that has been ready.
 
     There is no `stat` for a delete, for a file that the run has yet to be given a version of, and for one that a step

@@ -125,8 +125,8 @@ class Retry:
             raise RefusedError(f"{place} has changed, and has to pass the sender's gate; {advice}")
 
         def refuse_if_taken(db: Db) -> None:
-            for path, (_, seen, version, _, _) in in_place.items():
-                later = later_holder(db, run, path, version, seen.birth) if version else None
+            for path, now in in_place.items():
+                later = later_holder(db, run, path, now.version, now.seen.birth) if now.version else None
                 twin = run_files.queued_for(db, run.source, path)
                 if other := later.run if later else runs.get(db, twin[0]) if twin else None:
                     raise RefusedError(f"{show(path)} has changed, and run {other.id} has this version; {advice} again")
@@ -135,7 +135,7 @@ class Retry:
         if inquiry := await self._inquiry(run.source):
             for path in in_place:
                 await replay.admissible(self._engine, inquiry, path)
-        unversioned = [file.at(None)._replace(rounds=0) for file in files]
+        unversioned = [file.at(None).replace(rounds=0) for file in files]
 
         def write(db: Db) -> list[Run]:
             _require_unchanged(db, run)

@@ -63,7 +63,8 @@ async def _as_it_is_now(inspector: Inspector, way: Transfer) -> Transfer | None:
     seen = await _look_up(inspector, way.source)
     if seen.stat is None:
         return None
-    relation, _, version, hold, _ = await inspector.compare_seen(way.source, way.version, seen, patient=False)
+    found = await inspector.compare_seen(way.source, way.version, seen, patient=False)
+    relation, version, hold = found.relation, found.version, found.hold
     if relation == "unsure" or version is None:
         raise RefusedError(f"cannot bring back {show(way.source)}: {hold.detail if hold else 'it is changing'}")
     known = way.version.stat

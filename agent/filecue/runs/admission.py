@@ -6,7 +6,6 @@ steps puts its run back, so that it comes here. All of it runs inside one transa
 
 import time
 from collections.abc import Mapping
-from typing import NamedTuple
 
 from filecue.model.runs import Run, RunFile
 from filecue.model.text import show
@@ -18,14 +17,15 @@ from filecue.runs.rules.versions import Decision, Finding
 from filecue.runs.source import Source
 from filecue.store import history, run_files, runs
 from filecue.store.database import Db
+from filecue_backends.value import Value
 
 
-class Look(NamedTuple):
+class Look(Value, frozen=True):
     source: Source
     findings: Mapping[str, Finding]
 
 
-class Request(NamedTuple):
+class Request(Value, frozen=True):
     seq: int
     look: Look | None
     max_runs: int | None
@@ -33,7 +33,7 @@ class Request(NamedTuple):
     sure_step: str | None  # An attempt at this step begins in the same commit, which saves a trip to the disk.
 
 
-class Admission(NamedTuple):
+class Admission(Value, frozen=True):
     """`run.status` says what became of it."""
 
     run: Run
@@ -68,7 +68,7 @@ def admit(db: Db, requests: list[Request]) -> list[Admission | None]:
 
 def _decide(db: Db, run: Run, files: list[RunFile], request: Request) -> Admission | None:
     """A run that it starts has yet to be saved."""
-    _, look, max_runs, on_problem, _ = request
+    look, max_runs, on_problem = request.look, request.max_runs, request.on_problem
     if run.cancel and run.cursor.phase == "steps":
         return Admission(run, list(queue.end(db, run, "cancelled", on_problem).files))
     if max_runs is not None and run.started is None and len(runs.under_way(db, run.chain)) >= max_runs:

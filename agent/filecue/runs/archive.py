@@ -113,7 +113,7 @@ class Archive:
         # Our own move makes no other version. A file that was changed while it was away keeps the one on record.
         intact = {one.target: one.version.digest for one in intended if one.is_intact and one.target in landed}
         journal.update_files(
-            file._replace(stat=landed[file.path].stat, digest=intact[file.path])
+            file.replace(stat=landed[file.path].stat, digest=intact[file.path])
             for file in journal.files
             if file.path in intact
         )

@@ -14,7 +14,7 @@ from filecue.config.config import Config
 from filecue.config.schema import Chain, Step, check_size
 from filecue.model.errors import FilecueError
 from filecue.model.job import Job
-from filecue.model.records import change_json
+from filecue.model.records import Change, change_json
 from filecue.model.runs import Attempt, Run, RunFile
 from filecue.runs.convoy import Convoy
 from filecue.runs.custody import Custody
@@ -66,7 +66,7 @@ class StepContext:
         self.output = Output()
         self.result: Result | None = None  # The action's, for `after` hooks,
         self.seconds = 0.0  # and how long it took.
-        self.last_exit: Exit | None = None
+        self.ran: tuple[float, float] | None = None  # When its latest command or turn began, and its seconds.
         self.has_set_params = False
         self.is_waiting = False  # For files, so that a stop need not wait for it.
         self._executor, self._withheld, self._convoy = shared.executor, withheld, convoy
@@ -112,8 +112,7 @@ class StepContext:
         known = {"name": name, "stem": os.path.splitext(name)[0], "dir": folder, "size": size}
         return known.get(placeholder, file.event)
 
-    def job(self) -> Job:
-        """Without its files, which only the run file has."""
+    def job(self, files: list[Change]) -> Job:
         run, result = self.run, self.result
         return Job(
             id=run.id,
@@ -122,7 +121,7 @@ class StepContext:
             step=self.step.name,
             attempt=self.record.attempt,
             params=self.params,
-            files=[],
+            files=files,
             step_status=result and result.status,
             exit_code=result and result.exit_code,
             duration=result and round(self.seconds, 3),
@@ -132,7 +131,7 @@ class StepContext:
         self, argv: Sequence[str], env: Mapping[bytes, bytes], timeout: float | None, *, is_own: bool, edits: bool
     ) -> Exit:
         """Run the step's own command, or a hook's. Raises OSError if it cannot be started."""
-        job, files = self.job(), self.files
+        job, files = self.job([]), self.files  # The run file has them in a form that is quicker to make.
 
         def on_start(pid: int, began: float) -> None:
             self._process = (pid, began)
@@ -143,15 +142,20 @@ class StepContext:
         submit = functools.partial(self._convoy.submit, self.run.seq, name, files) if self._convoy else None
         self._keep_saving()
         try:
-            self.last_exit = await self._executor.run(launch, submit)
+            ended = await self._executor.run(launch, submit)
         except CannotStartNow as reason:
             raise Postponed(str(reason)) from None
-        return self.last_exit
+        self.ran = (ended.began, ended.seconds) if ended.began else None
+        return ended
 
-    async def make_sure_of_files(self) -> None:
-        """For a handler, with nothing between this and its start. Raises `MissedItsTurn`."""
+    async def take_turn(self) -> None:
+        """For a handler, with nothing between this and its start. Raises `MissedItsTurn`, or `end_turn` must follow."""
         if self._convoy:
-            await self._convoy.make_sure()
+            await self._convoy.take_turn(self.run.seq, attempt_name(self.run), self.files)
+
+    def end_turn(self, *, has_succeeded: bool) -> None:
+        if self._convoy:
+            self.ran = self._convoy.end_turn(has_receipt=has_succeeded and not self.has_set_params)
 
     async def bind(self) -> None:
         """Call before the action starts. From then on the run keeps to the versions that it has."""
@@ -169,8 +173,8 @@ class StepContext:
         record = self.record
         record.status, record.note, record.exit_code = result.status, result.note, result.exit_code
         record.finished = max(time.time(), record.started)
-        if self._convoy and (ran := self.last_exit) and ran.began:  # Without its wait for the others.
-            record.started, record.finished = ran.began, ran.began + ran.seconds
+        if self._convoy and self.ran:  # Without its wait for the others.
+            record.started, record.finished = self.ran[0], sum(self.ran)
         self.journal.pid = record.pid or self.journal.pid
         self._note()
 

@@ -19,11 +19,11 @@ from typing import Any
 from filecue.model.runs import RunFile
 from filecue_backends.blocking.threads import Threads
 from filecue_backends.executor import Exit, MissedItsTurn, Receipts
-from filecue_backends.local.stats import stat_of, status_of
+from filecue_backends.local.stats import stat_of
 
 LASTS = 0.2  # No action starts later than this after the first member has joined.
 _FRESH_FOR = 0.005  # About what a run that goes alone has between its look and its start: one synced commit.
-_CHECKED_AHEAD = 7  # The checks of further handlers would mostly be stale by their turn.
+_CHECKED_AHEAD = 15  # The checks of further handlers would mostly be stale by their turn.
 
 
 @dataclass(slots=True)
@@ -43,7 +43,7 @@ def _check(*members: _Member) -> None:
     for member in members:
         began, present = time.monotonic(), (file for file in member.files if file.stat)
         try:
-            member.is_untouched = all(stat_of(status_of(os.stat(file.path))) == file.stat for file in present)
+            member.is_untouched = all(stat_of(os.stat(file.path)) == file.stat for file in present)
         except OSError:
             member.is_untouched = False
         member.checked_at = began
@@ -63,7 +63,8 @@ class Convoy:
         self._threads, self._receipts, self._awaited = threads, receipts, set(seqs)
         self._waiting: deque[_Member] = deque()
         self._finished: deque[tuple[asyncio.Future[Any], Exit | Exception]] = deque()
-        self._handler: _Member | None = None  # The one that has the turn.
+        self._handler: _Member | None = None  # The one that has the turn,
+        self._turn_began = 0.0  # and since when.
         self._timer: asyncio.TimerHandle | None = None
         self._until = math.inf
         self._has_ended = False
@@ -146,39 +147,39 @@ class Convoy:
     # Handlers pass the turn on in the loop.
 
     async def take_turn(self, seq: int, attempt: str, files: list[RunFile]) -> None:
-        """If it returns, `pass_on` or `break_up` must follow."""
+        """Call with nothing between this and the handler. If it returns, `end_turn` must follow."""
         member = self._join(seq, attempt, files, None)
         try:
             await member.future
+            is_fresh = time.monotonic() - member.checked_at <= _FRESH_FOR or await self._check_now(member)
         except asyncio.CancelledError:
             self._end()
             raise
-
-    async def make_sure(self) -> None:
-        """Call with nothing between this and the handler. One trip checks the files of the next few as well."""
-        member = self._handler
-        assert member
-        if time.monotonic() - member.checked_at > _FRESH_FOR:
-            behind = itertools.islice(self._waiting, _CHECKED_AHEAD)
-            checking = self._threads.submit(functools.partial(_check, member, *behind))
-            await asyncio.wait([checking], timeout=LASTS)  # Its share may hang.
-            if not checking.done() or self._is_late():
-                raise MissedItsTurn
-        if not member.is_untouched:
+        if not (is_fresh and member.is_untouched):
+            self._give_turn()
             raise MissedItsTurn
 
-    def pass_on(self, *, has_succeeded: bool) -> None:
-        """If it has not succeeded, it has not begun."""
-        if has_succeeded and self._handler:
-            self._receipts.has_succeeded(self._handler.attempt)
-        self._give_turn()
+    async def _check_now(self, member: _Member) -> bool:
+        """One trip checks the files of the next few as well. Returns whether it has come back in time."""
+        behind = itertools.islice(self._waiting, _CHECKED_AHEAD)
+        checking = self._threads.submit(functools.partial(_check, *behind, member))  # Its own is the freshest.
+        await asyncio.wait([checking], timeout=LASTS)  # Its share may hang.
+        return checking.done() and not self._is_late()
 
-    def break_up(self) -> None:
-        self._end()
+    def end_turn(self, *, has_receipt: bool) -> tuple[float, float]:
+        """Returns when the turn began, and how many seconds it took."""
+        assert self._handler
+        span = self._turn_began, max(time.time() - self._turn_began, 0)
+        if has_receipt:
+            self._receipts.has_succeeded(self._handler.attempt)
+            self._give_turn()
+        else:
+            self._end()
+        return span
 
     def _give_turn(self) -> None:
         if (member := self._next()) and not member.future.cancelled():
-            self._handler = member
+            self._handler, self._turn_began = member, time.time()
             member.future.set_result(None)
         else:
             self._end()

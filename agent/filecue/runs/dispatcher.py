@@ -97,13 +97,10 @@ class Dispatcher:
 
     def _runner(self, lane: Lane, head: _Head) -> Runner:
         run, files = head
-        given_up, unlock = functools.partial(self._on_slot_given_up, run), functools.partial(self._unlock, run.seq)
-        return Runner(
-            self._services, run, files, Slot(self._paces[run.source, run.route], lane.locks, given_up, unlock)
-        )
+        return Runner(self._services, run, files, Slot(self, run, self._paces[run.source, run.route], lane.locks))
 
-    def _unlock(self, seq: int) -> None:
-        if self._locks.release(seq):
+    def on_unlocked(self, run: Run) -> None:
+        if self._locks.release(run.seq):
             self._queue.stirred.fire()
 
     def _with_followers(self, lane: Lane, head: _Head) -> list[Runner]:
@@ -236,9 +233,10 @@ class Dispatcher:
             if not self._slots[run.source]:
                 del self._slots[run.source]
 
-    def _on_slot_given_up(self, run: Run) -> None:
+    def on_slot_given_up(self, run: Run) -> None:
         self._leave_slot(run)
-        self._queue.stirred.fire()
+        if self._has_free_slot():  # Others of its convoy may still have this one.
+            self._queue.stirred.fire()
 
     async def _attend(self, runner: Runner, lane: Lane) -> None:
         run = runner.run

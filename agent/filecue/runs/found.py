@@ -58,6 +58,6 @@ def give_back(db: Db, seq: int, found: list[FoundFile]) -> None:
             continue
         row = files.rows(db, one.snapshot, [one.file.path]).get(one.file.path)
         if row and not run_files.was_found_later(db, seq, one, row.stat):
-            files.set_row(db, one.snapshot, one.file.path, row._replace(mark=Mark.OWED))
+            files.set_row(db, one.snapshot, one.file.path, row.replace(mark=Mark.OWED))
         elif row is None and one.file.event == "delete":  # Any row will do to have the file missed again.
             files.set_row(db, one.snapshot, one.file.path, Row(Stat(0, 0, 0, 0), Mark.KNOWN))

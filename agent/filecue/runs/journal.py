@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
 
 from filecue.config.config import LiveConfig
 from filecue.model.runs import FoundFile, Run, RunFile, Status
@@ -11,6 +10,7 @@ from filecue.runs import lifecycle, queue
 from filecue.runs.queue import RunQueue
 from filecue.store import history, run_files, runs
 from filecue.store.database import Database, Db
+from filecue_backends.value import Value
 
 
 class Journal:
@@ -70,7 +70,7 @@ class Journal:
         self._queue.announce(self.run, self.files, self.pid)
 
 
-class _Entry(NamedTuple):
+class _Entry(Value, frozen=True):
     run: Run
     files: list[RunFile]
     notes: list[Callable[[Db], object]]

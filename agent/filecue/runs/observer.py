@@ -1,11 +1,12 @@
 """Hearing of what happens to runs."""
 
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from filecue.model.runs import Run, RunFile
+from filecue_backends.value import Value
 
 
-class StatusChange(NamedTuple):
+class StatusChange(Value, frozen=True):
     """A run as it was committed, in a copy that nobody changes."""
 
     run: Run

@@ -5,6 +5,7 @@ The functions that take `db` run inside a transaction.
 
 import itertools
 import math
+import operator
 import time
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -19,6 +20,7 @@ from filecue.runs.observer import RunObserver, StatusChange
 from filecue.runtime.tasks import Pulse
 from filecue.store import run_files, runs
 from filecue.store.database import Db
+from filecue_backends.value import Value
 
 _CLOCK_OFFSET = time.time() - time.monotonic()
 
@@ -112,7 +114,7 @@ def revive(db: Db, run: Run, cursor: Cursor) -> None:
     runs.save(db, run)
 
 
-class Arrival(NamedTuple):
+class Arrival(Value, frozen=True):
     file: RunFile
     chain: str
     route: str | None
@@ -148,7 +150,7 @@ def enqueue(
     if batch:  # Routes can alternate from file to file. Each batch is then still read and saved only once.
         first = {arrival.route: -at for at, arrival in enumerate(reversed(new))}
         new.sort(key=lambda arrival: first[arrival.route])
-    for (chain, route, locks), alike in itertools.groupby(new, key=lambda arrival: arrival[1:]):
+    for (chain, route, locks), alike in itertools.groupby(new, key=operator.attrgetter("chain", "route", "locks")):
         files = [arrival.file for arrival in alike]
         model = Run(source=source, chain=chain, route=route, cause=cause, created=now)
         if locks:
@@ -206,7 +208,7 @@ def withdraw(db: Db, seq: int, path: str) -> None:
 
 def _as_one_change(earlier: RunFile, later: RunFile) -> RunFile:
     """No job has seen the earlier change, so a new file stays new."""
-    return later._replace(event="create") if earlier.event == "create" else later
+    return later.replace(event="create") if earlier.event == "create" else later
 
 
 def _take_out(db: Db, seq: int, path: str) -> Run | None:

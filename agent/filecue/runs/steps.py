@@ -11,8 +11,7 @@ from filecue.config.routes import Routes
 from filecue.config.schema import END, Chain, Step
 from filecue.model.runs import Cursor, lock_key
 from filecue.model.text import duration
-from filecue.runs.context import Action, RunContext, StepContext, attempt_name
-from filecue.runs.convoy import Convoy
+from filecue.runs.context import Action, RunContext, StepContext
 from filecue.runs.journal import Journal
 from filecue.runs.queue import RunQueue
 from filecue.runs.rules import critical
@@ -41,24 +40,6 @@ async def fail_for_lack_of(journal: Journal, missing: str) -> bool:
     cursor.error = cursor.error or f"{missing} is not in the agent's configuration; add it, reload and retry"
     await journal.end("failed")
     return False
-
-
-async def _in_turn(convoy: Convoy, action: Action, context: StepContext) -> Result:
-    await convoy.take_turn(context.run.seq, attempt_name(context.run), context.files)
-    context.record.started = time.time()
-    try:
-        result = await action(context)
-    except MissedItsTurn:
-        convoy.pass_on(has_succeeded=False)
-        raise
-    except BaseException:
-        convoy.break_up()
-        raise
-    if _is_plain_success(context, result):
-        convoy.pass_on(has_succeeded=True)
-    else:
-        convoy.break_up()
-    return result
 
 
 def _is_plain_success(context: StepContext, result: Result) -> bool:
@@ -167,7 +148,7 @@ class Steps:
         result = result and rules.limit_restarts(cursor, result)
         context.end(result or failure("was cancelled"))
         if result and _is_plain_success(context, result):
-            self._slot.pace.took(context.last_exit.seconds if context.last_exit else context.seconds)
+            self._slot.pace.took(context.ran[1] if context.ran else context.seconds)
         elif result:
             self._slot.pace.would_end_a_convoy()
         if result and result.status == "succeeded" and run.chain in config.chains:
@@ -184,9 +165,7 @@ class Steps:
             with anyio.CancelScope() as self._scope:
                 if self._must_stop:
                     self._scope.cancel()
-                # A command takes its turn in a convoy as it is launched.
-                convoy = self._slot.convoy if context.step.handler else None
-                result = await (_in_turn(convoy, action, context) if convoy else action(context))
+                result = await action(context)
         except (Postponed, MissedItsTurn):
             context.withdraw()
             raise

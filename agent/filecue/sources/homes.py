@@ -145,7 +145,7 @@ class WatchedHome(BaseHome):
                 continue
             release = own.release(one.source) if one.has_arrived and self._inspector.gates.templates else None
             if release and (release.file is None or release.file.has_size_and_mtime_of(one.version.stat)):
-                own.set_release(one.source, release._replace(has_left=True))
+                own.set_release(one.source, release.replace(has_left=True))
             # Had it come a moment later, it would have found the name free and been a create.
             found = stayed.get(one.source)
             if (
@@ -182,7 +182,7 @@ class WatchedHome(BaseHome):
             if one.leader is not None:
                 own.set_release(one.target, Release((used[one.target],)) if one.target in used else None)
                 if one.target in used and (release := own.release(one.leader)):  # Its file has never been away.
-                    own.set_release(one.leader, release._replace(siblings=(*release.siblings, used[one.target])))
+                    own.set_release(one.leader, release.replace(siblings=(*release.siblings, used[one.target])))
             elif version and self._inspector.gates.templates:
                 its = (used[path] for path in self._inspector.gates.sibling_paths(one.target) if path in used)
                 own.add_to_release(one.target, version if one.is_intact else None, its)

@@ -181,9 +181,9 @@ class InboxSource(SupervisedSource):
     def weigh(self, db: Db, run: Run, finding: Finding) -> Finding:
         file, version, cursor = finding.checked, finding.version, run.cursor
         if finding.hold and finding.hold.kind is HoldKind.LOOP:  # So that `retry` lets it go.
-            run_files.update(db, run.seq, file._replace(rounds=0))
+            run_files.update(db, run.seq, file.replace(rounds=0))
         is_missing = finding.kind == "gone" and not cursor.has_finished_a_step
-        birth = finding.seen and finding.seen.birth
+        birth = finding.birth
         if finding.kind == "other" and version:
             _queue_successor(db, run, file, version, birth)
         if not (is_missing or (finding.kind == "go" and version and not cursor.is_bound)):
@@ -191,12 +191,12 @@ class InboxSource(SupervisedSource):
         others = [one for one in run_files.holders(db, run.source, file.path) if one.run.seq != run.seq]
         if is_missing:
             if not cursor.is_bound and (taker := _who_took_it_away(run, file, others)):
-                return finding._replace(kind="taken", hold=taken_by(taker))
-            return finding._replace(kind="refused", hold=Hold(HoldKind.ABSENT, f"{show(file.path)} is missing"))
+                return finding.replace(kind="taken", hold=taken_by(taker))
+            return finding.replace(kind="refused", hold=Hold(HoldKind.ABSENT, f"{show(file.path)} is missing"))
         same = [one for one in others if version and is_same(one.file.version, version, birth)]
         if not _is_sent_again(run, same) and (first := next((one.run for one in same if _has_worked(one.run)), None)):
             run_files.update(db, run.seq, file.at(version))  # A further message for this version is then on purpose.
-            return finding._replace(kind="taken", hold=taken_by(first))
+            return finding.replace(kind="taken", hold=taken_by(first))
         return finding
 
     def record_edits(self, db: Db, run: Run, files: list[RunFile], looked: Mapping[str, Observation]) -> None:

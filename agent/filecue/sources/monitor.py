@@ -155,7 +155,7 @@ class MonitorSource(SupervisedSource):
             return arrival
         sources = [self.name, *self._around.config.current.editors]
         rounds = loops.rounds_by_rewriting(db, sources, entry.path, entry.stat.ctime)
-        return arrival._replace(file=arrival.file._replace(rounds=max(rounds, arrival.file.rounds)))
+        return arrival.replace(file=arrival.file.replace(rounds=max(rounds, arrival.file.rounds)))
 
     def _note_arrivals(self, db: Db, entries: list[Entry]) -> None:
         table = self._around.config.current.monitors.get(self.name)

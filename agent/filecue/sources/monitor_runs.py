@@ -60,12 +60,12 @@ class MonitorRuns:
             judged = await self._judged(file, must_rest=False)
             # What a finished step has not seen is the next run's, so it must not be archived with this one.
             is_the_next_runs = run.cursor.has_finished_a_step or options.is_vouched_for
-            return judged._replace(version=None) if is_the_next_runs else judged
+            return judged.replace(version=None) if is_the_next_runs else judged
         if is_bound:
             return finding
         if not self._context.selection.matches(file.path):
             return await self._judged(file, must_rest=True)
-        return finding._replace(hold=finding.hold or self._monitor.hold_of(file.path))
+        return finding.replace(hold=finding.hold or self._monitor.hold_of(file.path))
 
     async def _judged(self, file: RunFile, *, must_rest: bool) -> Finding:
         context, gates, past = self._context, self.inspector.gates, Past()
@@ -75,12 +75,12 @@ class MonitorRuns:
         return Finding("wait" if hold else "go", file, version, seen, hold, delay)
 
     def weigh(self, db: Db, run: Run, finding: Finding) -> Finding:
-        path, version, birth = finding.checked.path, finding.version, finding.seen and finding.seen.birth
+        path, version, birth = finding.checked.path, finding.version, finding.birth
         if version is None:
             return finding
         if finding.kind == "other":
             if not run.cursor.is_bound and (later := later_holder(db, run, path, version, birth)):
-                return finding._replace(kind="taken", hold=taken_by(later.run))
+                return finding.replace(kind="taken", hold=taken_by(later.run))
             SnapshotWriter(db, self._context.snapshot).owe(run, path, version, birth)
         elif finding.kind == "go" and self._options.takes_changing_files and version != finding.checked.version:
             self._adopt(db, run, path, version)

@@ -169,10 +169,10 @@ class NatsInbox(InboxSource):
             if await self._broker.claim(run.id, claimant):
                 return finding
         except OUTAGE as error:
-            return finding._replace(
+            return finding.replace(
                 kind="wait", hold=Hold(HoldKind.UNAVAILABLE, f"cannot claim its run: NATS: {describe(error)}")
             )
-        return finding._replace(kind="refused", hold=_CLAIMED)
+        return finding.replace(kind="refused", hold=_CLAIMED)
 
     async def _signal_progress(self) -> None:
         while True:

@@ -112,10 +112,10 @@ class SiblingPlanner:
         """Only those that let this very version through: newer ones are for the next, which would wait for ever."""
         release, found = self._releases.get(path), []
         for role, template, sibling in self._gates.siblings_of(path):
-            if self._looked[sibling].stat is None or (role is Role.REQUIRED and siblings.is_fixed(template)):
+            if self._looked[sibling].stat is None or (role == "required file" and siblings.is_fixed(template)):
                 continue
             # State format 2 kept no versions of required files, nor the version of the file.
-            is_unrecorded = role is Role.REQUIRED and (release is None or release.file is None)
+            is_unrecorded = role == "required file" and (release is None or release.file is None)
             if sibling in self._waiting or is_unrecorded or (release and self._version_of(sibling) in release.siblings):
                 found.append(_UsedSibling(role, template, sibling))
         return found
@@ -148,7 +148,7 @@ class SiblingPlanner:
             if (
                 (is_shared and await self._is_needed(sibling))
                 or await self._has_a_run_to_come(sibling)
-                or (is_shared and role is Role.CHECKSUM and await self._names_files_to_come(sibling))
+                or (is_shared and role == "checksum file" and await self._names_files_to_come(sibling))
             ):
                 self.left[sibling] = LeftBehind(self._version_of(sibling), goes_to)
                 continue

@@ -78,7 +78,7 @@ class SnapshotWriter:
     def end_leaving(self, path: str, *, has_left: bool) -> None:
         row = self.row(path)
         if row and row.mark is Mark.LEAVING:
-            files.set_row(self._db, self._id, path, None if has_left else row._replace(mark=Mark.KNOWN))
+            files.set_row(self._db, self._id, path, None if has_left else row.replace(mark=Mark.KNOWN))
 
     def end_returning(self, path: str) -> None:
         """It has not come, so whatever stands there is new."""

@@ -4,7 +4,6 @@ import json
 import time
 from collections.abc import Iterable, Mapping
 from os import fsdecode, fsencode
-from typing import NamedTuple
 
 import msgspec
 
@@ -15,9 +14,10 @@ from filecue.store.database import Db
 from filecue.store.files import Update
 from filecue_backends.filesystem import Stat
 from filecue_backends.paths import join
+from filecue_backends.value import Value
 
 
-class Attempt(NamedTuple):
+class Attempt(Value, frozen=True):
     """How often one version of a file has been handed on."""
 
     version: Stat
@@ -30,7 +30,7 @@ def version_of(update: Update) -> Stat:
     if update.after:
         return update.after.stat
     assert update.before
-    return update.before.stat._replace(size=-1)
+    return update.before.stat.replace(size=-1)
 
 
 def next_attempt(last: Attempt | None, version: Stat) -> Attempt:
@@ -46,7 +46,11 @@ def save_attempts(db: Db, snapshot: int, newer: Mapping[str, Attempt | None]) ->
     over = [(snapshot, fsencode(path)) for path, one in newer.items() if one is None]
     db.executemany("DELETE FROM deliveries WHERE snapshot = ? AND path = ?", over)
     now = time.time()
-    rows = [(fsencode(path), str(list(one.version)), *one[1:], now) for path, one in newer.items() if one]
+    rows = [
+        (fsencode(path), files.as_text(one.version), one.number, one.not_before, now)
+        for path, one in newer.items()
+        if one
+    ]
     insert_many(db, "REPLACE INTO deliveries", f"({snapshot:d}, ?, ?, ?, ?, ?)", rows)
 
 
@@ -76,7 +80,8 @@ def note_of_attempts(newer: Iterable[tuple[str, Attempt]]) -> bytes:
 
 
 def note_of_acknowledgements(updates: Iterable[Update]) -> bytes:
-    return msgspec.msgpack.encode(((), [(fsencode(update.path), *update[1:]) for update in updates]))
+    steps = [(fsencode(one.path), one.before, one.after, one.release_before, one.release_after) for one in updates]
+    return msgspec.msgpack.encode(((), steps))
 
 
 def last_round(db: Db, snapshot: int) -> int:

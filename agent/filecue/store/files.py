@@ -1,28 +1,29 @@
 """The files in a snapshot."""
 
-import json
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from os import fsdecode, fsencode
-from typing import NamedTuple
 
 import msgspec
 
 from filecue.model.records import Mark, Release, Row
 from filecue.store import pages
-from filecue.store.bulk import insert_many
+from filecue.store.bulk import insert_many, select_packed
 from filecue.store.database import Db
 from filecue.store.snapshots import FolderRow, folder_id, save_folders
 from filecue_backends.filesystem import Stat
+from filecue_backends.value import Value
 
-# The sqlite3 module lets go of the GIL for every column of every row, which costs far more than packing them does.
-_PACKED = "json_array(size, mtime, ctime, inode, mark, hex(digest))"
-_UNPACKED = msgspec.json.Decoder(tuple[int, int, int, int, Mark, str])
+_ROW = "json_array(hex(name), size, mtime, ctime, inode, mark, hex(digest))"
+_ROWS = msgspec.json.Decoder(list[tuple[str, int, int, int, int, Mark, str]])
+_RELEASE = "json_array(hex(path), version, file, has_left)"
+_RELEASES = msgspec.json.Decoder(list[tuple[str, str, str | None, int]])
+_STAT = msgspec.json.Decoder(Stat)
 _WORTH_A_RANGE = 32
-_KEYS_AT_ONCE = 512  # An old SQLite takes 999 parameters.
+_UPDATES_AT_ONCE = 1024  # What is made for these stays in the processor's cache.
 
 
-class Update(NamedTuple):
+class Update(Value, frozen=True):
     """One step of the snapshot. None stands for no row."""
 
     path: str
@@ -49,29 +50,21 @@ def _by_folder(paths: Iterable[str]) -> dict[str, dict[bytes, str]]:
     }
 
 
-def _with_keys(
-    db: Db, columns: str, table: str, key: str, owner: int, keys: list[bytes]
-) -> Iterator[tuple[bytes, str]]:
-    """The key and `columns` of the rows that have these keys. `table` ends in a condition that takes `owner`."""
-    if len(keys) > _WORTH_A_RANGE:  # New files often have no known one among their names.
-        between = f"SELECT 1 FROM {table} AND {key} BETWEEN ? AND ? LIMIT 1"
-        if not db.execute(between, (owner, min(keys), max(keys))).fetchall():
-            return
-    for start in range(0, len(keys), _KEYS_AT_ONCE):
-        some = keys[start : start + _KEYS_AT_ONCE]
-        size = 1 << (len(some) - 1).bit_length()  # With few different lengths, each statement is compiled once.
-        query = f"SELECT {key}, {columns} FROM {table} AND {key} IN (?{', ?' * (size - 1)})"
-        yield from db.execute(query, (owner, *map(bytearray, some), *some[: size - len(some)]))
+def _may_have_any(db: Db, rest: str, owner: int, keys: list[bytes]) -> bool:
+    """New files often have no known one among their names, which one look at their range shows."""
+    if len(keys) <= _WORTH_A_RANGE:
+        return True
+    return bool(db.execute(f"SELECT 1 {rest} BETWEEN ? AND ? LIMIT 1", (owner, min(keys), max(keys))).fetchall())
 
 
 def _rows_in(db: Db, folder: int | None, paths: dict[bytes, str]) -> dict[str, Row]:
-    found = {}
-    for name, packed in (
-        _with_keys(db, _PACKED, "files WHERE folder = ?", "name", folder, list(paths)) if folder else ()
-    ):
-        size, mtime, ctime, inode, mark, digest = _UNPACKED.decode(packed)
-        found[paths[name]] = Row(Stat(size, mtime, ctime, inode), mark, bytes.fromhex(digest) or None)
-    return found
+    rest, names = "FROM files WHERE folder = ? AND name", list(paths)
+    if not (folder and _may_have_any(db, rest, folder, names)):
+        return {}
+    return {
+        paths[bytes.fromhex(name)]: Row(Stat(size, mtime, ctime, inode), mark, bytes.fromhex(digest) or None)
+        for name, size, mtime, ctime, inode, mark, digest in select_packed(db, _ROWS, _ROW, rest, folder, names)
+    }
 
 
 def rows(db: Db, snapshot: int, paths: Iterable[str]) -> dict[str, Row]:
@@ -81,20 +74,39 @@ def rows(db: Db, snapshot: int, paths: Iterable[str]) -> dict[str, Row]:
     return found
 
 
-def releases(db: Db, snapshot: int, paths: Iterable[str]) -> dict[str, Release]:
-    columns, keys = "json_array(version, file, has_left)", fsencode("\0".join(paths)).split(b"\0")
+def names_where_few(db: Db, snapshot: int, folders: list[str], most: int) -> dict[str, frozenset[bytes]]:
+    query = """SELECT count(*), CAST(group_concat(name, '/') AS BLOB)
+               FROM (SELECT name FROM files WHERE folder = ? LIMIT ?)"""
     found = {}
-    for path, packed in _with_keys(db, columns, "markers WHERE snapshot = ?", "path", snapshot, keys):
-        versions, file, has_left = json.loads(packed)
-        found[fsdecode(path)] = Release(tuple(versions.split()), file and Stat(*json.loads(file)), bool(has_left))
+    for folder in folders:
+        number, names = db.execute(query, (folder_id(db, snapshot, folder), most + 1)).fetchone()
+        if number <= most:
+            found[folder] = frozenset(names.split(b"/") if names else ())
     return found
+
+
+def releases(db: Db, snapshot: int, paths: Iterable[str]) -> dict[str, Release]:
+    rest, keys = "FROM markers WHERE snapshot = ? AND path", fsencode("\0".join(paths)).split(b"\0")
+    if not _may_have_any(db, rest, snapshot, keys):
+        return {}
+    return {
+        fsdecode(bytes.fromhex(path)): Release(
+            tuple(versions.split()), _STAT.decode(file) if file else None, bool(left)
+        )
+        for path, versions, file, left in select_packed(db, _RELEASES, _RELEASE, rest, snapshot, keys)
+    }
 
 
 def advance(db: Db, snapshot: int, updates: list[Update], *, only_if_unchanged: bool = False) -> list[str]:
     """Apply updates. With `only_if_unchanged`, skip and return those whose row is no longer `before`."""
+    parts = (updates[start : start + _UPDATES_AT_ONCE] for start in range(0, len(updates), _UPDATES_AT_ONCE))
+    return [path for part in parts for path in _advance(db, snapshot, part, only_if_unchanged)]
+
+
+def _advance(db: Db, snapshot: int, updates: list[Update], only_if_unchanged: bool) -> list[str]:
     by_path, skipped = {update.path: update for update in updates}, []
     if len(by_path) < len(updates):  # Those of one path build on each other.
-        return [path for one in updates for path in advance(db, snapshot, [one], only_if_unchanged=only_if_unchanged)]
+        return [path for one in updates for path in _advance(db, snapshot, [one], only_if_unchanged)]
     for path, names in _by_folder(by_path).items():
         folder = folder_id(db, snapshot, path)
         if only_if_unchanged:
@@ -119,7 +131,11 @@ def _write_rows(db: Db, folder: int, newer: dict[bytes, Row | None]) -> None:
     if gone := [(folder, name) for name, row in newer.items() if row is None]:
         db.executemany("DELETE FROM files WHERE folder = ? AND name = ?", gone)
     # The sqlite3 module looks for an adapter for each bytes object, enum member and None, but not for a bytearray.
-    kept = [(folder, bytearray(name), *row.stat, int(row.mark), row.digest or 0) for name, row in newer.items() if row]
+    kept = [
+        (folder, bytearray(name), stat.size, stat.mtime, stat.ctime, stat.inode, int(row.mark), row.digest or 0)
+        for name, row in newer.items()
+        if row and (stat := row.stat)
+    ]
     insert_many(db, "REPLACE INTO files", "(?, ?, ?, ?, ?, ?, ?, nullif(?, 0))", kept)
     pages.forget_between(db, folder, min(newer), max(newer))
 
@@ -129,11 +145,15 @@ def _write_releases(db: Db, snapshot: int, newer: dict[str, Release | None]) -> 
         db.executemany("DELETE FROM markers WHERE snapshot = ? AND path = ?", gone)
     now = time.time()
     kept = [
-        (snapshot, fsencode(path), " ".join(one.siblings), now, one.file and str(list(one.file)), int(one.has_left))
+        (snapshot, bytearray(fsencode(path)), " ".join(one.siblings), now, as_text(one.file), int(one.has_left))
         for path, one in newer.items()
         if one
     ]
     insert_many(db, "REPLACE INTO markers", "(?, ?, ?, ?, ?, ?)", kept)
+
+
+def as_text(stat: Stat | None) -> str | None:
+    return msgspec.json.encode(stat).decode() if stat else None
 
 
 def set_row(db: Db, snapshot: int, path: str, row: Row | None) -> None:

@@ -10,6 +10,7 @@ from filecue.model.runs import Attempt, Run
 from filecue.store import runs
 from filecue.store.bulk import insert_many
 from filecue.store.database import Db
+from filecue_backends.value import Value
 
 _ATTEMPT = ", ".join(Attempt.__struct_fields__)
 _OR_UPDATE = """ON CONFLICT (run, step, attempt) DO UPDATE SET status = excluded.status, note = excluded.note,
@@ -18,7 +19,7 @@ _OR_UPDATE = """ON CONFLICT (run, step, attempt) DO UPDATE SET status = excluded
 _DURATIONS_KEPT = 10
 
 
-class Record(NamedTuple):
+class Record(Value, frozen=True):
     """An attempt as it is stored."""
 
     run: int
@@ -28,7 +29,7 @@ class Record(NamedTuple):
 
 
 def save_attempts(db: Db, *records: Record) -> None:
-    rows = [(run, *msgspec.structs.astuple(attempt), seen, output or None) for run, attempt, output, seen in records]
+    rows = [(one.run, *msgspec.structs.astuple(one.attempt), one.pid_seen, one.output or None) for one in records]
     head = f"INSERT INTO attempts (run, {_ATTEMPT}, pid_seen, output)"
     insert_many(db, head, "(?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows, _OR_UPDATE)
 

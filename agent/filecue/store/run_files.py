@@ -10,7 +10,7 @@ import msgspec
 from filecue.model.records import Event
 from filecue.model.runs import FoundFile, Run, RunFile
 from filecue.store import runs
-from filecue.store.bulk import insert_many
+from filecue.store.bulk import insert_many, select_packed
 from filecue.store.database import Db
 from filecue_backends.filesystem import Stat
 
@@ -23,9 +23,7 @@ _FILE = "json_array(run, hex(path), event, size, mtime, ctime, inode, hex(digest
 _Number = int | None
 _Packed = tuple[int, str, Event, _Number, _Number, _Number, _Number, str, int]
 _ONE, _SEVERAL = msgspec.json.Decoder(_Packed), msgspec.json.Decoder(list[_Packed])
-_NO_STAT = (None,) * 4
 _MOST_COMPARED = 20
-_PATHS_AT_ONCE = 128
 
 
 def _file(packed: str) -> tuple[int, RunFile]:
@@ -43,8 +41,12 @@ def _unpack(packed: _Packed) -> tuple[int, RunFile]:
     return seq, RunFile(fsdecode(bytes.fromhex(path)), event, stat, bytes.fromhex(digest) or None, rounds)
 
 
+def _numbers(file: RunFile) -> tuple[_Number, ...]:
+    return file.stat.as_tuple() if file.stat else (None,) * 4
+
+
 def of_run(db: Db, seq: int) -> list[RunFile]:
-    return [_file(packed)[1] for (packed,) in db.execute(f"SELECT {_FILE} FROM run_files WHERE run = ?", (seq,))]
+    return of_runs(db, [seq])[seq]
 
 
 def of_runs(db: Db, seqs: list[int]) -> dict[int, list[RunFile]]:
@@ -69,9 +71,7 @@ def put_in_queue(db: Db, source: str, files: Iterable[tuple[int, RunFile]]) -> N
 
 
 def _insert(db: Db, source: str, slot: Turn, files: Iterable[tuple[int, RunFile]]) -> None:
-    rows = [
-        (seq, fsencode(f.path), source, slot, f.event, *(f.stat or _NO_STAT), f.digest, f.rounds) for seq, f in files
-    ]
+    rows = [(seq, fsencode(f.path), source, slot, f.event, *_numbers(f), f.digest, f.rounds) for seq, f in files]
     insert_many(db, "INSERT INTO run_files", "(?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
 
 
@@ -79,7 +79,7 @@ def update(db: Db, seq: int, *files: RunFile) -> None:
     db.executemany(
         """UPDATE run_files SET event = ?, size = ?, mtime = ?, ctime = ?, inode = ?, digest = ?, rounds = ?
            WHERE run = ? AND path = ?""",
-        [(f.event, *(f.stat or _NO_STAT), f.digest, f.rounds, seq, fsencode(f.path)) for f in files],
+        [(f.event, *_numbers(f), f.digest, f.rounds, seq, fsencode(f.path)) for f in files],
     )
 
 
@@ -107,15 +107,9 @@ def queued_for(db: Db, source: str, path: str) -> tuple[int, RunFile] | None:
 
 def queued_for_each(db: Db, source: str, paths: list[str]) -> dict[str, tuple[int, RunFile]]:
     """For those of the paths that a queued run has: that run's seq, and the file as it has it."""
-    found = {}
-    for at in range(0, len(paths), _PATHS_AT_ONCE):
-        asked = {fsencode(path): path for path in paths[at : at + _PATHS_AT_ONCE]}
-        size = 1 << (len(asked) - 1).bit_length()  # So that only a few statements have to be prepared and kept.
-        query = f"""SELECT path, {_FILE} FROM run_files INDEXED BY run_files_slots
-                    WHERE source = ? AND path IN (?{", ?" * (size - 1)}) AND slot = 'queued'"""
-        for raw, packed in db.execute(query, (source, *asked, *[None] * (size - len(asked)))):
-            found[asked[raw]] = _file(packed)
-    return found
+    rest = "FROM run_files INDEXED BY run_files_slots WHERE source = ? AND slot = 'queued' AND path"
+    found = select_packed(db, _SEVERAL, _FILE, rest, source, [*map(fsencode, paths)])
+    return {file.path: (seq, file) for seq, file in map(_unpack, found)}
 
 
 def active_for(db: Db, source: str, path: str) -> int | None:
@@ -166,7 +160,7 @@ def save_found(db: Db, seq: int, files: Iterable[FoundFile]) -> None:
     db.executemany(
         "INSERT INTO found_files VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         (
-            (seq, fsencode(f.path), step, snapshot, fsencode(base), f.event, *(f.stat or _NO_STAT), f.digest)
+            (seq, fsencode(f.path), step, snapshot, fsencode(base), f.event, *_numbers(f), f.digest)
             for step, snapshot, base, f in files
         ),
     )

@@ -1,9 +1,10 @@
 """Runs: the queue."""
 
+import functools
 import json
 import operator
 from collections.abc import Collection, Iterable
-from typing import NamedTuple
+from typing import Any
 
 import msgspec
 
@@ -28,20 +29,24 @@ _SAVE = f"""UPDATE runs SET ({_SAVED}) = (
 _CURSOR = msgspec.json.Decoder(Cursor)
 
 
-class _JsonColumns(NamedTuple):
-    cursor: str
-    params: str
-    origin: str | None
+@functools.cache
+def _row_decoder() -> "msgspec.json.Decoder[Any]":
+    """It checks the types, since a damaged file may have lost them."""
+    as_text = {"cursor": str, "params": str, "origin": str | None}
+    fields = [(field.name, as_text.get(field.name, field.type)) for field in msgspec.structs.fields(Run)]
+    return msgspec.json.Decoder(msgspec.defstruct("Row", fields, array_like=True, gc=False), strict=False)
 
 
 def decode(packed: str) -> Run:
-    fields = dict(zip(_FIELDS, msgspec.json.decode(packed), strict=True))
-    # The types are checked, since a damaged file may have lost them.
-    cursor, params, origin = msgspec.convert([fields["cursor"], fields["params"], fields["origin"]], _JsonColumns)
-    fields["cursor"] = _CURSOR.decode(cursor)
-    fields["params"] = {} if params == "{}" else json.loads(params)  # Not msgspec: a name need not be UTF-8.
-    fields["origin"] = origin and msgspec.json.decode(origin, type=Origin)
-    return msgspec.convert(fields, Run, strict=False)
+    row = _row_decoder().decode(packed)
+    row.cursor = _CURSOR.decode(row.cursor)
+    row.params = {} if row.params == "{}" else _decode_params(row.params)
+    row.origin = None if row.origin is None else msgspec.json.decode(row.origin, type=Origin)
+    return Run(**msgspec.structs.asdict(row))
+
+
+def _decode_params(text: str) -> dict[str, str]:
+    return msgspec.convert(json.loads(text), dict[str, str])  # Not decoded by msgspec: a name need not be UTF-8.
 
 
 def _cursor(run: Run) -> str:
@@ -94,7 +99,10 @@ def delete(db: Db, seq: int) -> None:
 
 
 def select(db: Db, rest: str, parameters: Iterable[object] = ()) -> list[Run]:
-    return [decode(packed) for (packed,) in db.execute(f"SELECT {COLUMNS} FROM runs {rest}", tuple(parameters))]
+    """Oldest first. They come as the lines of one value, since each row would let go of the GIL again."""
+    query = f"SELECT group_concat(packed, char(10)) FROM (SELECT {COLUMNS} AS packed FROM runs {rest})"
+    (lines,) = db.execute(query, tuple(parameters)).fetchone()
+    return sorted(map(decode, lines.split("\n")), key=operator.attrgetter("seq")) if lines else []
 
 
 def get(db: Db, seq: int) -> Run | None:
@@ -135,25 +143,16 @@ def heads(db: Db, lane: Lane, limit: int, *, only_begun: bool = False) -> list[R
     """The oldest runs in a lane that are due, and whose paths have no other run under way."""
     where = "INDEXED BY runs_under_way WHERE started IS NOT NULL AND finished IS NULL AND" if only_begun else "WHERE"
     in_line = "source = ? AND chain = ? AND locks = ? AND status = 'queued' AND due = 0"
-    return _select_at_once(db, f"{where} {in_line} AND NOT {_IS_BLOCKED} ORDER BY seq LIMIT ?", (*lane, limit))
+    return select(db, f"{where} {in_line} AND NOT {_IS_BLOCKED} ORDER BY seq LIMIT ?", (*lane, limit))
 
 
 def those_free(db: Db, seqs: list[int]) -> list[Run]:
     """Those that are queued, whose source is not paused, and none of whose paths has another run under way."""
-    return _select_at_once(
-        db, f"NOT INDEXED WHERE seq IN (SELECT value FROM json_each(?)) AND {_IS_FREE}", (str(seqs),)
-    )
+    return select(db, f"NOT INDEXED WHERE seq IN (SELECT value FROM json_each(?)) AND {_IS_FREE}", (str(seqs),))
 
 
 def get_if_free(db: Db, seq: int) -> Run | None:
     return next(iter(those_free(db, [seq])), None)
-
-
-def _select_at_once(db: Db, rest: str, parameters: tuple[object, ...]) -> list[Run]:
-    """Oldest first. They come as the lines of one value, since each row would let go of the GIL again."""
-    query = f"SELECT group_concat(packed, char(10)) FROM (SELECT {COLUMNS} AS packed FROM runs {rest})"
-    (lines,) = db.execute(query, parameters).fetchone()
-    return sorted(map(decode, lines.split("\n")), key=operator.attrgetter("seq")) if lines else []
 
 
 def wake(db: Db, now: float, *, batches_too: bool) -> set[Lane]:

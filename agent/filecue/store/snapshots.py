@@ -106,7 +106,7 @@ def start_afresh(db: Db, snapshot: int) -> None:
 
 def forget_passes(db: Db, snapshot: int) -> None:
     """A gate has been added, which no version has passed. Markers that have been used stay used."""
-    db.execute("UPDATE markers SET file = ? WHERE snapshot = ?", (json.dumps(NO_VERSION), snapshot))
+    db.execute("UPDATE markers SET file = ? WHERE snapshot = ?", (json.dumps(NO_VERSION.as_tuple()), snapshot))
 
 
 def name_of(db: Db, snapshot: int) -> str:

@@ -1,6 +1,5 @@
 """The moves of runs' files, and the siblings that have yet to follow theirs."""
 
-import json
 import time
 from collections.abc import Iterable
 from os import fsdecode, fsencode
@@ -10,6 +9,7 @@ import msgspec
 
 from filecue.model.runs import Run, Transfer
 from filecue.store.database import Db
+from filecue.store.files import as_text
 from filecue_backends.filesystem import Stat, Version
 
 _COLUMNS = "source, target, size, mtime, ctime, inode, digest, tag, leader, is_intact, moved_to, landed, is_stranded"
@@ -49,9 +49,9 @@ def by_another_run(db: Db, sibling: str, run: Run) -> Transfer | None:
 
 def _encoded(one: Transfer) -> tuple[object, ...]:
     ends = (fsencode(one.source), fsencode(one.target))
-    result = (one.moved_to and fsencode(one.moved_to), one.landed and json.dumps(one.landed), one.is_stranded)
+    result = (one.moved_to and fsencode(one.moved_to), as_text(one.landed), one.is_stranded)
     leader = one.leader and fsencode(one.leader)
-    return (*ends, *one.version.stat, one.version.digest, one.tag, leader, one.is_intact, *result)
+    return (*ends, *one.version.stat.as_tuple(), one.version.digest, one.tag, leader, one.is_intact, *result)
 
 
 def _decoded(row: tuple[Any, ...]) -> Transfer:

@@ -24,7 +24,9 @@ def next_number(db: Db, folder: str, day: str, *, daily: bool) -> int:
 
 
 def remember(db: Db, seq: int, path: str, version: Stat, *, is_aside: bool = False) -> None:
-    db.execute("REPLACE INTO triggers VALUES (?, ?, ?, ?, ?, ?, ?)", (seq, fsencode(path), *version, is_aside))
+    db.execute(
+        "REPLACE INTO triggers VALUES (?, ?, ?, ?, ?, ?, ?)", (seq, fsencode(path), *version.as_tuple(), is_aside)
+    )
 
 
 def forget(db: Db, seq: int, path: str) -> None:

@@ -13,6 +13,7 @@ from typing import IO, Any, cast
 from filecue_backends.blocking import wire
 from filecue_backends.filesystem import Unreachable
 from filecue_backends.system import linux
+from filecue_backends.value import Value
 
 _BOOT = "import sys; sys.path[:] = sys.argv[2:]; from filecue_backends.blocking.serve import serve; serve(sys.argv[1])"
 _STARTS_WITHIN = 20.0
@@ -123,6 +124,6 @@ class _Replies(pickle.Unpickler):
 
     def find_class(self, module: str, name: str) -> Any:
         found = vars(sys.modules[module]).get(name) if module.startswith("filecue_backends.") else None
-        if isinstance(found, type) and issubclass(found, tuple):
+        if isinstance(found, type) and issubclass(found, tuple | Value):
             return found
         raise pickle.UnpicklingError(f"{module}.{name}")

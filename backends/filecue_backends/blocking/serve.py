@@ -12,6 +12,7 @@ from collections import deque
 from typing import IO
 
 from filecue_backends.blocking import wire
+from filecue_backends.system import linux
 
 _BUNDLE = 128
 
@@ -19,6 +20,7 @@ _BUNDLE = 128
 def serve(become: str) -> None:
     if become:
         _become(become)
+    linux.have_the_process_alone()
     gc.disable()  # A scan makes millions of short-lived objects and no cycles.
     requests, replies = sys.stdin.buffer, sys.stdout.buffer
     replies.write(b"\n" + wire.HELLO)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Iterator
 
 from filecue_backends.filesystem import Content, Stat, describe
 from filecue_backends.local import mounts
-from filecue_backends.local.stats import stat_of, status_of
+from filecue_backends.local.stats import stat_of
 from filecue_backends.paths import split
 from filecue_backends.system import linux
 
@@ -78,6 +78,4 @@ def _is_remote(fd: int, path: str, device: int) -> bool:
 
 def _if_it_is(fd: int, expected: Stat) -> os.stat_result | None:
     found = os.fstat(fd)
-    plain = (found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino)
-    is_same = plain == expected or stat_of(status_of(found)) == expected
-    return found if is_same and stat.S_ISREG(found.st_mode) else None
+    return found if stat_of(found) == expected and stat.S_ISREG(found.st_mode) else None

@@ -165,8 +165,9 @@ class LocalFileSystem:
                     self._scanners = None
                     return await self.look(targets, excluded, probe=probe)
                 results, unanswered = stream.salvage(), Observation("unknown", reason=str(error))
-            for result in results:
-                found |= result
+            for target, observations in zip(batch, results, strict=False):
+                prefix = join(target.folder, "")
+                found.update(zip([prefix + name for name in target.names], observations, strict=True))
         for target in targets if len(found) < sum(len(target.names) for target in targets) else ():
             for name in target.names:
                 found.setdefault(join(target.folder, name), unanswered)

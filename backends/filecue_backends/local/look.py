@@ -1,8 +1,10 @@
 """Looking at single files: there, not there or could not look, and whether anyone still writes."""
 
+import contextlib
 import os
 import stat
 import sys
+from array import array
 from collections.abc import Generator, Iterator
 
 from filecue_backends.filesystem import (
@@ -16,18 +18,19 @@ from filecue_backends.filesystem import (
     lost_mount,
 )
 from filecue_backends.local import mounts
-from filecue_backends.local.stats import ABSENT, TOO_LONG, is_too_long, open_folder, stat_of, status, why_unavailable
-from filecue_backends.local.writers import Writers, ends_in_zeros, may_lease
+from filecue_backends.local.stats import ABSENT, TOO_LONG, is_too_long, open_folder, status, why_unavailable
+from filecue_backends.local.writers import Writers, by_lease, ends_in_zeros, may_lease
 from filecue_backends.paths import Excluded, join, split, within
-from filecue_backends.system import linux, procfs
+from filecue_backends.system import bulk_statx, linux, procfs
 
 _ENCODING = sys.getfilesystemencoding()
 _LONGEST_NAME = 1024  # In bytes, on any file system.
-_NAMES_IN_A_STEP = 16  # On a local disk, reporting each as progress would be a good part of the work.
+_NAMES_IN_A_STEP = 128  # On a local disk.
+_WORTH_BULK = 16
 
 
-def look(targets: list[Target], excluded: Excluded, probe: bool) -> Iterator[dict[str, Observation] | str]:
-    """Yield, for each target, its observations by path. `probe` also checks for writers."""
+def look(targets: list[Target], excluded: Excluded, probe: bool) -> Iterator[list[Observation] | str]:
+    """Yield, for each target, the observations of its names. `probe` also checks for writers."""
     writers = Writers() if probe else None
     for target in targets:
         yield target.folder
@@ -37,29 +40,29 @@ def look(targets: list[Target], excluded: Excluded, probe: bool) -> Iterator[dic
         if was_lost and last and not mounts.is_lost(last, real):  # That may have been the bare mount point.
             real, observations = yield from _look_into(target, excluded, writers)
         if last and mounts.is_lost(last, real):
-            observations = _all(target, Observation("unknown", reason=lost_mount(last)))
+            observations = [Observation("unknown", reason=lost_mount(last))] * len(target.names)
         yield observations
 
 
 def _look_into(
     target: Target, excluded: Excluded, writers: Writers | None
-) -> Generator[str, None, tuple[str | None, dict[str, Observation]]]:
+) -> Generator[str, None, tuple[str | None, list[Observation]]]:
     """The folder's real path if it could be opened, and the observations."""
-    real, observations, prefix = None, {}, join(target.folder, "")
+    real, observations = None, []
     try:
         fd, real = open_folder(target.folder)
         try:
             folder = _OpenFolder(fd, real, target, excluded, writers)
-            for count, name in enumerate(target.names):
-                observations[prefix + name] = folder.observe(name)
-                if folder.is_remote or count % _NAMES_IN_A_STEP == 0:
-                    yield target.folder
+            step = 1 if folder.is_remote else _NAMES_IN_A_STEP
+            for start in range(0, len(target.names), step):
+                observations += folder.observe(target.names[start : start + step])
+                yield target.folder
         finally:
             os.close(fd)
     except OSError as error:
         reason = why_unavailable(target.folder, error) or ""
         failed = Observation("unknown" if reason else "absent", writers_visible=linux.AVAILABLE, reason=reason)
-        return real, _all(target, failed)
+        return real, [failed] * len(target.names)
     return real, observations
 
 
@@ -71,7 +74,7 @@ def look_up(paths: list[str]) -> Iterator[list[Observation] | str]:
             place = mounts.place_of(real := os.path.realpath(path))
             # An absolute path needs no folder.
             found = status(-1, os.fsencode(path), follow=True, fresh=place.mount.remote)
-            seen = Observation("file", stat_of(found), found.birth, writes_show=mounts.writes_show(real, place))
+            seen = Observation("file", found.stat, found.birth, writes_show=mounts.writes_show(real, place))
         except OSError as error:
             observations.append(_failed(error))
         else:
@@ -86,10 +89,6 @@ def open_paths() -> Iterator[frozenset[str]]:
 def resolve(path: str, folder: str) -> Iterator[Resolved | str]:
     yield mounts.blamed_for(path, folder)
     yield Resolved(os.path.realpath(path), os.path.isdir(path), os.path.lexists(path))
-
-
-def _all(target: Target, seen: Observation) -> dict[str, Observation]:
-    return {join(target.folder, name): seen for name in target.names}
 
 
 def _failed(error: OSError) -> Observation:
@@ -113,7 +112,31 @@ class _OpenFolder:
         place = mounts.place_of(real)
         return place, mounts.writes_show(real, place), not any(within(real, base) for base in self._bases)
 
-    def observe(self, name: str) -> Observation:
+    def observe(self, names: list[str]) -> list[Observation]:
+        at_rest = self._those_at_rest(names) if len(names) >= _WORTH_BULK else {}
+        return [at_rest.get(name) or self._observe(name) for name in names]
+
+    def _those_at_rest(self, names: list[str]) -> dict[str, Observation]:
+        """Among regular files of which a lease tells all, the first stats can be taken in bulk."""
+        place, shows, outside = self._where
+        if not self._writers or self.is_remote or place.is_overlay or shows != "at once" or self._may_be_too_long:
+            return {}
+        raws = os.fsencode("/".join(names)).split(b"/")
+        if not (self._left_out.isdisjoint(names) and (packed := bulk_statx.of_regular_files(self._fd, raws))):
+            return {}
+        ctimes, inodes = (numbers := array("q", packed))[2::4], numbers[3::4]
+        if self._writers.has_one_of_ours([self._real_prefix + name for name in names], max(ctimes)):
+            return {}
+        at_rest = {}
+        with contextlib.suppress(OSError):
+            for name, raw, ctime, inode in zip(names, raws, ctimes, inodes, strict=True):
+                if (probe := by_lease(self._fd, raw)) is None:  # The next would hardly get one either.
+                    break
+                if (found := probe.status) and found.stat.ctime == ctime and found.stat.inode == inode:
+                    at_rest[name] = Observation("file", found.stat, found.birth, True, outside, False, probe.check)
+        return at_rest
+
+    def _observe(self, name: str) -> Observation:
         if name in self._left_out:
             return Observation("excluded")
         fd, real, raw = self._fd, self._real_prefix + name, name.encode(_ENCODING, "surrogateescape")
@@ -136,12 +159,16 @@ class _OpenFolder:
                 return Observation("unknown", reason=TOO_LONG)
             check: WriterCheck = "quiet time"
             if self._writers:
-                is_writing, check, sees_all = self._writers.probe(fd, raw, real, place, found)
-                is_unfilled = shows != "at once" and not is_writing and ends_in_zeros(fd, raw, found.size)
-                # After the probe, so that a writer who finished just before it shows in the stat.
-                before, found = found, status(fd, raw, is_link, remote, found)
-                # One who began just after it shows only there. On a share, the probe itself can move the stat.
-                if found is not before and not self.is_remote and stat_of(found) != stat_of(before):
+                probe = self._writers.probe(fd, raw, real, place, found)
+                is_writing, check, sees_all, before = probe.is_writing, probe.check, probe.sees_all, found
+                if probe.status and shows == "at once":
+                    found, is_unfilled = probe.status, False
+                else:
+                    is_unfilled = shows != "at once" and not is_writing and ends_in_zeros(fd, raw, found.stat.size)
+                    # After the probe, so that a writer who finished just before it shows in the stat.
+                    found = status(fd, raw, is_link, remote, found)
+                # A writer who came just before or after the probe shows only so. On a share, the probe can move a stat.
+                if found is not before and not self.is_remote and found.stat != before.stat:
                     is_writing = True
             else:
                 is_writing, is_unfilled, sees_all = False, False, may_lease(place, found.owner)
@@ -151,5 +178,5 @@ class _OpenFolder:
             return Observation("other" if is_link else "absent", None, None, linux.AVAILABLE and not remote)
         visible = sees_all and shows == "at once"
         return Observation(
-            "file", stat_of(found), found.birth, visible, outside, is_writing, check, shows, is_unfilled, "", is_link
+            "file", found.stat, found.birth, visible, outside, is_writing, check, shows, is_unfilled, "", is_link
         )

@@ -21,7 +21,8 @@ from filecue_backends.filesystem import PASSING_ERRORS, Move, Moved, Observation
 from filecue_backends.listing import Unavailable
 from filecue_backends.local import content, mounts
 from filecue_backends.local.folders import Folders, OpenFolder, give_to_group, tolerating_refusals
-from filecue_backends.local.stats import stat_of, status
+from filecue_backends.local.stats import status
+from filecue_backends.local.writers import by_lease
 from filecue_backends.paths import PRIVATE_PREFIX, Excluded, join, second_name, split
 from filecue_backends.system import linux
 
@@ -145,8 +146,9 @@ class _Mover:
         return seen.stat.inode == version.inode or mounts.holding(source.real).remote
 
     def _has_writer(self, source: OpenFolder) -> bool:
-        is_local = not mounts.holding(source.real).remote
-        return is_local and bool(linux.lease_finds_writer(source.fd, os.fsencode(self._name)))
+        may_ask = linux.AVAILABLE and not mounts.holding(source.real).remote
+        probe = by_lease(source.fd, os.fsencode(self._name)) if may_ask else None
+        return probe is not None and probe.is_writing
 
     def _make_copy(self, source: OpenFolder, target: OpenFolder) -> Iterator[str]:
         partial = self._copy + ".part"
@@ -236,7 +238,7 @@ def _observe(folder: OpenFolder, name: str) -> Observation | None:
         found = status(folder.fd, os.fsencode(name), follow=True)
     except (FileNotFoundError, NotADirectoryError):
         return None
-    return Observation("file", stat_of(found), found.birth) if stat.S_ISREG(found.mode) else None
+    return Observation("file", found.stat, found.birth) if stat.S_ISREG(found.mode) else None
 
 
 def _copy_attributes(original: os.stat_result, fd: int) -> None:

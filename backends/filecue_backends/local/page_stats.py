@@ -4,14 +4,15 @@ import os
 import stat
 import struct
 from collections.abc import Generator
+from itertools import repeat
 
 from filecue_backends.filesystem import Stat
-from filecue_backends.local.stats import ABSENT, stat_of, status
+from filecue_backends.local.stats import ABSENT, status
 from filecue_backends.paths import Excluded, join
 from filecue_backends.system import bulk_statx
 
-_pack = struct.Struct("4q").pack
-_UNREADABLE_LINK = Stat(-1, 0, 0, 0)
+_pack, _WIDTH = struct.Struct("4q").pack, 32
+_NEEDS_A_LOOK = Stat(-1, 0, 0, 0)
 _WORTH_BULK = 32
 
 
@@ -31,6 +32,15 @@ def of_plain_files(fd: int, names: list[bytes]) -> bytes | None:
     return b"".join(packed) if len(packed) == len(names) else None
 
 
+def of_those_recorded(fd: int, names: list[bytes], recorded: frozenset[bytes]) -> bytes | None:
+    """As `of_plain_files`, for names that are known to be of regular files. The others are left to a look."""
+    asked = [*{*recorded.intersection(names), *names[:1]}]  # One more shows whether the folder can be looked into.
+    if (numbers := of_plain_files(fd, asked)) is None:
+        return None
+    found = {name: numbers[at * _WIDTH : (at + 1) * _WIDTH] for at, name in enumerate(asked)}
+    return b"".join(map(found.get, names, repeat(_pack(*_NEEDS_A_LOOK.as_tuple()))))
+
+
 def of_each(
     fd: int, real: str, names: list[bytes], excluded: Excluded, progress: str, *, fresh: bool
 ) -> Generator[str, None, dict[bytes, bytes]]:
@@ -38,7 +48,7 @@ def of_each(
     packed = {}
     for name in names:
         if found := _carefully(fd, real, name, excluded, fresh=fresh):
-            packed[name] = _pack(*found)
+            packed[name] = _pack(*found.as_tuple())
         yield progress
     return packed
 
@@ -55,6 +65,6 @@ def _carefully(fd: int, real: str, name: bytes, excluded: Excluded, *, fresh: bo
         if error.errno in ABSENT:
             return None
         if is_link:
-            return _UNREADABLE_LINK
+            return _NEEDS_A_LOOK
         raise
-    return stat_of(found) if stat.S_ISREG(found.mode) else None
+    return found.stat if stat.S_ISREG(found.mode) else None

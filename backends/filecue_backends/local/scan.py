@@ -167,20 +167,22 @@ def _list(fd: int, real: str, visit: Visit, excluded: Excluded) -> Iterator[Find
     runs: list[list[bytes]] = []
     brought: dict[bytes, bytes] = {}  # The packed stats that came with the listing.
     summary = hashlib.sha256() if place.lists_stats and visit.sums_up else None
-    all_utf8 = _is_utf8(real)
+    all_utf8, recorded = _is_utf8(real), None if mount.remote else visit.recorded
     with os.scandir(fd) as listing:
         while entries := list(islice(listing, 256 if mount.remote else _CHUNK)):
             present = [entry.name for entry in entries]
             all_utf8 = all_utf8 and _is_utf8("".join(present))
             unwanted = hidden
             # Some file systems need a stat to tell an entry's type, so it is asked for only where it is of use.
-            if (visit.descend or lasts) and (others := [e for e in entries if not e.is_file(follow_symlinks=False)]):
+            needs_types = visit.descend or lasts or recorded is not None
+            if needs_types and (others := [entry for entry in entries if not entry.is_file(follow_symlinks=False)]):
                 links = {entry.name for entry in others if entry.is_symlink()}
                 unwanted = hidden.union(entry.name for entry in others if entry.name not in links)
                 if visit.descend:
                     subfolders.update((entry.name, entry.name in links) for entry in others if _is_folder(entry))
                 # What a link leads to can come and go while this folder stays as it is.
-                lasts = lasts and not (links and (visit.descend or any(visit.names.filter(links))))
+                if links and (visit.descend or any(visit.names.filter(links))):
+                    lasts, recorded = False, None
             if wanted := _encoded(visit.names.filter(set(present) - unwanted if unwanted else present)):
                 runs.append(sorted(wanted))
             if place.lists_stats:  # Now, since SMB keeps them for only a second.
@@ -195,7 +197,10 @@ def _list(fd: int, real: str, visit: Visit, excluded: Excluded) -> Iterator[Find
     files, summed_up = sum(map(len, runs)), summary.digest() if summary else None
     yield Listed(visit.folder, real, mount, stamp, is_settled, subfolders, files, all_utf8, summed_up, lasts)
     for after, upto, page in _paginate(runs):
-        numbers = None if mount.remote else page_stats.of_plain_files(fd, page)
+        if recorded is not None and files > _PAGE:
+            numbers = page_stats.of_those_recorded(fd, page, recorded)
+        else:
+            numbers = None if mount.remote else page_stats.of_plain_files(fd, page)
         if numbers is None:
             found = brought
             if not place.lists_stats:

@@ -18,31 +18,20 @@ def is_too_long(path: str) -> bool:
     return len(path) * 4 >= _PATH_MAX and len(os.fsencode(path)) >= _PATH_MAX
 
 
-def stat_of(status: linux.Status) -> Stat:
-    _, _, size, mtime, ctime, inode, _, _ = status
-    if 0 <= mtime | ctime | inode < 2**63:
-        return Stat(size, mtime, ctime, inode)
-    return Stat(size, _signed(mtime), _signed(ctime), _signed(inode))
-
-
-def _signed(number: int) -> int:
-    """Inodes, and times after the year 2262, can exceed SQLite's signed 64 bits."""
-    return number if -(2**63) <= number < 2**63 else (number + 2**63) % 2**64 - 2**63
-
-
-def status_of(found: os.stat_result) -> linux.Status:
-    born = getattr(found, "st_birthtime", None)
-    birth = int(born * 10**9) if born else None
-    return linux.Status(
-        found.st_mode, found.st_uid, found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino, birth
-    )
+def stat_of(found: os.stat_result) -> Stat:
+    return Stat.fitted(found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino)
 
 
 def status(
     folder_fd: int, name: bytes, follow: bool = False, fresh: bool = False, earlier: linux.Status | None = None
 ) -> linux.Status:
     found = linux.statx(folder_fd, name, follow, fresh, earlier)
-    return found or status_of(os.stat(name, dir_fd=folder_fd, follow_symlinks=follow))
+    return found or _portable(os.stat(name, dir_fd=folder_fd, follow_symlinks=follow))
+
+
+def _portable(found: os.stat_result) -> linux.Status:
+    born = getattr(found, "st_birthtime", None)
+    return linux.Status(found.st_mode, found.st_uid, stat_of(found), int(born * 10**9) if born else None)
 
 
 def open_folder(path: str) -> tuple[int, str]:

@@ -9,18 +9,21 @@ from typing import NamedTuple
 from filecue_backends.filesystem import WriterCheck
 from filecue_backends.local.mounts import Place
 from filecue_backends.system import linux, procfs
+from filecue_backends.value import Value
 
 _CLOCK_TICK_NS = 10**7  # By which a file's times can be behind.
+_TO_READ = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY
 _TAIL = 256  # Bytes. Few finished files end in so many zeros, but for tar archives and disk images.
 
 
-class Probe(NamedTuple):
+class Probe(Value, frozen=True):
     is_writing: bool
     check: WriterCheck
     sees_all: bool = False  # Of this host's writers.
+    status: linux.Status | None = None  # At a moment in which the file could have no writer.
 
 
-_LEASED, _REFUSED = Probe(False, "lease", sees_all=True), Probe(True, "lease", sees_all=True)
+_REFUSED = Probe(True, "lease", sees_all=True)
 
 
 class Writers:
@@ -32,13 +35,12 @@ class Writers:
 
     def probe(self, folder_fd: int, name: bytes, real: str, place: Place, found: linux.Status) -> Probe:
         if may_lease(place, found.owner):
-            # Closing the lease's descriptor would drop the POSIX locks that a host application holds on the file.
-            is_writing = self._is_ours(real, found.ctime) or linux.lease_finds_writer(folder_fd, name)
-            if is_writing is False and place.is_overlay:
+            leased = _REFUSED if self.has_one_of_ours([real], found.stat.ctime) else by_lease(folder_fd, name, found)
+            if leased and not leased.is_writing and place.is_overlay:
                 mapped, is_complete = _mappings.recent()
                 return Probe(real in mapped, "/proc" if real in mapped else "lease", is_complete)
-            if is_writing is not None:
-                return _REFUSED if is_writing else _LEASED
+            if leased:
+                return leased
         if (paths := self._open_paths) is None:
             paths = self._open_paths = procfs.paths_open_for_writing()
         if paths is not None and real in paths:
@@ -47,13 +49,38 @@ class Writers:
             return Probe(_denies_sharing(folder_fd, name), "sharing")
         return Probe(False, "quiet time" if paths is None else "/proc")
 
-    def _is_ours(self, real: str, changed: int) -> bool:
-        """An earlier batch's pass will do for a file that was not open then, and has not changed since."""
+    def has_one_of_ours(self, reals: list[str], last_change: int) -> bool:
+        """Whether this process writes to any of these. Closing a lease's descriptor would drop its POSIX locks on that.
+
+        An earlier batch's pass will do for files that were not open then, and have not changed since.
+        """
         ours = self._ours
-        if not self._has_own_pass and (ours is None or real in ours.paths or changed >= ours.taken_at - _CLOCK_TICK_NS):
+        is_sure = ours and ours.paths.isdisjoint(reals) and last_change < ours.taken_at - _CLOCK_TICK_NS
+        if not (is_sure or self._has_own_pass):
             ours = self._ours = _our_own.look()
             self._has_own_pass = True
-        return ours is not None and real in ours.paths
+        return ours is not None and not ours.paths.isdisjoint(reals)
+
+
+def by_lease(folder_fd: int, name: bytes, earlier: linux.Status | None = None) -> Probe | None:
+    """For a file on a local disk. None if no lease can be had."""
+    try:
+        fd = os.open(name, _TO_READ, dir_fd=folder_fd)
+    except BlockingIOError:  # Somebody holds a lease for writing.
+        return _REFUSED
+    except OSError as error:
+        if error.errno in (errno.EMFILE, errno.ENFILE):
+            raise
+        return None
+    try:
+        if not (is_granted := linux.take_lease(fd)):
+            return None if is_granted is None else _REFUSED
+        try:
+            return Probe(False, "lease", True, linux.statx_of_open(fd, earlier))
+        finally:
+            linux.end_lease(fd)
+    finally:
+        os.close(fd)
 
 
 def may_lease(place: Place, owner: int) -> bool:
@@ -64,7 +91,7 @@ def may_lease(place: Place, owner: int) -> bool:
 def _denies_sharing(folder_fd: int, name: bytes) -> bool:
     """As a Windows copy does. The open also makes the server fetch what another client has written and still holds."""
     try:
-        os.close(os.open(name, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY, dir_fd=folder_fd))
+        os.close(os.open(name, _TO_READ, dir_fd=folder_fd))
     except PermissionError:
         return False
     except OSError as error:
@@ -76,7 +103,7 @@ def _denies_sharing(folder_fd: int, name: bytes) -> bool:
 
 def ends_in_zeros(folder_fd: int, name: bytes, size: int) -> bool:
     with contextlib.suppress(OSError):
-        fd = os.open(name, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY, dir_fd=folder_fd)
+        fd = os.open(name, _TO_READ, dir_fd=folder_fd)
         try:
             return os.pread(fd, _TAIL, max(size - _TAIL, 0)) == bytes(_TAIL)
         finally:

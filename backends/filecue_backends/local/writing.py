@@ -8,7 +8,7 @@ from collections.abc import Iterator
 
 from filecue_backends.filesystem import Confined, Version
 from filecue_backends.local.folders import Folders, OpenFolder
-from filecue_backends.local.stats import stat_of, status
+from filecue_backends.local.stats import status
 from filecue_backends.paths import PRIVATE_PREFIX, Excluded, split
 
 _STREAMS = {"/dev/stdout": 1, "/dev/stderr": 2, "/dev/fd/1": 1, "/dev/fd/2": 2}
@@ -46,7 +46,7 @@ def remove(file: Confined, version: Version | None, excluded: Excluded) -> Itera
     with Folders(excluded) as folders, contextlib.suppress(FileNotFoundError):
         folder = folders.of(file)
         found = status(folder.fd, os.fsencode(name), follow=version is not None)
-        if version is None or version.matches(stat_of(found), found.birth):
+        if version is None or version.matches(found.stat, found.birth):
             folder.unlink(name)
     yield None
 

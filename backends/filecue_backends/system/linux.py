@@ -9,15 +9,21 @@ import os
 import signal
 import struct
 import sys
-from typing import NamedTuple
+
+from filecue_backends.filesystem import Stat
+from filecue_backends.value import Value
 
 AVAILABLE = sys.platform == "linux"
 
 _libc = ctypes.CDLL(None, use_errno=True)
-_statx = getattr(_libc, "statx", None)
+# Calls through this keep the GIL. They wait for no disk, and beside a busy loop, getting it back takes far longer.
+_quick = ctypes.PyDLL(None, use_errno=True)
+_statx, _quick_statx = getattr(_libc, "statx", None), getattr(_quick, "statx", None)
+_fcntl = _quick.fcntl
 
 _AT_SYMLINK_NOFOLLOW = 0x100
-_AT_STATX_FORCE_SYNC = 0x2000
+_AT_EMPTY_PATH = 0x1000
+_AT_STATX_FORCE_SYNC, _AT_STATX_DONT_SYNC = 0x2000, 0x4000
 _STATX_BTIME = 0x800
 _STATX_WANTED = 0x7FF | _STATX_BTIME
 # mask, uid, mode, inode, size, then seconds and nanoseconds of btime, ctime and mtime
@@ -25,21 +31,19 @@ _STATX = struct.Struct("=I16xI4xH2xQQ32xqI4xqI4xqI")
 _StatxBuffer = ctypes.c_char * 256
 _RENAME_NOREPLACE = 1
 _F_SETSIG, _SIGURG = 10, int(signal.SIGURG)
-_TO_READ = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY
 _F_SETLEASE = 1024
 _F_SETPIPE_SZ = 1031
 _CAP_LEASE = 28
 _PR_CAP_AMBIENT, _PR_CAP_AMBIENT_IS_SET, _PR_CAP_AMBIENT_LOWER = 47, 1, 3
 _M_ARENA_MAX = -8
 
+_is_alone = False
 
-class Status(NamedTuple):
+
+class Status(Value, frozen=True):
     mode: int
     owner: int
-    size: int
-    mtime: int
-    ctime: int
-    inode: int
+    stat: Stat
     birth: int | None
     raw: bytes = b""  # As the kernel gave it.
 
@@ -58,12 +62,23 @@ def statx(folder_fd: int, name: bytes, follow: bool, fresh: bool, earlier: Statu
         if code in (errno.ENOSYS, errno.EPERM):  # Old container runtimes filter the call with EPERM.
             return None
         raise OSError(code, os.strerror(code))
-    raw = buffer.raw
+    return _unpacked(buffer.raw, earlier)
+
+
+def statx_of_open(fd: int, earlier: Status | None) -> Status | None:
+    """As `statx`, for a file on a local disk, from what the kernel has in memory."""
+    buffer = _StatxBuffer()
+    if _quick_statx is None or _quick_statx(fd, b"", _AT_EMPTY_PATH | _AT_STATX_DONT_SYNC, _STATX_WANTED, buffer):
+        return None
+    return _unpacked(buffer.raw, earlier)
+
+
+def _unpacked(raw: bytes, earlier: Status | None) -> Status:
     if earlier is not None and raw == earlier.raw:
         return earlier
     mask, owner, mode, inode, size, born, born_ns, changed, changed_ns, written, written_ns = _STATX.unpack_from(raw)
-    birth = born * 10**9 + born_ns if mask & _STATX_BTIME and born else None
-    return Status(mode, owner, size, written * 10**9 + written_ns, changed * 10**9 + changed_ns, inode, birth, raw)
+    stat = Stat.fitted(size, written * 10**9 + written_ns, changed * 10**9 + changed_ns, inode)
+    return Status(mode, owner, stat, born * 10**9 + born_ns if mask & _STATX_BTIME and born else None, raw)
 
 
 def path_of(fd: int) -> str | None:
@@ -115,26 +130,30 @@ def drop_cached(fd: int) -> None:
             os.posix_fadvise(fd, 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def lease_finds_writer(folder_fd: int, name: bytes) -> bool | None:
-    """Whether any local process has the file open or mapped for writing: the kernel then refuses a read lease."""
-    if not AVAILABLE:
+def take_lease(fd: int) -> bool | None:
+    """For a file that is open for reading. It is refused while any local process has that open or mapped for writing.
+
+    None means that it can have no lease. One that is granted keeps writers out, so `end_lease` must follow at once.
+    """
+    # A writer that opens during the lease signals us, and the default, SIGIO, is fatal.
+    if not AVAILABLE or (not _is_alone and _fcntl(fd, _F_SETSIG, _SIGURG)):
         return None
-    try:
-        fd = os.open(name, _TO_READ, dir_fd=folder_fd)
-        try:
-            # A writer that opens during the lease signals us, and the default, SIGIO, is fatal.
-            fcntl.fcntl(fd, _F_SETSIG, _SIGURG)
-            fcntl.fcntl(fd, _F_SETLEASE, fcntl.F_RDLCK)
-            fcntl.fcntl(fd, _F_SETLEASE, fcntl.F_UNLCK)
-        finally:
-            os.close(fd)
-    except BlockingIOError:
-        return True
-    except OSError as error:
-        if error.errno in (errno.EMFILE, errno.ENFILE):
-            raise
-        return None
-    return False
+    if _fcntl(fd, _F_SETLEASE, fcntl.F_RDLCK):
+        return False if ctypes.get_errno() == errno.EAGAIN else None
+    return True
+
+
+def end_lease(fd: int) -> None:
+    """Call just before closing. That alone is not enough where a forked child may have a copy of the descriptor."""
+    if not _is_alone:
+        _fcntl(fd, _F_SETLEASE, fcntl.F_UNLCK)
+
+
+def have_the_process_alone() -> None:
+    """For one that never forks, and whose signals are ours to set. Each lease then takes two calls less."""
+    global _is_alone
+    signal.signal(signal.SIGIO, signal.SIG_IGN)
+    _is_alone = True
 
 
 def rename_unless_taken(source_fd: int, source: str, target_fd: int, target: str) -> bool:

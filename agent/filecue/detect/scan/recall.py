@@ -2,7 +2,7 @@
 
 import functools
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from os import fsdecode, fsencode
 
 import msgspec
@@ -10,13 +10,14 @@ import msgspec
 from filecue.detect.context import Context
 from filecue.detect.tree import Folder
 from filecue.model.options import MonitorOptions
-from filecue.store import listings
+from filecue.store import files, listings
 from filecue.store.database import Db
 from filecue.store.listings import Record, Stored
 from filecue_backends.listing import Known, Listed, Names, pack_names
 
 # Listing fewer files and folders than this takes less time than asking the state about them.
 WORTH_ASKING = 64
+_FEW_FOLDERS, _FEW_FILES = 4, 2000
 
 New = tuple[Record, list[bytes]]  # A listing to be stored, with the names of each of its pages.
 
@@ -57,9 +58,7 @@ class Recall:
 
     async def read(self, folders: Iterable[Folder], *, thorough: bool) -> dict[Folder, Recalled]:
         context = self._context
-        asked = {
-            folder: folder.writes for folder in folders if folder.saved and not (folder.baselines or folder.remote)
-        }
+        asked = {folder: folder.writes for folder in folders if _goes_by_its_rows(folder)}
         if not asked:
             return {}
         found = await context.db.read(listings.read, context.snapshot, [folder.path for folder in asked])
@@ -68,6 +67,15 @@ class Recall:
             for folder, writes in asked.items()
             if (stored := found.get(folder.path))
         }
+
+    async def names_where_few(self, folders: Collection[Folder]) -> dict[Folder, frozenset[bytes]]:
+        """The names in the snapshot, which spare a backlog its stats. For a walk through many, it would not pay."""
+        context, asked = self._context, [*filter(_goes_by_its_rows, folders)]
+        if not asked or len(folders) > _FEW_FOLDERS:
+            return {}
+        paths = [folder.path for folder in asked]
+        found = await context.db.read(files.names_where_few, context.snapshot, paths, _FEW_FILES)
+        return {folder: found[folder.path] for folder in asked if folder.path in found}
 
     def _known(self, folder: Folder, stored: Stored) -> Known | None:
         record = stored.record
@@ -88,6 +96,10 @@ class Recall:
         return _hashed(
             folder.scope.names, folder.scope.descends, self._salt, self._context.options.min_size, self._idle_from_size
         )
+
+
+def _goes_by_its_rows(folder: Folder) -> bool:
+    return bool(folder.saved) and not (folder.baselines or folder.remote)
 
 
 @functools.lru_cache(maxsize=256)

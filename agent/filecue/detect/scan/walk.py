@@ -140,7 +140,8 @@ class Walk:
             return [folder.visit() for folder in folders]
         found = await recall.read(folders, thorough=self._is_thorough)
         self._recalled |= {folder: found.get(folder) for folder in folders}
-        return [folder.visit(found[folder].known if folder in found else None) for folder in folders]
+        names = await recall.names_where_few(folders)
+        return [folder.visit(found[folder].known if folder in found else None, names.get(folder)) for folder in folders]
 
     def _known_already(self, folder: Folder) -> Finding | None:
         if folder.severed:

@@ -1,13 +1,12 @@
 """What a difference between the snapshot and the disk means. Plain functions: no disk, no clock."""
 
-from typing import NamedTuple
-
 from filecue.model.options import MonitorOptions
 from filecue.model.records import UNDELIVERED, Event, Mark, Row
 from filecue_backends.filesystem import Stat
+from filecue_backends.value import Value
 
 
-class Verdict(NamedTuple):
+class Verdict(Value, frozen=True):
     """`event` is None when the snapshot only takes note, and `mark` is None when the row goes."""
 
     event: Event | None

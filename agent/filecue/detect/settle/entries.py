@@ -1,8 +1,10 @@
 """A change on its way from the first look to its acknowledgement, and the rule for when it has settled."""
 
-import enum
 import math
 from collections.abc import Collection
+from typing import Literal
+
+import msgspec
 
 from filecue.detect.settle.diff import Verdict
 from filecue.detect.settle.gates import Evidence
@@ -16,35 +18,29 @@ from filecue_backends.filesystem import Stat
 BEING_DECIDED = -math.inf  # As an entry's `due`, from when it is taken off the schedule.
 
 
-class Stage(enum.Enum):
-    SETTLING = enum.auto()
-    HELD = enum.auto()
-    READING = enum.auto()
-    READY = enum.auto()
-    TAKEN = enum.auto()  # A consumer has it, or the snapshot is being written.
-    DONE = enum.auto()
+# One is "taken" while a consumer has it, or the snapshot is being written.
+Stage = Literal["settling", "held", "reading", "ready", "taken", "done"]
 
 
-class Entry:
-    __slots__ = (
-        *("awaits", "due", "evidence", "first_seen", "folder", "hinted", "hold", "name", "path", "quiet_since", "row"),
-        *("settle", "stage", "stat", "summary", "verdict"),
-    )
+class Entry(msgspec.Struct, eq=False, gc=False):
+    """Nothing that it holds may lead back to it, since the garbage collector passes it over."""
 
-    def __init__(self, path: str, folder: Folder, name: str, now: float) -> None:
-        self.path, self.folder, self.name = path, folder, name
-        self.stage = Stage.SETTLING
-        self.hold: Hold | None = None
-        self.row: Row | None = None
-        self.stat: Stat | None = None
-        self.verdict: Verdict | None = None  # None while it could not be looked at.
-        self.evidence: Evidence | None = None
-        self.first_seen = self.quiet_since = now
-        self.settle = 0.0
-        self.due = math.inf  # When it is looked at next; once it is ready, when it last was.
-        self.hinted = False  # While it was taken.
-        self.summary: bytes | None = None  # Its folder's, from before the latest look.
-        self.awaits: Collection[str] = ()  # While it is held: the siblings whose change may end that.
+    path: str
+    folder: Folder
+    name: str
+    first_seen: float
+    quiet_since: float
+    stage: Stage = "settling"
+    hold: Hold | None = None
+    row: Row | None = None
+    stat: Stat | None = None
+    verdict: Verdict | None = None  # None while it could not be looked at.
+    evidence: Evidence | None = None
+    settle: float = 0.0
+    due: float = math.inf  # When it is looked at next; once it is ready, when it last was.
+    hinted: bool = False  # While it was taken.
+    summary: bytes | None = None  # Its folder's, from before the latest look.
+    awaits: Collection[str] = ()  # While it is held: the siblings whose change may end that.
 
     @property
     def event(self) -> Event:
@@ -65,7 +61,7 @@ class Entry:
         """When it can be ready at the earliest. A look that only takes a first sample does not bring that nearer."""
         if self.evidence and not self.evidence.samples.are_confirmed:
             return self.quiet_since + self.settle
-        return self.due if self.stage is Stage.SETTLING else -math.inf
+        return self.due if self.stage == "settling" else -math.inf
 
     @property
     def waits_for_its_folder(self) -> bool:
@@ -74,7 +70,7 @@ class Entry:
         On a share that spares the looks, each of which costs more requests than a listing of hundreds of files.
         """
         kinds = (HoldKind.GATE, HoldKind.CHECKSUM, HoldKind.LINK)
-        return self.stage is Stage.HELD and self.summary is not None and bool(self.hold and self.hold.kind in kinds)
+        return self.stage == "held" and self.summary is not None and bool(self.hold and self.hold.kind in kinds)
 
     def change(self, attempt: int = 1) -> Change:
         return Change.of(self.event, self.path, self.stat, attempt)

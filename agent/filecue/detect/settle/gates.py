@@ -1,8 +1,10 @@
 """Gathering what the readiness rule asks about a file's siblings and its content."""
 
+import itertools
 import math
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+
+import msgspec
 
 from filecue.detect.settle import checksums
 from filecue.detect.settle.readiness import NOT_READ, Candidate, Reading, Role, Sibling
@@ -15,38 +17,43 @@ from filecue.store import files
 from filecue.store.database import Db
 from filecue_backends.filesystem import FileSystem, Observation, Stat, Unreachable, Version
 from filecue_backends.paths import split
+from filecue_backends.value import Value
 
 # In the release that is kept under a sibling's own path: it is on its way back, and its version is not known yet.
 ANY_VERSION = "*"
 _SENT_TOGETHER = 0.2  # Seconds by which a marker can be ahead of its file, however short `settle` is.
 
 
-class Past(NamedTuple):
+class Past(Value, frozen=True):
     """What the snapshot remembers of a path's gates."""
 
     release: Release | None = None
     brought_back: Mapping[str, Release] = {}  # By the sibling's path. Such a one releases no version but its own.
 
 
-class Evidence:
+_NO_PAST = Past()
+
+
+class Evidence(msgspec.Struct, eq=False, gc=False):
     """What has been learnt about one version of a file, so that nothing is read twice.
 
     `hashes` are of that version alone. `checksum` is what the sibling said when it had the stat `checksum_read`.
     """
 
-    __slots__ = ("checksum", "checksum_read", "failure", "hashes", "named", "past", "release", "samples", "siblings")
+    siblings: dict[str, tuple[Stat, float]] = {}  # By path: its stat, and since when.
+    named: list[tuple[Role, str, str]] | None = None  # What `Gates.siblings_of` gives for it.
+    past: Past = _NO_PAST
+    release: Release | None = None  # What goes on record if the file is let through now.
+    checksum_read: Stat | None = None
+    checksum: tuple[str, bytes] | str | None = None  # The algorithm and digest, or what is wrong.
+    hashes: dict[str, bytes] = {}
+    failure: str = ""
+    samples: Samples = msgspec.field(default_factory=Samples)
 
-    def __init__(self, earlier: "Evidence | None" = None) -> None:
-        # By path: its stat, and since when. That stays true whatever becomes of the file.
-        self.siblings: dict[str, tuple[Stat, float]] = earlier.siblings if earlier else {}
-        self.named: list[tuple[Role, str, str]] | None = None  # What `Gates.siblings_of` gives for it.
-        self.past = _NO_PAST
-        self.release: Release | None = None  # What goes on record if the file is let through now.
-        self.checksum_read: Stat | None = None
-        self.checksum: tuple[str, bytes] | str | None = None  # The algorithm and digest, or what is wrong.
-        self.hashes: dict[str, bytes] = {}
-        self.failure = ""
-        self.samples = Samples()
+    @classmethod
+    def after(cls, earlier: "Evidence | None") -> "Evidence":
+        """What is known of the siblings stays true whatever becomes of the file."""
+        return cls(earlier.siblings) if earlier else cls()
 
     @property
     def fails_its_checksum(self) -> bool:
@@ -54,7 +61,6 @@ class Evidence:
         return self.hashes.get(algorithm, listed) != listed
 
 
-_NO_PAST = Past()
 _Unread = tuple[str, Stat, Evidence]
 
 
@@ -64,9 +70,9 @@ class Gates:
     def __init__(self, options: MonitorOptions, since: int = 0) -> None:
         """`since` is when the snapshot got these gates."""
         self._options, self._since = options, since
-        named = [(Role.MARKER, options.marker), (Role.CHECKSUM, options.checksum)]
+        named: list[tuple[Role, str | None]] = [("marker", options.marker), ("checksum file", options.checksum)]
         self.templates = [(role, template) for role, template in named if template]
-        self.templates += [(Role.REQUIRED, template) for template in options.requires]
+        self.templates += [("required file", template) for template in options.requires]
         self.needs_evidence = bool(self.templates) or options.compare == "content"
 
     def siblings_of(self, path: str) -> list[tuple[Role, str, str]]:
@@ -86,8 +92,7 @@ class Gates:
 
     def pasts(self, db: Db, snapshot: int, paths: Iterable[str]) -> dict[str, Past]:
         named = {path: self.sibling_paths(path) for path in paths}
-        releases = files.releases(db, snapshot, {*named, *(one for its in named.values() for one in its)})
-        if not releases:
+        if not (releases := files.releases(db, snapshot, {*named, *itertools.chain(*named.values())})):
             return dict.fromkeys(named, _NO_PAST)
         return {
             path: Past(
@@ -102,7 +107,7 @@ class Gates:
         known = evidence.siblings
         evidence.named = evidence.named or self.siblings_of(path)
         for role, _, sibling in evidence.named:
-            if role is Role.REQUIRED:  # A job reads it too.
+            if role == "required file":  # A job reads it too.
                 evidence.samples.follow(sibling, looked[sibling], self._options, settle)
             stat = looked[sibling].stat
             if stat is None:
@@ -149,7 +154,7 @@ class Gates:
             for role, template, sibling in evidence.named or ():
                 since = evidence.siblings[sibling][1] if sibling in evidence.siblings else now
                 is_spent = self._is_spent(role, template, sibling, looked[sibling], evidence.past)
-                if role is Role.MARKER and row and (marker := looked[sibling].stat):
+                if role == "marker" and row and (marker := looked[sibling].stat):
                     is_spent |= self._came_with(row, marker, earlier, seen.stat, self._options.settle_of(seen))
                 found.append(Sibling(role, split(sibling)[1], looked[sibling], now - since, is_spent))
             evidence.release = Release(tuple([siblings.version_of(one.seen) for one in found]), seen.stat)
@@ -237,12 +242,12 @@ class Gates:
 
     def _is_spent(self, role: Role, template: str, sibling: str, seen: Observation, past: Past) -> bool:
         """A checksum file never is, since it lets through only what it describes."""
-        if seen.stat is None or role is Role.CHECKSUM or (role is Role.REQUIRED and siblings.is_fixed(template)):
+        if seen.stat is None or role == "checksum file" or (role == "required file" and siblings.is_fixed(template)):
             return False
         version, release, returned = siblings.version_of(seen), past.release, past.brought_back.get(sibling)
-        if role is Role.MARKER and returned and (version in returned.siblings or ANY_VERSION in returned.siblings):
+        if role == "marker" and returned and (version in returned.siblings or ANY_VERSION in returned.siblings):
             return True
-        return release is not None and version in release.siblings and (role is Role.MARKER or release.has_left)
+        return release is not None and version in release.siblings and (role == "marker" or release.has_left)
 
     def _came_with(self, row: Row, marker: Stat, release: Release | None, file: Stat, settle: float) -> bool:
         """Whether the marker is that of an earlier version which never went through the gate, and so has no record.
@@ -263,18 +268,18 @@ class Gates:
         """For a file that has gone without having been let through. Its marker must not release the next one."""
         earlier = evidence.past.release or Release(())
         for role, _, sibling in self.siblings_of(path):
-            if role is Role.MARKER and looked[sibling].stat:
-                evidence.release = earlier._replace(siblings=(*earlier.siblings, siblings.version_of(looked[sibling])))
+            if role == "marker" and looked[sibling].stat:
+                evidence.release = earlier.replace(siblings=(*earlier.siblings, siblings.version_of(looked[sibling])))
 
     def _unread_checksum(self, evidence: Evidence) -> tuple[str, Stat] | None:
         for role, _, sibling in evidence.named or ():
-            if role is Role.CHECKSUM and (noted := evidence.siblings.get(sibling)):
+            if role == "checksum file" and (noted := evidence.siblings.get(sibling)):
                 return (sibling, noted[0]) if noted[0] != evidence.checksum_read else None
         return None
 
-    def _algorithms(self, stat: Stat, evidence: Evidence) -> set[str]:
-        by_content = self._options.compare == "content" and stat.size >= self._options.min_size
-        wanted = {"sha256"} if by_content else set()
-        if isinstance(evidence.checksum, tuple):
-            wanted.add(evidence.checksum[0])
-        return wanted - evidence.hashes.keys()
+    def _algorithms(self, stat: Stat, evidence: Evidence) -> list[str]:
+        """Those by which it has yet to be hashed."""
+        wanted = [evidence.checksum[0]] if isinstance(evidence.checksum, tuple) else []
+        if self._options.compare == "content" and stat.size >= self._options.min_size and "sha256" not in wanted:
+            wanted.append("sha256")
+        return [name for name in wanted if name not in evidence.hashes] if evidence.hashes else wanted

@@ -13,12 +13,13 @@ from filecue.model.options import MonitorOptions
 from filecue.model.records import Row
 from filecue_backends.filesystem import FileSystem, Observation, Stat, Target, Unreachable, Version
 from filecue_backends.paths import Excluded, split
+from filecue_backends.value import Value
 
 _CHANGING = Hold(HoldKind.SETTLING, "it is changing")
 _CLOSE_IS_DEFERRED_NS = 6 * 10**9  # For 1 s by Linux's default, and for 5 s in some kernels.
 
 
-class Comparison(NamedTuple):
+class Comparison(Value, frozen=True):
     """What stands at a path, beside a version that was there.
 
     `hold` is what would keep even a version that has been ready from going now. With "unsure" there always is one.
@@ -43,7 +44,7 @@ class _Trail:
 
     def __init__(self, stat: Stat, earlier: "_Trail | None") -> None:
         self.stat, self.since = stat, time.monotonic()
-        self.evidence: Evidence = Evidence(earlier.evidence if earlier else None)
+        self.evidence: Evidence = Evidence.after(earlier.evidence if earlier else None)
 
 
 class _SharedLook:

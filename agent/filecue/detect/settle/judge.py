@@ -7,10 +7,10 @@ from collections.abc import Iterable, Mapping
 from filecue.detect.context import Context
 from filecue.detect.settle.awaiting import Lack
 from filecue.detect.settle.diff import Verdict, diff, with_content
-from filecue.detect.settle.entries import Entry, Stage, must_go_at, next_try, settled_at
+from filecue.detect.settle.entries import Entry, must_go_at, next_try, settled_at
 from filecue.detect.settle.gates import Evidence, Gates
 from filecue.detect.settle.pending import Hint, PendingChanges
-from filecue.detect.settle.readiness import NOT_READ, Candidate, Role, why_held
+from filecue.detect.settle.readiness import NOT_READ, Candidate, why_held
 from filecue.detect.tree import look_at
 from filecue.model.holds import Hold, HoldKind
 from filecue.model.options import MonitorOptions
@@ -29,7 +29,7 @@ _BETWEEN_SPARE_LOOKS = 10.0  # Over all entries. They find what no listing shows
 
 
 class Judge:
-    """Only `decide` makes an entry READY, and only after a look that probed for writers.
+    """Only `decide` makes an entry ready, and only after a look that probed for writers.
 
     The tracker calls it, one batch at a time. A change that nobody listens for ends in a note to the snapshot.
     """
@@ -65,7 +65,7 @@ class Judge:
             unread = [(entry.path, entry.stat, entry.evidence) for entry in small if entry.stat and entry.evidence]
             await self.gates.read_contents(unread, context.fs)
             for (entry, facts), (_, stat, evidence) in zip(small.items(), unread, strict=True):
-                facts = facts._replace(reading=self.gates.reading(stat, evidence, now))
+                facts = facts.replace(reading=self.gates.reading(stat, evidence, now))
                 if hold := why_held(facts, self._options):
                     self._keep(entry, hold, looked, now)
                 else:
@@ -123,7 +123,7 @@ class Judge:
 
     def _keep(self, entry: Entry, hold: Hold, looked: Mapping[str, Observation], now: float) -> None:
         if hold.kind is HoldKind.UNREAD:
-            self._pending.move(entry, Stage.READING, hold, still_owed=True)
+            self._pending.move(entry, "reading", hold, still_owed=True)
             self._to_read[entry] = None
             if self._readers < _READERS:
                 self._readers += 1
@@ -143,7 +143,7 @@ class Judge:
         if not (reading.is_due or (verdict.must_settle and not self._hears_only_deletes)):
             return None
         seen = looked[entry.path]
-        seen = seen._replace(open_for_writing=False) if self._hears_only_deletes else seen
+        seen = seen.replace(open_for_writing=False) if self._hears_only_deletes else seen
         return Candidate(seen, has_passed=True, reading=reading)
 
     def _release(self, entry: Entry, now: float) -> bool:
@@ -152,10 +152,10 @@ class Judge:
         if entry.evidence and self._options.compare == "content" and "sha256" in entry.evidence.hashes:
             entry.verdict = with_content(entry.verdict, entry.row, entry.evidence.hashes["sha256"], self._options)
         if entry.verdict.event is None:
-            self._pending.move(entry, Stage.TAKEN, still_owed=True)
+            self._pending.move(entry, "taken", still_owed=True)
             return True
         entry.due = now
-        self._pending.move(entry, Stage.READY)
+        self._pending.move(entry, "ready")
         return False
 
     def is_gated(self, entry: Entry) -> bool:
@@ -218,13 +218,13 @@ class Judge:
         """Reading has tasks of its own, so that a big file holds up no other."""
         while self._to_read:
             entry, _ = self._to_read.popitem(last=False)
-            if entry.stage is not Stage.READING or not (entry.stat and (evidence := entry.evidence)):
+            if entry.stage != "reading" or not (entry.stat and (evidence := entry.evidence)):
                 continue
             has_changed = await self.gates.read(entry.path, entry.stat, evidence, self._context.fs, entry.folder.share)
-            if entry.stage is Stage.READING:
+            if entry.stage == "reading":
                 entry.quiet_since = max(entry.quiet_since, evidence.samples.since)
                 hold = STILL_CHANGING if has_changed else entry.hold
-                self._pending.move(entry, Stage.SETTLING, hold, still_owed=not has_changed)
+                self._pending.move(entry, "settling", hold, still_owed=not has_changed)
                 self._pending.schedule(entry, max(time.monotonic(), settled_at(entry, self._options)))
         self._readers -= 1
 
@@ -252,7 +252,12 @@ class Judge:
 def _is_quick_to_read(entry: Entry, facts: Candidate, options: MonitorOptions) -> bool:
     """A checksum file counts too, unless it is one for all the files, which is read once."""
     for one in facts.siblings:
-        if one.role is Role.CHECKSUM and one.seen.stat and one.seen.stat.size > _SMALL and one.name != options.checksum:
+        if (
+            one.role == "checksum file"
+            and one.seen.stat
+            and one.seen.stat.size > _SMALL
+            and one.name != options.checksum
+        ):
             return False
     is_nearby = facts.seen.writes_show == "at once" and not entry.folder.remote
     has_samples = bool(entry.evidence and entry.evidence.samples)

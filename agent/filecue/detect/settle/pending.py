@@ -27,10 +27,10 @@ _order = itertools.count()
 
 
 class PendingChanges:
-    """A path has at most one entry, and is in `ready` exactly while that is READY. One that is `awaiting` has none.
+    """A path has at most one entry, which is in `ready` exactly while it is so. One that is `awaiting` has none.
 
-    Only SETTLING and HELD entries are on the schedule. A hint for a TAKEN entry is kept on it, and followed once its
-    consumer is done. Every entry that is not READY or TAKEN has a hold that says why.
+    Only settling and held entries are on the schedule. A hint for a taken entry is kept on it, and followed once its
+    consumer is done. Every entry that is not ready or taken has a hold that says why.
     """
 
     __slots__ = (
@@ -41,13 +41,13 @@ class PendingChanges:
     def __init__(self, limit: float, on_work: Callable[[], None], *, is_gated: bool) -> None:
         """`limit` bounds the hints and the ready changes. `on_work` is called when there is more for the tracker."""
         self.entries: dict[str, Entry] = {}
-        self.ready: OrderedDict[str, Entry] = OrderedDict()
+        self.ready: OrderedDict[Entry, None] = OrderedDict()
         self.awaiting = Awaiting() if is_gated else None
         self.progress = Pulse()  # For consumers, and for sweeps that wait for room.
         # Says which names of a listing are to be looked at now, and sees to the others itself.
         self.ration: Callable[[Folder, list[bytes]], list[bytes]] | None = None
         self._limit, self._on_work = limit, on_work
-        self._hints: OrderedDict[str, Hint] = OrderedDict()
+        self._hints: dict[str, Hint] = {}
         self._hints_given = self._hints_served = self._listings_owed = 0
         self._to_list: dict[Folder, None] = {}
         self._schedule: list[tuple[float, int, Entry]] = []
@@ -88,7 +88,7 @@ class PendingChanges:
 
     @property
     def has_undelivered(self) -> bool:
-        return bool(self.ready) or any(entry.stage is Stage.TAKEN for entry in self.entries.values())
+        return bool(self.ready) or any(entry.stage == "taken" for entry in self.entries.values())
 
     @property
     def owes_settle(self) -> bool:
@@ -102,7 +102,7 @@ class PendingChanges:
         if path in self._hints:
             return False
         entry = self.entries.get(path)
-        if entry and entry.stage is Stage.TAKEN:
+        if entry and entry.stage == "taken":
             entry.hinted = True
         else:
             self._hints[path] = (folder, name)
@@ -145,7 +145,12 @@ class PendingChanges:
 
     def take_hints(self, limit: int) -> list[tuple[str, Hint]]:
         """With their paths. Call `served` once they have been followed."""
-        return [self._hints.popitem(last=False) for _ in range(min(limit, len(self._hints)))]
+        taken = list(itertools.islice(self._hints.items(), limit))
+        if len(taken) == len(self._hints):
+            self._hints.clear()
+        for path, _ in taken if self._hints else ():
+            del self._hints[path]
+        return taken
 
     def is_hinted(self, entry: Entry) -> bool:
         return entry.hinted or entry.path in self._hints
@@ -175,12 +180,12 @@ class PendingChanges:
 
     def owe_settle(self, due_by: float = math.inf) -> None:
         """Start a count, kept in `owes_settle`, that ends when all that settle now have done so or changed again."""
-        waiting = (Stage.SETTLING, Stage.READING, Stage.TAKEN)
+        waiting = ("settling", "reading", "taken")
         self._owed = {
             entry: None
             for entry in (self.entries.values() if len(self.entries) > len(self.ready) else ())
             if entry.stage in waiting
-            and (entry.stage is not Stage.TAKEN or not (entry.verdict and entry.verdict.event))
+            and (entry.stage != "taken" or not (entry.verdict and entry.verdict.event))
             and entry.settles_by <= due_by
         }
 
@@ -189,11 +194,11 @@ class PendingChanges:
         self.owe_settle(due_by)
         if not await self.progress.wait_for(lambda: not self._owed, time.monotonic() + hashing_for):
             await self.progress.wait_for(
-                lambda: not self._owed or (self.ready and all(entry.stage is Stage.READING for entry in self._owed))
+                lambda: not self._owed or (self.ready and all(entry.stage == "reading" for entry in self._owed))
             )
 
     def add(self, path: str, folder: Folder, name: str, now: float) -> Entry:
-        self.entries[path] = entry = Entry(path, folder, name, now)
+        self.entries[path] = entry = Entry(path, folder, name, now, now)
         folder.entries += 1
         return entry
 
@@ -221,9 +226,9 @@ class PendingChanges:
         return due
 
     def move(self, entry: Entry, stage: Stage, hold: Hold | None = None, *, still_owed: bool = False) -> None:
-        if entry.stage is Stage.READY:
-            del self.ready[entry.path]
-        elif entry.stage is Stage.HELD:
+        if entry.stage == "ready":
+            del self.ready[entry]
+        elif entry.stage == "held":
             _discard(self._asleep, entry.folder, entry)
             for path in entry.awaits:
                 _discard(self._dependents, path, entry)
@@ -231,12 +236,12 @@ class PendingChanges:
         entry.stage, entry.hold = stage, hold
         if self._owed and not still_owed:
             self._owed.pop(entry, None)
-        if stage is Stage.READY:
-            self.ready[entry.path] = entry
+        if stage == "ready":
+            self.ready[entry] = None
 
     def hold(self, entry: Entry, hold: Hold, siblings: Collection[str] = ()) -> None:
         """It is looked at again when one of `siblings` is heard of. The caller puts it on the schedule."""
-        self.move(entry, Stage.HELD, hold)
+        self.move(entry, "held", hold)
         entry.awaits = siblings
         for path in siblings:
             self._dependents.setdefault(path, set()).add(entry)
@@ -244,7 +249,7 @@ class PendingChanges:
             self._asleep.setdefault(entry.folder, set()).add(entry)
 
     def drop(self, entry: Entry) -> None:
-        self.move(entry, Stage.DONE)
+        self.move(entry, "done")
         del self.entries[entry.path]
         entry.folder.entries -= 1
 
@@ -252,9 +257,9 @@ class PendingChanges:
 
     def take(self, limit: int) -> list[Entry]:
         """Hand the oldest ready changes to a consumer."""
-        taken = list(itertools.islice(self.ready.values(), limit))
+        taken = list(itertools.islice(self.ready, limit))
         for entry in taken:
-            self.move(entry, Stage.TAKEN)
+            self.move(entry, "taken")
         self.progress.fire()
         return taken
 
@@ -286,7 +291,7 @@ class PendingChanges:
     def long_held(self, before: float, known: Collection[str]) -> Iterator[tuple[str, Hold]]:
         """Those that have been held since before that monotonic time, and those of `known` that are held at all."""
         for entry in self.entries.values():
-            has_had_its_quiet = entry.stage is Stage.HELD or entry.quiet_since > entry.first_seen
+            has_had_its_quiet = entry.stage == "held" or entry.quiet_since > entry.first_seen
             if entry.hold and entry.first_seen <= before and has_had_its_quiet and _is_heard(entry):
                 yield entry.path, entry.hold
         yield from self.awaiting.since_before(before) if self.awaiting else ()
@@ -308,4 +313,4 @@ def _discard(groups: dict[K, set[Entry]], key: K, entry: Entry) -> None:
 
 def _stands(item: tuple[float, int, Entry]) -> bool:
     due, _, entry = item
-    return entry.due == due and (entry.stage is Stage.SETTLING or entry.stage is Stage.HELD)
+    return entry.due == due and (entry.stage == "settling" or entry.stage == "held")

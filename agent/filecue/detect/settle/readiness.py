@@ -4,16 +4,16 @@ The monitor, the look before each attempt, inboxes, `retry`, `replay` and `expla
 facts.
 """
 
-import enum
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal
 
 from filecue.model import text
 from filecue.model.holds import Hold, HoldKind
 from filecue.model.options import MonitorOptions
 from filecue.model.records import Mark
 from filecue_backends.filesystem import Observation
+from filecue_backends.value import Value
 
 _OUTSIDE = "a link that leads out of the pattern's folder (see outside_links)"
 _OPEN = "open for writing"
@@ -24,13 +24,10 @@ _LOOP = (
 )
 
 
-class Role(enum.Enum):
-    MARKER = "marker"
-    CHECKSUM = "checksum file"
-    REQUIRED = "required file"
+Role = Literal["marker", "checksum file", "required file"]
 
 
-class Sibling(NamedTuple):
+class Sibling(Value, frozen=True):
     role: Role
     name: str
     seen: Observation
@@ -41,7 +38,7 @@ class Sibling(NamedTuple):
         return _named(self.role, self.name)
 
 
-class Reading(NamedTuple):
+class Reading(Value, frozen=True):
     """How far the file and its checksum file have been read."""
 
     is_due: bool = False
@@ -55,7 +52,7 @@ class Reading(NamedTuple):
 NOT_READ = Reading()
 
 
-class Candidate(NamedTuple):
+class Candidate(Value, frozen=True):
     """One version of a file, and all that is known of it."""
 
     seen: Observation
@@ -78,11 +75,11 @@ def why_held(file: Candidate, options: MonitorOptions) -> Hold | None:
     if not file.has_passed and file.quiet_for < file.settle:
         return Hold(HoldKind.SETTLING, "settling")
     for sibling in siblings if file.settle else ():
-        may_fill_late = sibling.role is Role.REQUIRED and sibling.seen.writes_show != "at once"
+        may_fill_late = sibling.role == "required file" and sibling.seen.writes_show != "at once"
         if sibling.quiet_for < max(file.settle, options.settle_of(sibling.seen) if may_fill_late else 0):
             return Hold(HoldKind.SIBLING_BUSY, f"{sibling} is still settling")
     for sibling in siblings:
-        if sibling.role is Role.CHECKSUM:
+        if sibling.role == "checksum file":
             return _of_the_content(file.reading, sibling)
     return None if file.reading is NOT_READ else _of_the_content(file.reading, None)
 
@@ -92,7 +89,7 @@ def waiting_for(role: Role, name: str) -> Hold:
 
 
 def _named(role: Role, name: str) -> str:
-    return f"the {role.value} {text.show(name)}"
+    return f"the {role} {text.show(name)}"
 
 
 def _of_the_file(file: Candidate, options: MonitorOptions) -> Hold | None:

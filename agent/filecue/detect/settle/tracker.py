@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from filecue.detect.context import Context
 from filecue.detect.settle.diff import diff
-from filecue.detect.settle.entries import BEING_DECIDED, Entry, Stage, settled_at
+from filecue.detect.settle.entries import BEING_DECIDED, Entry, settled_at
 from filecue.detect.settle.gates import Evidence
 from filecue.detect.settle.judge import FORGET, SETTLING, STILL_CHANGING, Judge
 from filecue.detect.settle.pending import Hint, PendingChanges
@@ -64,15 +64,17 @@ class Tracker:
 
     async def _in_batches(self, items: list[T], work: Callable[[list[T], FileSystem], Awaitable[None]]) -> None:
         """Each item is of another path, so batches can go side by side, with their looks in other processes."""
-        batches = (items[start : start + _BATCH] for start in range(0, len(items), _BATCH))
+        is_huge = len(items) >= _WORTH_PROCESSES
+        size = 4 * _BATCH if is_huge else _BATCH
+        batches = (items[start : start + size] for start in range(0, len(items), size))
 
         async def work_through(fs: FileSystem) -> None:
             for batch in batches:
                 await work(batch, fs)
 
-        if len(items) >= _WORTH_PROCESSES:
+        if is_huge:
             async with self._context.fs.in_parallel() as workers, task_group() as group:
-                for fs in workers:
+                for fs in workers + workers[:1]:  # One more, since each rests while the loop takes in its results.
                     group.start_soon(work_through, fs)
         await work_through(self._context.fs)
 
@@ -102,7 +104,7 @@ class Tracker:
         wanted, now, changed = _wanted(hints.values()), time.monotonic(), []
         for path, (folder, name) in batch:
             entry, stage = before.get(path, (None, None))
-            if entry and (stage is Stage.TAKEN or entry.stage in (Stage.TAKEN, Stage.DONE)):
+            if entry and (stage == "taken" or entry.stage in ("taken", "done")):
                 pending.hint(folder, name)  # Its acknowledgement may have overtaken the row that we read.
                 continue
             seen = looked[path]
@@ -112,13 +114,7 @@ class Tracker:
             if self._compare(entry, path, folder, name, seen, rows.get(path), name in wanted[folder], now):
                 changed.append(entry := pending.entries[path])
                 entry.first_seen, entry.summary = lack.since if lack else entry.first_seen, summaries[folder]
-            if (
-                entry
-                and entry.evidence
-                and not is_last_look
-                and self._judge.is_gated(entry)
-                and entry.stage is not Stage.READY
-            ):
+            if entry and entry.evidence and not is_last_look and self._judge.is_gated(entry) and entry.stage != "ready":
                 self._judge.gates.note_siblings(path, entry.evidence, looked, now, entry.settle)
         if is_last_look:
             await self._judge.decide(changed, looked)
@@ -126,7 +122,7 @@ class Tracker:
         if pending.awaiting is not None:
             await self._judge.set_aside_those_that_lack(changed, looked, now)
         for entry in changed:
-            if entry.stage is Stage.SETTLING:
+            if entry.stage == "settling":
                 pending.schedule(entry, now if entry.needs_first_sample else settled_at(entry, self._options))
 
     def _compare(
@@ -159,7 +155,7 @@ class Tracker:
         # If it is only the row that has changed, the file's quiet time and its hashes still count.
         if entry.verdict is None or entry.stat != stat:
             entry.quiet_since = now
-            entry.evidence = Evidence(entry.evidence) if self._judge.gates.needs_evidence and stat else None
+            entry.evidence = Evidence.after(entry.evidence) if self._judge.gates.needs_evidence and stat else None
         entry.row, entry.stat, entry.verdict, entry.due = row, stat, verdict, BEING_DECIDED
         if entry.settle and verdict.event and needs_a_sample(seen, options, entry.settle):
             entry.evidence = entry.evidence or Evidence()
@@ -167,7 +163,7 @@ class Tracker:
         if is_new:
             entry.hold = self._why_it_settles(entry, seen)
         else:
-            pending.move(entry, Stage.SETTLING, STILL_CHANGING)
+            pending.move(entry, "settling", STILL_CHANGING)
         return True
 
     def _settle_for(self, entry: Entry, seen: Observation, now: float) -> float:

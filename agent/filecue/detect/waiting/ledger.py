@@ -76,11 +76,11 @@ class Ledger:
     def uncount(self, entries: list[Entry]) -> None:
         """They have not reached the consumer after all."""
         counted = ((entry.path, self._attempts[entry.path]) for entry in entries)
-        self._note_attempts([(path, one._replace(number=one.number - 1)) for path, one in counted])
+        self._note_attempts([(path, one.replace(number=one.number - 1)) for path, one in counted])
 
     def put_off(self, entry: Entry, delay: float) -> None:
         if delay:
-            self._note_attempts([(entry.path, self._attempts[entry.path]._replace(not_before=time.time() + delay))])
+            self._note_attempts([(entry.path, self._attempts[entry.path].replace(not_before=time.time() + delay))])
 
     def acknowledge(self, entries: list[Entry]) -> None:
         """All of them, or after a crash in this very moment, none."""

@@ -28,7 +28,7 @@ class Supply:
             return math.inf
         if number >= enough or self._monitor.pending.is_backed_up:
             return -math.inf
-        return (self._ahead[0] if self._ahead else next(iter(self._ready.values()))).due + max_wait
+        return (self._ahead[0] if self._ahead else next(iter(self._ready))).due + max_wait
 
     async def take(self, limit: int) -> list[Entry]:
         """Nothing, if a last look shows that they have all changed or gone."""

@@ -13,7 +13,7 @@ import anyio
 import msgspec
 
 from filecue.detect.monitor import Monitor
-from filecue.detect.settle.entries import Entry, Stage
+from filecue.detect.settle.entries import Entry
 from filecue.detect.spec import Spec
 from filecue.detect.waiting import turns
 from filecue.detect.waiting.backlog import Backlog
@@ -166,9 +166,9 @@ class Wait:
     async def _first_that_stands(self, monitor: Monitor, choices: Iterable[list[Entry]]) -> list[Entry]:
         """Of the first choice in which a last look leaves any, those that it leaves."""
         for choice in choices:
-            taken = [entry for entry in choice if entry.stage is Stage.READY]
+            taken = [entry for entry in choice if entry.stage == "ready"]
             for entry in taken:
-                monitor.pending.move(entry, Stage.TAKEN)
+                monitor.pending.move(entry, "taken")
             if self._counts:  # Before the last look, since a write can have to wait for long.
                 await self._save_attempts({entry.path: self._attempt_at(entry.update()) for entry in taken})
             chosen = await monitor.confirm(taken)
@@ -273,7 +273,7 @@ class Wait:
 
     def _in_line(self, monitor: Monitor) -> list[Entry]:
         """The ready changes by path, with those whose command has failed at the back."""
-        line = _by_path(monitor.pending.ready.values())
+        line = _by_path(monitor.pending.ready)
         return sorted(line, key=lambda entry: self._deferred.get(entry.path, 0)) if self._deferred else line
 
 
@@ -287,7 +287,7 @@ def _head_will_do(options: WaitOptions) -> bool:
 
 def _by_path(entries: Iterable[Entry]) -> list[Entry]:
     line = sorted(entries, key=attrgetter("path"))
-    is_ascii = all(entry.path.isascii() for entry in line)  # Otherwise the order of the bytes can be another.
+    is_ascii = all(map(str.isascii, map(attrgetter("path"), line)))  # Otherwise the order of the bytes can be another.
     return line if is_ascii else sorted(line, key=lambda entry: os.fsencode(entry.path))
 
 

@@ -5,18 +5,21 @@ means one version, and a file that has become another leaves the run.
 """
 
 from collections.abc import Mapping
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from filecue.detect.settle.inspector import Comparison
 from filecue.model.holds import Hold, HoldKind
 from filecue.model.runs import Cursor, RunFile
 from filecue_backends.filesystem import Observation, Version
+from filecue_backends.value import Value
 
 _SOON = 0.05
 _JUST_CHANGED = Hold(HoldKind.SETTLING, "it has just changed")
 
+Kind = Literal["go", "wait", "other", "taken", "gone", "refused"]
 
-class Finding(NamedTuple):
+
+class Finding(Value, frozen=True):
     """What a source says of one of a run's files.
 
     go       `version` is there and ready, and the run may have it.
@@ -27,7 +30,7 @@ class Finding(NamedTuple):
     refused  The run can never have this file.
     """
 
-    kind: Literal["go", "wait", "other", "taken", "gone", "refused"]
+    kind: Kind
     checked: RunFile  # As the run had it when it was looked at.
     version: Version | None = None
     seen: Observation | None = None
@@ -35,11 +38,15 @@ class Finding(NamedTuple):
     delay: float = 0  # After which it is worth asking again, if that is known.
 
     @property
+    def birth(self) -> int | None:
+        return self.seen.birth if self.seen else None
+
+    @property
     def is_outage(self) -> bool:
         return self.hold is not None and self.hold.kind is HoldKind.UNAVAILABLE
 
 
-class Decision(NamedTuple):
+class Decision(Value, frozen=True):
     outcome: Literal["go", "wait", "vanished", "superseded", "refused"]
     superseded: list[str]  # These leave the run, since another version stands there.
     dropped: list[str]  # These leave it, since they have gone.
@@ -48,12 +55,13 @@ class Decision(NamedTuple):
 
 def finding_of(file: RunFile, comparison: Comparison, *, is_bound: bool) -> Finding:
     """As far as the comparison alone tells. Only the source knows what may be done about another version."""
-    relation, seen, version, hold, delay = comparison
+    relation, seen, hold = comparison.relation, comparison.seen, comparison.hold
     if relation == "gone" and is_bound and file.stat is None:  # The run's own edit has taken it away.
         return Finding("go", file)
     if relation == "gone" or (relation == "other" and seen.stat is None and not is_bound):
         return Finding("gone", file, None, seen, hold)
-    return Finding("other" if relation == "other" else "wait" if hold else "go", file, version, seen, hold, delay)
+    kind: Kind = "other" if relation == "other" else "wait" if hold else "go"
+    return Finding(kind, file, comparison.version, seen, hold, comparison.ask_again_in)
 
 
 def bring_up_to_date(file: RunFile, finding: Finding | None) -> Finding:
@@ -66,7 +74,7 @@ def bring_up_to_date(file: RunFile, finding: Finding | None) -> Finding:
         if finding.kind == "other" and finding.hold is None and finding.version.stat == file.stat:
             return Finding("go", file, file.version, finding.seen)
         if finding.kind == "go" and finding.version.stat.ctime >= file.stat.ctime:
-            return finding._replace(checked=file)
+            return finding.replace(checked=file)
     return Finding("wait", file, hold=_JUST_CHANGED, delay=_SOON)
 
 
