@@ -139,6 +139,7 @@ class Observation(Value, frozen=True):
     ends_in_zeros: bool = False  # As one does whose size was set first. Asked by a probe, unless writes show at once.
     reason: str = ""
     is_link: bool = False
+    is_local: bool = False  # No other host can change the file unseen by this one's kernel.
 
 
 class Resolved(NamedTuple):

@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
+import fcntl
 import re
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -12,7 +14,7 @@ from filecue.runs import convoy
 from filecue_backends.blocking.threads import Threads
 from filecue_backends.executor import Exit, MissedItsTurn
 from filecue_backends.local.stats import stat_of
-from filecue_backends.system import mapping, receipts
+from filecue_backends.system import linux, mapping, receipts
 
 from harness import names
 
@@ -157,10 +159,15 @@ async def convoy_of(tmp_path, monkeypatch, count):
         ring.close()
 
 
+async def take_turn(shared, number, files, is_local=True):
+    await shared.line_up(number, f"a{number}", files[number], is_local=is_local)
+    shared.begin_turn(number)
+
+
 @pytest.mark.parametrize("is_granted", [False, True])
 async def test_nobody_waits_on_behind_a_member_that_is_cancelled(tmp_path, monkeypatch, is_granted):
     async with convoy_of(tmp_path, monkeypatch, 3) as (shared, files):
-        first, second, third = (asyncio.create_task(shared.take_turn(n, f"a{n}", files[n])) for n in range(3))
+        first, second, third = (asyncio.create_task(take_turn(shared, n, files)) for n in range(3))
         await first
         if is_granted:
             shared.end_turn(has_receipt=True)
@@ -169,15 +176,27 @@ async def test_nobody_waits_on_behind_a_member_that_is_cancelled(tmp_path, monke
             await third
 
 
-async def test_members_go_oldest_first_and_one_whose_file_was_touched_is_passed_over(tmp_path, monkeypatch):
+async def test_nobody_waits_on_behind_a_member_that_leaves_with_the_turn(tmp_path, monkeypatch):
+    async with convoy_of(tmp_path, monkeypatch, 2) as (shared, files):
+        second = asyncio.create_task(take_turn(shared, 1, files))
+        await shared.line_up(0, "a0", files[0], is_local=True)
+        shared.leave(0)
+        with pytest.raises(MissedItsTurn):
+            await second
+
+
+@pytest.mark.parametrize("place", ["local", "share", "old kernel"])
+async def test_members_go_oldest_first_and_one_whose_file_was_touched_is_passed_over(tmp_path, monkeypatch, place):
     async def handler(number):
         with contextlib.suppress(MissedItsTurn):
-            await shared.take_turn(number, f"a{number}", files[number])
+            await take_turn(shared, number, files, is_local=place != "share")
             ran.append(number)
-            (tmp_path / "2").write_text("ha")
-            await asyncio.sleep(0.01)  # So that the last check is stale.
+            if number == 1:
+                (tmp_path / "2").write_text("ha")
             shared.end_turn(has_receipt=True)
 
+    if place == "old kernel":
+        monkeypatch.setattr(linux, "_resolves_from_memory", lambda: False)
     async with convoy_of(tmp_path, monkeypatch, 5) as (shared, files):
         ran, tasks = [], []
         for number in (3, 2, 0, 1):
@@ -186,6 +205,17 @@ async def test_members_go_oldest_first_and_one_whose_file_was_touched_is_passed_
         shared.leave(4)
         await asyncio.gather(*tasks)
     assert ran == [0, 1, 3]
+
+
+@pytest.mark.skipif(not linux._resolves_from_memory(), reason="needs Linux 5.12")
+def test_a_stat_from_memory_is_that_of_the_file_and_keeps_our_locks_on_it(tmp_path):
+    (path := tmp_path / "a\udcff").write_text("whole")
+    with path.open("r+") as file:
+        fcntl.lockf(file, fcntl.LOCK_EX)
+        assert linux.stat_from_memory(str(path)) == stat_of(path.stat())
+        assert "POSIX" in Path(f"/proc/self/fdinfo/{file.fileno()}").read_text()
+    path.unlink()
+    assert linux.stat_from_memory(str(path)) is None
 
 
 async def test_a_command_that_has_written_output_gets_no_receipt_and_ends_its_convoy(tmp_path, monkeypatch):
@@ -198,9 +228,7 @@ async def test_a_command_that_has_written_output_gets_no_receipt_and_ends_its_co
 
 
 def test_a_short_handler_does_not_get_a_file_that_one_before_it_took_away(site):
-    body = (
-        "job.path.stat()\nif name[1:] == '50': job.path.with_name(name[0] + '51').unlink(); await asyncio.sleep(0.01)"
-    )
+    body = "job.path.stat()\nif name[1:] == '50': job.path.with_name(name[0] + '51').unlink()"
     expected, run = application(site, body)
     assert run() == 0
     assert site.lines("ran") == [name for name in expected if name[1:] != "51"]

@@ -148,10 +148,10 @@ class StepContext:
         self.ran = (ended.began, ended.seconds) if ended.began else None
         return ended
 
-    async def take_turn(self) -> None:
+    def begin_turn(self) -> None:
         """For a handler, with nothing between this and its start. Raises `MissedItsTurn`, or `end_turn` must follow."""
         if self._convoy:
-            await self._convoy.take_turn(self.run.seq, attempt_name(self.run), self.files)
+            self._convoy.begin_turn(self.run.seq)
 
     def end_turn(self, *, has_succeeded: bool) -> None:
         if self._convoy:

@@ -5,9 +5,6 @@ of them goes in convoys: their looks share a trip, their starts share a commit, 
 """
 
 import asyncio
-import contextlib
-import functools
-import itertools
 import math
 import os
 import time
@@ -20,10 +17,9 @@ from filecue.model.runs import RunFile
 from filecue_backends.blocking.threads import Threads
 from filecue_backends.executor import Exit, MissedItsTurn, Receipts
 from filecue_backends.local.stats import stat_of
+from filecue_backends.system import linux
 
 LASTS = 0.2  # No action starts later than this after the first member has joined.
-_FRESH_FOR = 0.005  # About what a run that goes alone has between its look and its start: one synced commit.
-_CHECKED_AHEAD = 15  # The checks of further handlers would mostly be stale by their turn.
 
 
 @dataclass(slots=True)
@@ -34,19 +30,19 @@ class _Member:
     receipt: int
     future: "asyncio.Future[Any]"
     command: Callable[[], Exit] | None
-    checked_at: float = -math.inf
-    is_untouched: bool = False
 
 
-def _check(*members: _Member) -> None:
-    """Other actions come between their look and their turns. Blocks."""
-    for member in members:
-        began, present = time.monotonic(), (file for file in member.files if file.stat)
-        try:
-            member.is_untouched = all(stat_of(os.stat(file.path)) == file.stat for file in present)
-        except OSError:
-            member.is_untouched = False
-        member.checked_at = began
+def _is_untouched(files: list[RunFile]) -> bool:
+    """Other actions come between a member's look and its turn. Blocks."""
+    try:
+        return all(stat_of(os.stat(file.path)) == file.stat for file in files if file.stat)
+    except OSError:
+        return False
+
+
+def _is_untouched_in_memory(files: list[RunFile]) -> bool:
+    """For files on a local disk. It never blocks, and is also false if the kernel cannot tell at once."""
+    return all(linux.stat_from_memory(file.path) == file.stat for file in files if file.stat)
 
 
 class Convoy:
@@ -71,6 +67,8 @@ class Convoy:
 
     def leave(self, seq: int) -> None:
         """That run is no longer to be waited for."""
+        if self._handler and self._handler.seq == seq:  # It was stopped before its handler could begin.
+            self._end()
         if seq not in self._awaited:
             return
         self._awaited.remove(seq)
@@ -99,11 +97,12 @@ class Convoy:
         return None if self._is_late() else self._pop()
 
     def _pop(self) -> _Member | None:
-        with contextlib.suppress(IndexError):
+        try:
             member = self._waiting.popleft()
-            self._receipts.waits_no_more(member.receipt)
-            return member
-        return None
+        except IndexError:
+            return None
+        self._receipts.waits_no_more(member.receipt)
+        return member
 
     def _end(self, _: object = None) -> None:
         assert self._timer
@@ -129,8 +128,7 @@ class Convoy:
 
     def _run_commands(self) -> None:
         while (member := self._next()) and member.command:
-            _check(member)
-            if not member.is_untouched:
+            if not _is_untouched(member.files):
                 self._finished.append((member.future, MissedItsTurn()))
                 continue
             try:
@@ -144,27 +142,31 @@ class Convoy:
             if not outcome.is_plain_success:
                 return
 
-    # Handlers pass the turn on in the loop.
+    # Handlers pass the turn on in the loop. They wait for it before anything is made for their attempts, since all that
+    # is alive for so long costs the garbage collector dearly.
 
-    async def take_turn(self, seq: int, attempt: str, files: list[RunFile]) -> None:
-        """Call with nothing between this and the handler. If it returns, `end_turn` must follow."""
-        member = self._join(seq, attempt, files, None)
+    async def line_up(self, seq: int, attempt: str, files: list[RunFile], *, is_local: bool) -> None:
+        """Returns when the run has the turn, or has missed it. `begin_turn` tells which."""
         try:
-            await member.future
-            is_fresh = time.monotonic() - member.checked_at <= _FRESH_FOR or await self._check_now(member)
+            await self._join(seq, attempt, files, None).future
+            if not ((is_local and _is_untouched_in_memory(files)) or await self._is_untouched_in_time(files)):
+                self._give_turn()
+        except MissedItsTurn:
+            pass
         except asyncio.CancelledError:
             self._end()
             raise
-        if not (is_fresh and member.is_untouched):
-            self._give_turn()
-            raise MissedItsTurn
 
-    async def _check_now(self, member: _Member) -> bool:
-        """One trip checks the files of the next few as well. Returns whether it has come back in time."""
-        behind = itertools.islice(self._waiting, _CHECKED_AHEAD)
-        checking = self._threads.submit(functools.partial(_check, *behind, member))  # Its own is the freshest.
+    async def _is_untouched_in_time(self, files: list[RunFile]) -> bool:
+        checking = self._threads.submit(lambda: _is_untouched(files))
         await asyncio.wait([checking], timeout=LASTS)  # Its share may hang.
-        return checking.done() and not self._is_late()
+        return checking.done() and checking.result()
+
+    def begin_turn(self, seq: int) -> None:
+        """Call with nothing between this and the handler. Raises `MissedItsTurn`, or `end_turn` must follow."""
+        if not (self._handler and self._handler.seq == seq) or self._is_late():
+            raise MissedItsTurn
+        self._turn_began = time.time()
 
     def end_turn(self, *, has_receipt: bool) -> tuple[float, float]:
         """Returns when the turn began, and how many seconds it took."""
@@ -178,8 +180,8 @@ class Convoy:
         return span
 
     def _give_turn(self) -> None:
-        if (member := self._next()) and not member.future.cancelled():
-            self._handler, self._turn_began = member, time.time()
+        self._handler = member = self._next()
+        if member and not member.future.cancelled():
             member.future.set_result(None)
         else:
             self._end()

@@ -274,8 +274,7 @@ def _read_heads(
         room, chain = ahead, lane.chain
         if max_runs is not None:
             room = min(room, max_runs - len(runs.under_way(db, chain) | {s for s in taken if taken[s] == chain}))
-        heads = runs.heads(db, lane, ahead + len(taken), only_begun=room <= 0)
-        heads = [run for run in heads if run.seq not in taken][: room if room > 0 else ahead]
+        heads = runs.heads(db, lane, room if room > 0 else ahead, but=taken, only_begun=room <= 0)
         found.append(_with_files(db, heads))
     return found
 

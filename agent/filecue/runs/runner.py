@@ -14,7 +14,7 @@ from filecue.model.text import one_line
 from filecue.runs import admission, found, queue, revision
 from filecue.runs.admission import Look, Request
 from filecue.runs.archive import Archive
-from filecue.runs.context import Action, RunContext
+from filecue.runs.context import Action, RunContext, attempt_name
 from filecue.runs.custody import Custody
 from filecue.runs.journal import Journal
 from filecue.runs.observer import StatusChange
@@ -65,6 +65,7 @@ class Runner:
         self._source = services.sources.find(run.source) if run.source else None
         self._steps = Steps(services.queue, services.actions, slot, is_bare=self._is_bare)
         self._sure_step = self._sure_first_step()
+        self._is_local = False  # Whether its look has found its files on a local disk.
 
     def can_share_a_slot(self, receipts: Receipts | None) -> bool:
         """Whether the run is one action on one of a monitor's files, which a crash may cut short without harm."""
@@ -148,6 +149,7 @@ class Runner:
         findings = await source.check(run, self._files)
         if not cursor.passed and all(finding.kind == "go" for finding in findings.values()):
             findings = {path: await source.claim(run, finding) for path, finding in findings.items()}
+        self._is_local = all(finding.seen and finding.seen.is_local for finding in findings.values())
         return Look(source, findings)
 
     def _sure_first_step(self) -> Step | None:
@@ -163,7 +165,10 @@ class Runner:
     # Through its steps
 
     async def _work(self, journal: Journal) -> Outcome:
-        cursor, folders = journal.run.cursor, self._config.move_folders
+        run, convoy = journal.run, self.slot.convoy
+        if convoy and self._sure_step and self._sure_step.handler:
+            await convoy.line_up(run.seq, attempt_name(run), journal.files, is_local=self._is_local)
+        cursor, folders = run.cursor, self._config.move_folders
         archive = Archive(self._services.engine, journal, self._source, folders) if self._source else None
         try:
             if archive and cursor.phase == "restore":

@@ -163,9 +163,8 @@ class Steps:
             await context.begin()
         try:
             with anyio.CancelScope() as self._scope:
-                if self._must_stop:
-                    self._scope.cancel()
-                result = await action(context)
+                if not self._must_stop:
+                    result = await action(context)
         except (Postponed, MissedItsTurn):
             context.withdraw()
             raise

@@ -139,11 +139,12 @@ def lanes(db: Db, *, only_unbegun: bool = False) -> list[Lane]:
     return [*map(Lane._make, db.execute(query + " AND started IS NULL" * only_unbegun))]
 
 
-def heads(db: Db, lane: Lane, limit: int, *, only_begun: bool = False) -> list[Run]:
+def heads(db: Db, lane: Lane, limit: int, *, but: Iterable[int] = (), only_begun: bool = False) -> list[Run]:
     """The oldest runs in a lane that are due, and whose paths have no other run under way."""
     where = "INDEXED BY runs_under_way WHERE started IS NOT NULL AND finished IS NULL AND" if only_begun else "WHERE"
     in_line = "source = ? AND chain = ? AND locks = ? AND status = 'queued' AND due = 0"
-    return select(db, f"{where} {in_line} AND NOT {_IS_BLOCKED} ORDER BY seq LIMIT ?", (*lane, limit))
+    rest = f"seq NOT IN (SELECT value FROM json_each(?)) AND NOT {_IS_BLOCKED} ORDER BY seq LIMIT ?"
+    return select(db, f"{where} {in_line} AND {rest}", (*lane, str(list(but)), limit))
 
 
 def those_free(db: Db, seqs: list[int]) -> list[Run]:

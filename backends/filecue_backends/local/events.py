@@ -6,7 +6,6 @@ the small ones before it. watchfiles loses events without a word: whoever listen
 """
 
 import asyncio
-import contextlib
 import math
 import os
 import threading
@@ -243,8 +242,8 @@ class Events:
     def _dispatch(self, path: str) -> None:
         parent, name = split(path)
         for folder, subject in ((parent, name), (path, None)):
-            with contextlib.suppress(KeyError):
-                for token, listener in self._listeners[folder].items():
+            if listeners := self._listeners.get(folder):
+                for token, listener in listeners.items():
                     listener.on_hint(token, subject)
 
 

@@ -133,7 +133,9 @@ class _OpenFolder:
                 if (probe := by_lease(self._fd, raw)) is None:  # The next would hardly get one either.
                     break
                 if (found := probe.status) and found.stat.ctime == ctime and found.stat.inode == inode:
-                    at_rest[name] = Observation("file", found.stat, found.birth, True, outside, False, probe.check)
+                    at_rest[name] = Observation(
+                        "file", found.stat, found.birth, True, outside, False, probe.check, is_local=True
+                    )
         return at_rest
 
     def _observe(self, name: str) -> Observation:
@@ -178,5 +180,16 @@ class _OpenFolder:
             return Observation("other" if is_link else "absent", None, None, linux.AVAILABLE and not remote)
         visible = sees_all and shows == "at once"
         return Observation(
-            "file", found.stat, found.birth, visible, outside, is_writing, check, shows, is_unfilled, "", is_link
+            "file",
+            found.stat,
+            found.birth,
+            visible,
+            outside,
+            is_writing,
+            check,
+            shows,
+            is_unfilled,
+            "",
+            is_link,
+            not remote,
         )

@@ -6,6 +6,7 @@ import errno
 import fcntl
 import functools
 import os
+import re
 import signal
 import struct
 import sys
@@ -19,7 +20,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 # Calls through this keep the GIL. They wait for no disk, and beside a busy loop, getting it back takes far longer.
 _quick = ctypes.PyDLL(None, use_errno=True)
 _statx, _quick_statx = getattr(_libc, "statx", None), getattr(_quick, "statx", None)
-_fcntl = _quick.fcntl
+_fcntl, _close = _quick.fcntl, _quick.close
 
 _AT_SYMLINK_NOFOLLOW = 0x100
 _AT_EMPTY_PATH = 0x1000
@@ -30,6 +31,10 @@ _STATX_WANTED = 0x7FF | _STATX_BTIME
 _STATX = struct.Struct("=I16xI4xH2xQQ32xqI4xqI4xqI")
 _StatxBuffer = ctypes.c_char * 256
 _RENAME_NOREPLACE = 1
+_OPENAT2, _AT_FDCWD = ctypes.c_long(437), ctypes.c_long(-100)
+_O_PATH, _RESOLVE_CACHED = getattr(os, "O_PATH", 0), 0x20
+_HOW_FROM_MEMORY = struct.pack("=QQQ", _O_PATH | os.O_CLOEXEC, 0, _RESOLVE_CACHED)
+_HOW_SIZE = ctypes.c_size_t(len(_HOW_FROM_MEMORY))
 _F_SETSIG, _SIGURG = 10, int(signal.SIGURG)
 _F_SETLEASE = 1024
 _F_SETPIPE_SZ = 1031
@@ -71,6 +76,25 @@ def statx_of_open(fd: int, earlier: Status | None) -> Status | None:
     if _quick_statx is None or _quick_statx(fd, b"", _AT_EMPTY_PATH | _AT_STATX_DONT_SYNC, _STATX_WANTED, buffer):
         return None
     return _unpacked(buffer.raw, earlier)
+
+
+def stat_from_memory(path: str) -> Stat | None:
+    """None unless the kernel can follow the path from its caches alone. So this waits for no disk and no server."""
+    if not (AVAILABLE and _resolves_from_memory()):
+        return None
+    if (fd := _quick.syscall(_OPENAT2, _AT_FDCWD, os.fsencode(path), _HOW_FROM_MEMORY, _HOW_SIZE)) < 0:
+        return None
+    try:
+        found = statx_of_open(fd, None)
+    finally:
+        _close(fd)
+    return found.stat if found else None
+
+
+@functools.cache
+def _resolves_from_memory() -> bool:
+    """An older system is not even asked, since its filter of system calls may kill for one that it does not know."""
+    return [int(number) for number in re.findall(r"\d+", os.uname().release)[:2]] >= [5, 12]
 
 
 def _unpacked(raw: bytes, earlier: Status | None) -> Status:
