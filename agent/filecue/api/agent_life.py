@@ -14,7 +14,8 @@ from filecue.config import application
 from filecue.config.config import Config
 from filecue.config.load import Handlers
 from filecue.config.schema import MonitorTable
-from filecue.daemon.daemon import Daemon, Takeover, log
+from filecue.daemon.daemon import Daemon, log
+from filecue.daemon.sole_agent import Takeover
 from filecue.model.errors import FilecueError
 from filecue.runtime.tasks import Apart, Pulse
 from filecue_backends.blocking.threads import Threads

@@ -4,10 +4,8 @@ import contextlib
 import functools
 import importlib
 import logging
-import math
 import time
 from collections.abc import AsyncIterator, Callable, Iterator
-from typing import NamedTuple
 
 import anyio
 from anyio.abc import TaskGroup
@@ -20,6 +18,7 @@ from filecue.config.schema import MonitorTable
 from filecue.daemon import extras, housekeeping
 from filecue.daemon.audit import AuditLog
 from filecue.daemon.reporter import Reporter
+from filecue.daemon.sole_agent import OnStandby, Takeover, sole_agent
 from filecue.daemon.supervisor import Supervisor
 from filecue.model import text
 from filecue.model.errors import ConfigError, FilecueError, StateError, WriteRefusedError
@@ -55,17 +54,6 @@ _CATCH_UPS_ONCE_MAKES = 3
 
 def load_for_running(path: str, handlers: Handlers = NO_HANDLERS) -> Config:
     return extras.required_by(load(path, handlers=handlers))
-
-
-class Takeover(NamedTuple):
-    """What an agent starts with after it has stood by."""
-
-    config: Config
-    wanted_since: dict[str, int]  # For each monitor, in ns. If it is new, a file that has landed since is no baseline.
-
-
-# It is told the state and the configuration as the agent begins to stand by. What it returns is called when that ends.
-OnStandby = Callable[[str, Config], Callable[[], Takeover]]
 
 
 class Daemon:
@@ -123,7 +111,7 @@ class Daemon:
             shares_loop=shares_loop,
             on_trouble=_log_trouble,
         )
-        async with opening as engine, _sole_agent(engine, config, on_standby) as (lock, takeover):
+        async with opening as engine, sole_agent(engine, config, on_standby) as (lock, takeover):
             config = takeover.config if takeover else config
             executor = PosixExecutor(engine.threads, location.scratch(engine.db.path))
             try:
@@ -314,8 +302,7 @@ class Daemon:
                     version = current
                     with self._surviving_refusals():
                         await self._obey(*await db.read(_orders))
-                if rung.fired == heard:
-                    await rung.wait(time.monotonic() + _LISTEN_UNASKED_EVERY)
+                await rung.wait_since(heard, time.monotonic() + _LISTEN_UNASKED_EVERY)
 
     async def _obey(self, paused: set[str], cancelled: set[int], reset: set[str], has_unannounced: bool) -> None:
         resumed, self.queue.paused = self.queue.paused - paused, paused
@@ -351,8 +338,7 @@ class Daemon:
                 await housekeeping.clean(self.engine, self.config.current, self._sources.values())
             due = time.monotonic() + housekeeping.interval(self.config.current.settings)
             await anyio.sleep(_BETWEEN_ROUNDS)
-            if self._reconfigured.fired == seen:
-                await self._reconfigured.wait(due)
+            await self._reconfigured.wait_since(seen, due)
 
     @contextlib.contextmanager
     def _surviving_refusals(self) -> Iterator[None]:
@@ -384,27 +370,6 @@ def _orders(db: Db) -> tuple[set[str], set[int], set[str], bool]:
 
 def _take_unannounced(db: Db) -> list[tuple[Run, list[RunFile]]]:
     return [(run, run_files.of_run(db, run.seq)) for run in runs.take_unannounced(db)]
-
-
-@contextlib.asynccontextmanager
-async def _sole_agent(
-    engine: Engine, config: Config, on_standby: OnStandby | None
-) -> AsyncIterator[tuple[Lock, Takeover | None]]:
-    take_over = None
-    # Not at the first try: `status` holds the lock for an instant, to see whether an agent does.
-    for until in (time.monotonic() + 0.5, math.inf):
-        async with engine.holding(location.agent_lock(engine.db.path), until) as lock:
-            if lock:
-                yield lock, take_over() if take_over else None
-                return
-        if on_standby is None:
-            raise FilecueError(f"another agent is running on the state file {text.show(engine.db.path)}")
-        state = text.show(engine.db.path)
-        if await engine.db.read(definitions.is_anothers, config):
-            log.warning("standing by for an agent with other monitors, which has %s; give each its own state", state)
-        else:
-            log.info("standing by: another agent has %s", state)
-        take_over = on_standby(engine.db.path, config)
 
 
 def _log_trouble(error: StateError | None) -> None:

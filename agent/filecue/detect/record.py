@@ -35,8 +35,7 @@ async def keep_record(monitor: Monitor, spec: Spec) -> NoReturn:
             save()
             if was_armed:
                 await anyio.sleep(_AT_MOST_EVERY)
-                if monitor.progress.fired == seen:
-                    await monitor.progress.wait(time.monotonic() + _AT_LEAST_EVERY)
+                await monitor.progress.wait_since(seen, time.monotonic() + _AT_LEAST_EVERY)
             else:
                 await monitor.progress.wait_for(lambda: monitor.is_armed, time.monotonic() + _AT_MOST_EVERY)
     finally:

@@ -44,6 +44,11 @@ class Pulse:
             if timer:
                 timer.cancel()
 
+    async def wait_since(self, seen: int, until: float = math.inf) -> None:
+        """Returns at once if it has fired since `fired` was `seen`."""
+        if self.fired == seen:
+            await self.wait(until)
+
     async def wait_for(self, condition: Callable[[], object], until: float = math.inf) -> bool:
         while not condition():
             if time.monotonic() >= until:

@@ -184,8 +184,7 @@ class NatsInbox(InboxSource):
         while True:
             seen = self._runs_ended.fired
             await self.clear_up()
-            if self._runs_ended.fired == seen:
-                await self._runs_ended.wait(time.monotonic() + 2)
+            await self._runs_ended.wait_since(seen, time.monotonic() + 2)
 
     async def clear_up(self) -> None:
         """Answer for the messages whose runs have ended. One that cannot be answered stays, and holds up no other."""
