@@ -121,7 +121,12 @@ def test_files_that_share_a_sibling_all_pair_with_it_when_their_names_are_taken(
 
 
 def test_a_sibling_does_not_stay_for_the_next_file_of_a_name_that_it_has_served(site):
-    resend = "until [ -e done/a.csv ]; do sleep 0.02; done; echo next > in/a.csv"
-    own = monitor("*.hdr", f"settle = 0.05\nexisting = true\nshell = '{resend}'", "hdr")
+    held = "until [ -e go ]; do sleep 0.02; done"
+    own = monitor("*.hdr", f"settle = 0.05\nexisting = true\nshell = '{held}'", "hdr")
     site.configure(monitor("*.csv", KEYS + "requires = '{stem}.hdr'") + own)
-    assert land(site, "a.csv", "a.hdr") == ["a.csv"] and site.files("done") == ["a.csv", "a.hdr"]
+    site.write("in/a.csv"), site.write("in/a.hdr")
+    agent = site.start("run", "--once").logged("ready: ")
+    site.wait_for_ends(1)  # Until its move is committed, the next file could as well have overwritten it.
+    site.write("in/a.csv", "next"), site.write("go")
+    assert agent.end() == 0
+    assert site.files("in") == ["a.csv"] and site.files("done") == ["a.csv", "a.hdr"]
