@@ -161,7 +161,7 @@ async def convoy_of(tmp_path, monkeypatch, count):
 
 async def take_turn(shared, number, files, is_local=True):
     await shared.line_up(number, f"a{number}", files[number], is_local=is_local)
-    shared.begin_turn(number)
+    await shared.begin_turn(number)
 
 
 @pytest.mark.parametrize("is_granted", [False, True])
@@ -183,6 +183,17 @@ async def test_nobody_waits_on_behind_a_member_that_leaves_with_the_turn(tmp_pat
         shared.leave(0)
         with pytest.raises(MissedItsTurn):
             await second
+
+
+@pytest.mark.parametrize("is_local", [True, False])
+async def test_a_file_touched_between_the_turn_and_the_handler_is_not_handed_on(tmp_path, monkeypatch, is_local):
+    async with convoy_of(tmp_path, monkeypatch, 2) as (shared, files):
+        second = asyncio.create_task(take_turn(shared, 1, files))
+        await shared.line_up(0, "a0", files[0], is_local=is_local)
+        (tmp_path / "0").write_text("ha")
+        with pytest.raises(MissedItsTurn):
+            await shared.begin_turn(0)
+        await second
 
 
 @pytest.mark.parametrize("place", ["local", "share", "old kernel"])

@@ -5,6 +5,7 @@ import contextlib
 import contextvars
 import json
 import sys
+import time
 
 import pytest
 from blockbuster import blockbuster_ctx
@@ -108,6 +109,20 @@ async def test_a_timeout_holds_and_nothing_follows_until_the_handler_has_ended(s
     assert story == ["begins", "ends, with its file: True"] * 2
     assert site.query("SELECT group_concat(note) FROM attempts") == "timed out after 20ms,timed out after 20ms"
     assert site.files("failed") == ["a"] and "goes on after it was cancelled" in caplog.text
+
+
+async def test_a_timeout_counts_from_the_handlers_own_start(site, agent):
+    @agent.on("in/*", settle=0.05, existing=True, timeout=1)
+    async def load(job):
+        if job.path.name == "a":
+            time.sleep(1.1)
+        else:
+            await asyncio.sleep(0.01)
+
+    site.write("in/a"), site.write("in/b")
+    async with agent:
+        await ended(site, 2)
+    assert site.query("SELECT group_concat(status) FROM runs") == "succeeded,succeeded"
 
 
 async def test_an_operator_cancels_a_handler(site, agent, command):

@@ -62,19 +62,20 @@ async def _attempt(context: StepContext) -> Result:
 class _Call:
     """The handler has a task of its own, so that what it does to its cancellation or its context stays with it."""
 
-    __slots__ = ("_context", "_ended", "_is_given_up", "error", "task")
+    __slots__ = ("_began", "_context", "_ended", "_is_given_up", "error", "task")
 
     def __init__(self, context: StepContext) -> None:
-        self._context, self._is_given_up, self._ended = context, False, Pulse()
+        self._context, self._began, self._is_given_up, self._ended = context, math.inf, False, Pulse()
         self.error: BaseException | None = None  # What the handler has raised.
         self.task = asyncio.create_task(self._run(), name=f"filecue {context.step.name} {context.run.id}")
         self.task.add_done_callback(self._on_end)
 
     async def _run(self) -> None:
-        """The turn begins and is passed on here, so that nothing else in the loop comes between it and the handler."""
+        """The file is checked and the turn passed on here, so that nothing else in the loop comes between."""
         context, task = self._context, asyncio.current_task()
         assert context.step.handler and task
-        context.begin_turn()
+        await context.begin_turn()
+        self._began = time.monotonic()
         job = context.job([Change.of(file.event, file.path, file.stat) for file in context.files])
         returned, self.error = await _outcome(context.step.handler.function, job)
         if isinstance(returned, Mapping) and not self._is_given_up:
@@ -87,7 +88,10 @@ class _Call:
         self._ended.fire()
 
     async def ends_within(self, timeout: float | None) -> bool:
-        await self._ended.wait(time.monotonic() + timeout if timeout else math.inf)
+        """From its own start, which a loop that others block can put off."""
+        limit = timeout or math.inf
+        while not self.task.done() and (now := time.monotonic()) < self._began + limit:
+            await self._ended.wait(min(self._began, now) + limit)
         return self.task.done()
 
     async def end(self) -> None:

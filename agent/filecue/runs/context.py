@@ -148,10 +148,10 @@ class StepContext:
         self.ran = (ended.began, ended.seconds) if ended.began else None
         return ended
 
-    def begin_turn(self) -> None:
+    async def begin_turn(self) -> None:
         """For a handler, with nothing between this and its start. Raises `MissedItsTurn`, or `end_turn` must follow."""
         if self._convoy:
-            self._convoy.begin_turn(self.run.seq)
+            await self._convoy.begin_turn(self.run.seq)
 
     def end_turn(self, *, has_succeeded: bool) -> None:
         if self._convoy:

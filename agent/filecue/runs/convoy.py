@@ -30,6 +30,7 @@ class _Member:
     receipt: int
     future: "asyncio.Future[Any]"
     command: Callable[[], Exit] | None
+    is_local: bool
 
 
 def _is_untouched(files: list[RunFile]) -> bool:
@@ -79,11 +80,19 @@ class Convoy:
             else:
                 self._give_turn()
 
-    def _join(self, seq: int, attempt: str, files: list[RunFile], command: Callable[[], Exit] | None) -> _Member:
+    def _join(
+        self,
+        seq: int,
+        attempt: str,
+        files: list[RunFile],
+        command: Callable[[], Exit] | None,
+        *,
+        is_local: bool = False,
+    ) -> _Member:
         if self._has_ended:
             raise MissedItsTurn
         loop = asyncio.get_running_loop()
-        member = _Member(seq, attempt, files, self._receipts.waits(attempt), loop.create_future(), command)
+        member = _Member(seq, attempt, files, self._receipts.waits(attempt), loop.create_future(), command, is_local)
         self._waiting.append(member)
         if self._timer is None:
             self._timer, self._until = loop.call_later(LASTS, self._end), time.monotonic() + LASTS
@@ -148,25 +157,27 @@ class Convoy:
     async def line_up(self, seq: int, attempt: str, files: list[RunFile], *, is_local: bool) -> None:
         """Returns when the run has the turn, or has missed it. `begin_turn` tells which."""
         try:
-            await self._join(seq, attempt, files, None).future
-            if not ((is_local and _is_untouched_in_memory(files)) or await self._is_untouched_in_time(files)):
-                self._give_turn()
+            await self._join(seq, attempt, files, None, is_local=is_local).future
         except MissedItsTurn:
             pass
         except asyncio.CancelledError:
             self._end()
             raise
 
+    async def begin_turn(self, seq: int) -> None:
+        """Call with nothing between this and the handler. Raises `MissedItsTurn`, or `end_turn` must follow."""
+        if (member := self._handler) is None or member.seq != seq:
+            raise MissedItsTurn
+        is_known = member.is_local and _is_untouched_in_memory(member.files)
+        if not (is_known or await self._is_untouched_in_time(member.files)) or self._is_late():
+            self._give_turn()
+            raise MissedItsTurn
+        self._turn_began = time.time()
+
     async def _is_untouched_in_time(self, files: list[RunFile]) -> bool:
         checking = self._threads.submit(lambda: _is_untouched(files))
         await asyncio.wait([checking], timeout=LASTS)  # Its share may hang.
         return checking.done() and checking.result()
-
-    def begin_turn(self, seq: int) -> None:
-        """Call with nothing between this and the handler. Raises `MissedItsTurn`, or `end_turn` must follow."""
-        if not (self._handler and self._handler.seq == seq) or self._is_late():
-            raise MissedItsTurn
-        self._turn_began = time.time()
 
     def end_turn(self, *, has_receipt: bool) -> tuple[float, float]:
         """Returns when the turn began, and how many seconds it took."""
