@@ -181,12 +181,13 @@ class Move(NamedTuple):
 
 
 class Moved(NamedTuple):
-    """With no `target` the file did not arrive: because of `problem`, or else because that version is not there."""
+    """With no `target` the file did not arrive: for a `problem` or a writer, or else that version is not there."""
 
     target: str | None
     landed: Observation | None = None
     problem: str = ""
     kept_at: str | None = None  # After a problem, the private name under which it waits, if it could not go back.
+    has_writer: bool = False  # It is still that version, but somebody has it open for writing.
 
 
 # Events

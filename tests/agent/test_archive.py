@@ -12,6 +12,7 @@ from filecue_backends.local.stats import stat_of
 from filecue_backends.paths import Excluded
 from filecue_backends.system import linux
 
+from harness import until
 from namespaces import Share, tmpfs
 
 MONITOR = """
@@ -191,3 +192,18 @@ filecue.cli.main.main()
     site.cli("retry", "--failed")
     assert [run["status"] for run in site.ended(2)] == ["succeeded"] * 2 and site.lines("seen") == ["old", "new"]
     assert site.files("in") == [] and sorted(path.read_text() for path in far.iterdir()) == ["new\n", "old\n"]
+
+
+@pytest.mark.parametrize("appended", ["", "more"])
+def test_a_move_waits_for_as_long_as_the_unchanged_file_is_open_for_writing(site, appended):
+    site.configure(MONITOR + "shell = 'cat in/a >> seen; until [ -e go ]; do sleep 0.02; done'")
+    site.write("in/a", "first\n"), site.agent(), site.has_lines("seen", 1)
+    with (site / "in/a").open("a") as writer:
+        site.write("go")
+        until(lambda: site.query("SELECT json_extract(cursor, '$.postponed') > 5 OR finished FROM runs"), pause=0.2)
+        (run,) = site.json("history")
+        assert run["status"] != "succeeded" and site.files("in") == ["a"]
+        site.monitor("m", lambda m: "open for writing" in (m["waiting"] or ""))
+        writer.write(appended)
+    assert {run["status"] for run in site.ended(1 + bool(appended))} == {"succeeded"}
+    assert site.files("in") == ["done/a"] and (site / "in/done/a").read_text() == "first\n" + appended

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 
+from filecue.detect.settle.readiness import OPEN
 from filecue.model.holds import HoldKind
 from filecue.model.runs import Transfer
 from filecue.model.text import show
@@ -17,7 +18,7 @@ from filecue_backends.paths import split, within
 
 log = logging.getLogger("filecue")
 
-_WAITS_FOR_A_WRITER = 5  # Postponements, which come to about eight seconds.
+_WAITS_FOR_A_DOUBT = 5  # Postponements, which come to about eight seconds.
 
 
 class Archive:
@@ -67,8 +68,8 @@ class Archive:
         done = [_with_result(one, moved) for one, moved in results.items()]
         unmoved = {one.source: one.version for one, moved in results.items() if not (moved.target or moved.problem)}
         stayed = await inspector.compare(unmoved, patient=False)
-        # A file on an absent share seems gone, and a writer may close its file unchanged.
-        is_patient = run.cursor.postponed < _WAITS_FOR_A_WRITER
+        # A file on an absent share seems gone, and one that is being sent again may turn out to be the same.
+        is_patient = run.cursor.postponed < _WAITS_FOR_A_DOUBT
         held = {
             path: found.hold
             for path, found in stayed.items()
@@ -76,13 +77,14 @@ class Archive:
             and found.relation in ("same", "unsure")
             and (is_patient or found.hold.kind is HoldKind.UNAVAILABLE)
         }
+        # Its writer may close it unchanged, however late, and nothing else would ever move it.
+        held |= {one.source: OPEN for one, moved in results.items() if moved.has_writer}
         final = [one for one in done if one.source not in held and one.leader not in held]
         journal.note(lambda db: transfers.save(db, run.seq, [*(one for one in planned if one.has_arrived), *done]))
         journal.note(lambda db: home.record_moved(db, run, final, stayed))
         self.touched.update(one.source for one in final)
         if held:
-            path, hold = next(iter(held.items()))
-            raise Postponed(f"{show(path)}: {hold.detail}")
+            raise Postponed.by_hold(*next(iter(held.items())))
         for one in open_ones:
             if one.source in stayed and one.leader is None:
                 log.info("run %s did not move %s: it has changed or gone since the run began", run.id, show(one.source))

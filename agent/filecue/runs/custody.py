@@ -65,7 +65,7 @@ class Custody:
             return failure(note)._replace(is_final=True, blames=changed.step)
         for one in compared:
             if one.comparison.hold and one.comparison.relation != "gone":
-                raise Postponed(f"{show(one.found.file.path)}: {one.comparison.hold.detail}")
+                raise Postponed.by_hold(one.found.file.path, one.comparison.hold)
         return None
 
     async def forbidden(self) -> set[str]:
@@ -118,7 +118,7 @@ class Custody:
                 return file.at(None)
             version = hold if hold or stat is None else await inspector.version_of(file.path, seen)
             if isinstance(version, Hold) and version.kind is HoldKind.UNAVAILABLE:
-                raise Postponed(f"{show(file.path)}: {version.detail}")
+                raise Postponed.by_hold(file.path, version)
             # What has a writer, leads out or came later is not the command's work. A share's clock may not be ours.
             if stat is None or version is None or isinstance(version, Hold) or not (just_now or stat.ctime <= until):
                 return file

@@ -187,7 +187,7 @@ class Runner:
             if cursor.postponed == _POSTPONEMENTS_WORTH_A_LINE:
                 log.warning("run %s waits: %s", self.run.id, reason)
             await journal.park(delay, str(reason))
-            return Outcome.OUTAGE
+            return Outcome.OUTAGE if reason.is_outage else Outcome.DONE
         finally:
             if archive and archive.touched:
                 self._look_again(archive.touched)

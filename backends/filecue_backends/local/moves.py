@@ -103,7 +103,7 @@ class _Mover:
         if version is None:
             return self._let_go(source) if is_aside else self._earlier_result()
         if not is_aside and not one.allow_open and self._has_writer(source):
-            return Moved(None)
+            return Moved(None, has_writer=True)
         target = self._target = self._target or self._folders.made_for(one.target, like=one.source)
         if one.needs_its_name and target.has(split(one.target.path)[1]):
             raise FileExistsError

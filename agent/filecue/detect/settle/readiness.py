@@ -16,7 +16,7 @@ from filecue_backends.filesystem import Observation
 from filecue_backends.value import Value
 
 _OUTSIDE = "a link that leads out of the pattern's folder (see outside_links)"
-_OPEN = "open for writing"
+OPEN = Hold(HoldKind.OPEN, "open for writing")
 _UNREAD = Hold(HoldKind.UNREAD, "being hashed")
 _LOOP = (
     "its own job has written it again and again, in a loop; set edits_file = true if the job is meant to rewrite it, "
@@ -107,7 +107,7 @@ def _of_the_file(file: Candidate, options: MonitorOptions) -> Hold | None:
     if file.mark is Mark.LOOPING:
         return Hold(HoldKind.LOOP, _LOOP)
     if seen.open_for_writing and not options.allow_open:
-        return Hold(HoldKind.OPEN, _OPEN)
+        return OPEN
     if not file.has_passed and seen.stat.size < options.min_size:
         sizes = f"{text.size(seen.stat.size)}, and min_size is {text.size(options.min_size)}"
         return Hold(HoldKind.TOO_SMALL, f"it has {sizes}")
@@ -124,7 +124,7 @@ def _of_a_sibling(sibling: Sibling, options: MonitorOptions) -> Hold | None:
     if sibling.is_spent:
         return Hold(HoldKind.GATE, f"{sibling} is that of an earlier version; waiting for a new one")
     if sibling.seen.open_for_writing and not options.allow_open:
-        return Hold(HoldKind.SIBLING_BUSY, f"{sibling} is {_OPEN}")
+        return Hold(HoldKind.SIBLING_BUSY, f"{sibling} is {OPEN.detail}")
     return None
 
 

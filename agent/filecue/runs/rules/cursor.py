@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 from filecue.config.routes import Routes
 from filecue.config.schema import END, Step
+from filecue.model.holds import Hold, HoldKind
 from filecue.model.runs import Cursor, StepStatus
-from filecue.model.text import one_line
+from filecue.model.text import one_line, show
 
 _RETRY_DELAY = 5.0
 _LONGEST_DELAY = 3600.0
@@ -27,6 +28,14 @@ SUCCESS = Result("succeeded", exit_code=0)
 
 class Postponed(Exception):
     """The step cannot be done now, through no fault of its own. The run waits in the queue, and no attempt is spent."""
+
+    is_outage = True  # What has stopped it is likely to stop the next run as well.
+
+    @classmethod
+    def by_hold(cls, path: str, hold: Hold) -> "Postponed":
+        reason = cls(f"{show(path)}: {hold.detail}")
+        reason.is_outage = hold.kind is HoldKind.UNAVAILABLE
+        return reason
 
 
 def failure(note: str, exit_code: int | None = None) -> Result:
