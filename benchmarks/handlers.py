@@ -83,7 +83,7 @@ def _in_a_process(side, count, folder=None):
     return float(subprocess.check_output([sys.executable, __file__, side, str(count)], cwd=folder, timeout=300))
 
 
-def handlers(work, count=10_000, rounds=3):
+def handlers(work, count=10_000, rounds=5):
     """huey's tasks are enqueued by its own process and by another, and the faster way counts."""
 
     def rate(side):

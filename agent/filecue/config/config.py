@@ -77,6 +77,10 @@ class Config:
         """The monitors that an application has made."""
         return {name: table for name, table in self.monitors.items() if table.handler}
 
+    @functools.cached_property
+    def has_gates(self) -> bool:
+        return any(table.options.gated for table in self.monitors.values())
+
     def absolute(self, path: str) -> str:
         return values.absolute(path, self.base)
 

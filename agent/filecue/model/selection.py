@@ -179,7 +179,7 @@ class Scope:
         return self._names
 
     def wants(self, name: str) -> bool:
-        return any(True for _ in self.names.filter((name,)))
+        return name in self.names.filter((name,))
 
     def child(self, name: str, *, is_link: bool) -> "Scope | None":
         scope = self.step(name, is_link=is_link)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from filecue.config.config import LiveConfig
 from filecue.config.schema import END, Step
 from filecue.model.errors import StateError, WriteRefusedError
-from filecue.model.runs import Run, RunFile, lock_key
+from filecue.model.runs import Cursor, Run, RunFile, lock_key
 from filecue.model.text import one_line
 from filecue.runs import admission, found, queue, revision
 from filecue.runs.admission import Look, Request
@@ -147,7 +147,7 @@ class Runner:
         if source is None or not is_at_a_step or cursor.edited_until or must_not_repeat(cursor, self._chain):
             return None
         findings = await source.check(run, self._files)
-        if not cursor.passed and all(finding.kind == "go" for finding in findings.values()):
+        if cursor.leased and not cursor.passed and all(finding.kind == "go" for finding in findings.values()):
             findings = {path: await source.claim(run, finding) for path, finding in findings.items()}
         self._is_local = all(finding.seen and finding.seen.is_local for finding in findings.values())
         return Look(source, findings)
@@ -168,16 +168,15 @@ class Runner:
         run, convoy = journal.run, self.slot.convoy
         if convoy and self._sure_step and self._sure_step.handler:
             await convoy.line_up(run.seq, attempt_name(run), journal.files, is_local=self._is_local)
-        cursor, folders = run.cursor, self._config.move_folders
-        archive = Archive(self._services.engine, journal, self._source, folders) if self._source else None
+        cursor, archive = run.cursor, None
         try:
-            if archive and cursor.phase == "restore":
+            if cursor.phase == "restore" and (archive := self._archive(journal)):
                 cursor.error = await archive.bring_back()
                 cursor.phase = "steps"
                 await (journal.end("failed") if cursor.error else journal.park())
             elif cursor.phase == "moves" or await self._take_steps(journal):
                 self.slot.unlock()
-                await self._conclude(journal, archive)
+                await self._conclude(journal, archive := self._archive(journal) if self._may_move(cursor) else None)
         except MissedItsTurn:
             self.slot.pace.missed_its_turn()
             await journal.unstart()
@@ -194,6 +193,10 @@ class Runner:
         is_next = journal.run.status == "queued" and not (journal.run.due or journal.run.locks)
         return Outcome.AGAIN if is_next else Outcome.DONE
 
+    def _archive(self, journal: Journal) -> Archive | None:
+        source = self._source
+        return Archive(self._services.engine, journal, source, self._config.move_folders) if source else None
+
     async def _take_steps(self, journal: Journal) -> bool:
         """Returns whether the steps are over, and the run has yet to be concluded."""
         run, chain, config = journal.run, self._chain, self._config
@@ -207,9 +210,16 @@ class Runner:
             RunContext(journal, custody, config, chain, self._services.executor, steps.give_up_slot)
         )
 
+    def _may_move(self, cursor: Cursor) -> bool:
+        """Without a folder of its own, it may still have to take along what another's gate has left behind."""
+        return bool(cursor.phase == "moves" or self._folder_for(cursor) or self._services.config.current.has_gates)
+
+    def _folder_for(self, cursor: Cursor) -> str | None:
+        return (self._table.quarantine if cursor.failed_step else self._table.archive) if self._table else None
+
     async def _conclude(self, journal: Journal, archive: Archive | None) -> None:
-        cursor, table = journal.run.cursor, self._table
-        folder = (table.quarantine if cursor.failed_step else table.archive) if table else None
+        cursor = journal.run.cursor
+        folder = self._folder_for(cursor)
         if archive and (problem := await archive.put_away(folder and self._config.absolute(folder))):
             cursor.error = f"{cursor.error}; {problem}" if cursor.error else problem
         self.slot.give_up()  # The next run's start is committed after this end, or together with it.

@@ -74,7 +74,7 @@ class Source(Protocol):
         """Add what the state knows, and see to it that another version which stands there gets a run."""
 
     async def claim(self, run: Run, finding: Finding) -> Finding:
-        """Called when nothing else keeps a run from beginning. It may object, if others could begin it too."""
+        """Called when nothing else keeps a leased run from beginning. It may object, since others could begin it."""
 
     def record_edits(self, db: Db, run: Run, files: list[RunFile], looked: Mapping[str, Observation]) -> None:
         """The run has made these versions itself, so they count as ready and delivered. `looked` has their siblings."""

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from filecue.config.config import Config
 from filecue.detect.monitor import Monitor
 from filecue.detect.settle.gates import Past
-from filecue.detect.settle.inspector import Comparison
 from filecue.model import siblings
 from filecue.model.holds import Hold, HoldKind
 from filecue.model.records import Mark
@@ -44,19 +43,26 @@ class MonitorRuns:
         return Confined(path, base, () if self._options.outside_links else (base,))
 
     async def check(self, run: Run, files: list[RunFile]) -> dict[str, Finding]:
-        present = [file for file in files if file.event != "delete"]
-        versions = {file.path: file.version for file in present}
+        versions = {file.path: file.version for file in files if file.event != "delete"}
         comparisons = await self.inspector.compare(versions, patient=not self._options.takes_changing_files)
-        return {file.path: await self._finding(run, file, comparisons[file.path]) for file in present}
+        findings = {}
+        for file in files:
+            if comparison := comparisons.get(file.path):
+                finding = finding_of(file, comparison, is_bound=run.cursor.is_bound)
+                findings[file.path] = await self._of_another(run, finding) if finding.kind == "other" else finding
+        return findings
 
-    async def _finding(self, run: Run, file: RunFile, comparison: Comparison) -> Finding:
-        is_bound, options = run.cursor.is_bound, self._options
-        finding = finding_of(file, comparison, is_bound=is_bound)
-        if finding.kind != "other":
-            return finding
+    async def _of_another(self, run: Run, finding: Finding) -> Finding:
+        """What may be done about another version than the run's."""
+        file, is_bound, options = finding.checked, run.cursor.is_bound, self._options
         # A marker or checksum vouches for one version, which the monitor reports without waiting for a rest.
         may_never_rest = options.max_settle and not options.is_vouched_for
-        if comparison.seen.stat and file.stat and (options.takes_changing_files if is_bound else may_never_rest):
+        if (
+            finding.seen
+            and finding.seen.stat
+            and file.stat
+            and (options.takes_changing_files if is_bound else may_never_rest)
+        ):
             judged = await self._judged(file, must_rest=False)
             # What a finished step has not seen is the next run's, so it must not be archived with this one.
             is_the_next_runs = run.cursor.has_finished_a_step or options.is_vouched_for

@@ -161,7 +161,7 @@ class NatsInbox(InboxSource):
     async def claim(self, run: Run, finding: Finding) -> Finding:
         """The count of deliveries would not do: a server can bring a message again, and call that the first time."""
         job = self._around.config.current.job(run.source, run.route, run.chain)
-        if not (run.cursor.leased and job and any(step.on_interrupt == "fail" for step in job.steps)):
+        if not (job and any(step.on_interrupt == "fail" for step in job.steps)):
             return finding
         # The time tells our copy of the run from that of another worker with the same host name.
         claimant = os.fsencode(f"{os.uname().nodename} {run.created}")

@@ -64,7 +64,6 @@ class Neighbours:
 
     def __init__(self, config: Config) -> None:
         self._config = config
-        self._has_gates = any(table.options.gated for table in config.monitors.values())
         self.at = functools.lru_cache(maxsize=256)(self._at)
 
     @functools.cached_property
@@ -77,7 +76,7 @@ class Neighbours:
         """Those that watch the folder, if any of them has a gate."""
         found = []
         for name in dict.fromkeys(
-            name for name, root in (self._roots if self._has_gates else ()) if within(folder, root)
+            name for name, root in (self._roots if self._config.has_gates else ()) if within(folder, root)
         ):
             spec = spec_for(self._config, name)
             if scope := Selection(spec.criteria()).scope(folder):

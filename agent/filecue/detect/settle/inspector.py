@@ -112,8 +112,10 @@ class Inspector:
 
         By content, a file that differs may be an identical resend under way. If `patient`, it has to rest first.
         """
-        looked = await self.look(known) if known else {}
-        return {path: await self.compare_seen(path, one, looked[path], patient=patient) for path, one in known.items()}
+        looked, compared = await self.look(known) if known else {}, {}
+        for path, version in known.items():
+            compared[path] = await self.compare_seen(path, version, looked[path], patient=patient)
+        return compared
 
     async def compare_seen(self, path: str, known: Version | None, seen: Observation, *, patient: bool) -> Comparison:
         hold = why_held(Candidate(seen, has_passed=True), self.options)
