@@ -120,9 +120,21 @@ async def test_a_commit_is_synced_unless_no_write_in_it_needs_that(tmp_path):
     await db.open()
 
     def lingering(function):
-        return db.write_alike(lambda connection, items: [function(connection)] * len(items), None, may_linger=True)
+        return db.write_alike(lambda connection, items: [function(connection)] * len(items), None, linger=0.003)
 
     for write in (db.write, lingering):
         assert [await db.write_unsynced(is_synced), await write(is_synced)] == [False, True]
         assert await asyncio.gather(write(is_synced), db.write_unsynced(is_synced)) == [True, True]
     await db.close()
+
+
+async def test_a_write_lingers_no_longer_for_one_before_it_that_may(tmp_path):
+    def write(linger):
+        return db.write_alike(lambda _, items: items, linger, linger=linger)
+
+    db = Database(str(tmp_path / "state.db"))
+    await db.open()
+    try:
+        assert await asyncio.gather(write(3600), write(0.001), write(3600)) == [3600, 0.001, 3600]
+    finally:
+        await db.close()

@@ -116,7 +116,7 @@ class Dispatcher:
             self._wants_receipts = True
             return runners
         while len(runners) < size and waiting[0][0].route == run.route:
-            if not (follower := self._runner(lane, waiting[0])).can_share_a_slot(receipts):
+            if not (follower := self._runner(lane, waiting[0])).is_one_action:
                 break
             runners.append(follower)
             waiting.popleft()

@@ -12,6 +12,10 @@ from filecue.store import history, run_files, runs
 from filecue.store.database import Database, Db
 from filecue_backends.value import Value
 
+# Nothing waits for a run's end, and in a burst the next run's start is about to be committed. In a convoy, that comes
+# only after the last member, and receipts stand for the ends until then.
+_END_LINGERS, _END_LINGERS_IN_A_CONVOY = 0.003, 0.025
+
 
 class Journal:
     """`run`, `files` and `found` are ahead of the state by the notes that have piled up since the last `commit`.
@@ -23,6 +27,7 @@ class Journal:
         self.db, self.run, self.files = db, run, files
         self.found: list[FoundFile] = []
         self.pid: int | None = None  # Of its latest command.
+        self.is_in_a_convoy = False
         self._queue, self._config = run_queue, config
         self._notes: list[Callable[[Db], object]] = []
         self._attempts: list[history.Record] = []
@@ -45,8 +50,8 @@ class Journal:
         run, on_problem = queue.snapshot_of(self.run), self._config.current.settings.on_problem
         entry = _Entry(run, self.files, self._notes, self._attempts, on_problem)
         self._notes, self._attempts = [], []
-        # Nothing waits for a run's end, and in a burst the next run's start is about to be committed.
-        return self.db.write_alike(_store, entry, may_linger=run.finished is not None)
+        linger = _END_LINGERS_IN_A_CONVOY if self.is_in_a_convoy and run.status == "succeeded" else _END_LINGERS
+        return self.db.write_alike(_store, entry, linger=0 if run.finished is None else linger)
 
     async def park(self, delay: float = 0, why: str | None = None) -> None:
         """Put the run back into the queue, where it takes no slot."""

@@ -67,10 +67,15 @@ class Runner:
         self._sure_step = self._sure_first_step()
         self._is_local = False  # Whether its look has found its files on a local disk.
 
+    @property
+    def is_one_action(self) -> bool:
+        """On one of a monitor's files."""
+        return self._sure_step is not None and not self.run.origin and len(self._files) == 1
+
     def can_share_a_slot(self, receipts: Receipts | None) -> bool:
-        """Whether the run is one action on one of a monitor's files, which a crash may cut short without harm."""
+        """Whether a crash may cut it short without harm. Then so it is for each run of its job that `is_one_action`."""
         step = self._sure_step
-        if not (step and self._source and self._source.is_direct) or self.run.origin or len(self._files) != 1:
+        if not (step and self.is_one_action and self._source and self._source.is_direct):
             return False
         is_plain = step.on_interrupt != "fail" and not step.edits and not self._config.hooks_for(self.run.chain, step)
         if step.handler:  # Its receipt is written on the loop.
@@ -166,6 +171,7 @@ class Runner:
 
     async def _work(self, journal: Journal) -> Outcome:
         run, convoy = journal.run, self.slot.convoy
+        journal.is_in_a_convoy = convoy is not None
         if convoy and self._sure_step and self._sure_step.handler:
             await convoy.line_up(run.seq, attempt_name(run), journal.files, is_local=self._is_local)
         cursor, archive = run.cursor, None
@@ -176,7 +182,8 @@ class Runner:
                 await (journal.end("failed") if cursor.error else journal.park())
             elif cursor.phase == "moves" or await self._take_steps(journal):
                 self.slot.unlock()
-                await self._conclude(journal, archive := self._archive(journal) if self._may_move(cursor) else None)
+                archive = self._archive(journal) if self._may_move(cursor) else None
+                await self._conclude(journal, archive)
         except MissedItsTurn:
             self.slot.pace.missed_its_turn()
             await journal.unstart()

@@ -57,12 +57,8 @@ class MonitorRuns:
         file, is_bound, options = finding.checked, run.cursor.is_bound, self._options
         # A marker or checksum vouches for one version, which the monitor reports without waiting for a rest.
         may_never_rest = options.max_settle and not options.is_vouched_for
-        if (
-            finding.seen
-            and finding.seen.stat
-            and file.stat
-            and (options.takes_changing_files if is_bound else may_never_rest)
-        ):
+        is_file = finding.seen is not None and finding.seen.stat is not None
+        if is_file and file.stat and (options.takes_changing_files if is_bound else may_never_rest):
             judged = await self._judged(file, must_rest=False)
             # What a finished step has not seen is the next run's, so it must not be archived with this one.
             is_the_next_runs = run.cursor.has_finished_a_step or options.is_vouched_for

@@ -25,7 +25,6 @@ Item = TypeVar("Item")
 P = ParamSpec("P")
 Db = sqlite3.Connection
 _Write = tuple[Callable[[Db, list[Any]], Sequence[Any]], Any, "asyncio.Future[Any]"]  # A function, and an item for it.
-_LINGER = 0.003
 
 
 class _Connection(aiosqlite.Connection):
@@ -70,6 +69,7 @@ class Database:
         self._is_due = self._needs_sync = False
         self._synchronous: str | None = None  # As the connection has it now.
         self._lingering: asyncio.TimerHandle | None = None
+        self._linger = 0.0  # What that was set for.
         self._again: deque[tuple[list[_Write], str]] = deque()  # These go first, each with its `synchronous`.
         self._is_idle = asyncio.Event()
         self._is_idle.set()
@@ -106,28 +106,28 @@ class Database:
 
     def write_unsynced(self, function: Callable[[Db], T]) -> "asyncio.Future[T]":
         """As `write`, but a power cut can undo it, whole, until the next `write` that changes something is done."""
-        return self._add(_each, function, may_linger=False)
+        return self._add(_each, function, 0)
 
     def write_alike(
-        self, function: Callable[[Db, list[Item]], Sequence[T]], item: Item, *, may_linger: bool = False
+        self, function: Callable[[Db, list[Item]], Sequence[T]], item: Item, *, linger: float = 0
     ) -> "asyncio.Future[T]":
         """As `write`. Items that follow each other go to `function` in one call, which returns a result for each.
 
-        If it `may_linger`, it waits a few milliseconds for another write whose commit it can share.
+        For up to `linger` seconds, it waits for another write whose commit it can share.
         """
         self._needs_sync = True
-        return self._add(function, item, may_linger=may_linger)
+        return self._add(function, item, linger)
 
-    def _add(
-        self, function: Callable[[Db, list[Item]], Sequence[T]], item: Item, *, may_linger: bool
-    ) -> "asyncio.Future[T]":
+    def _add(self, function: Callable[[Db, list[Item]], Sequence[T]], item: Item, linger: float) -> "asyncio.Future[T]":
         loop = asyncio.get_running_loop()
         future: asyncio.Future[T] = loop.create_future()
         self._waiting.append((function, item, future))
-        if not may_linger:
+        if not linger:
             self._flush()
-        elif not (self._lingering or self._is_due):
-            self._lingering = loop.call_later(_LINGER, self._flush)
+        elif not self._is_due and (self._lingering is None or linger < self._linger):
+            if self._lingering:
+                self._lingering.cancel()
+            self._lingering, self._linger = loop.call_later(linger, self._flush), linger
         return future
 
     def _flush(self) -> None:
