@@ -84,8 +84,7 @@ class _Service:
     async def _reload_on_hangup(self, daemon: Daemon) -> None:
         served = 0
         while True:
-            while self._hangups.fired == served:
-                await self._hangups.wait()
+            await self._hangups.wait_since(served)
             served = self._hangups.fired
             systemd.notify(f"RELOADING=1\nMONOTONIC_USEC={int(anyio.current_time() * 1e6)}")
             try:

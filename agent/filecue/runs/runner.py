@@ -182,8 +182,9 @@ class Runner:
                 await (journal.end("failed") if cursor.error else journal.park())
             elif cursor.phase == "moves" or await self._take_steps(journal):
                 self.slot.unlock()
-                archive = self._archive(journal) if self._may_move(cursor) else None
-                await self._conclude(journal, archive)
+                folder = self._folder_for(cursor)
+                archive = self._archive(journal) if folder or self._may_move_anyway(cursor) else None
+                await self._conclude(journal, archive, folder)
         except MissedItsTurn:
             self.slot.pace.missed_its_turn()
             await journal.unstart()
@@ -217,16 +218,15 @@ class Runner:
             RunContext(journal, custody, config, chain, self._services.executor, steps.give_up_slot)
         )
 
-    def _may_move(self, cursor: Cursor) -> bool:
+    def _may_move_anyway(self, cursor: Cursor) -> bool:
         """Without a folder of its own, it may still have to take along what another's gate has left behind."""
-        return bool(cursor.phase == "moves" or self._folder_for(cursor) or self._services.config.current.has_gates)
+        return cursor.phase == "moves" or self._services.config.current.has_gates
 
     def _folder_for(self, cursor: Cursor) -> str | None:
         return (self._table.quarantine if cursor.failed_step else self._table.archive) if self._table else None
 
-    async def _conclude(self, journal: Journal, archive: Archive | None) -> None:
+    async def _conclude(self, journal: Journal, archive: Archive | None, folder: str | None) -> None:
         cursor = journal.run.cursor
-        folder = self._folder_for(cursor)
         if archive and (problem := await archive.put_away(folder and self._config.absolute(folder))):
             cursor.error = f"{cursor.error}; {problem}" if cursor.error else problem
         self.slot.give_up()  # The next run's start is committed after this end, or together with it.

@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Iterator
 
 from filecue_backends.filesystem import Content, Stat, describe
 from filecue_backends.local import mounts
-from filecue_backends.local.stats import stat_of
+from filecue_backends.local.stats import TO_READ, stat_of
 from filecue_backends.paths import split
 from filecue_backends.system import linux
 
@@ -51,8 +51,7 @@ def read(path: str, expected: Stat, limit: int) -> Iterator[Content | str]:
 def _pass_on(path: str, expected: Stat, take: Callable[[bytes], None]) -> Generator[str, None, bool]:
     """Give `take` the file's content block by block. Returns whether it was that version from beginning to end."""
     yield (folder := split(path)[0])
-    # Without O_NONBLOCK, a FIFO put in the file's place would block the open for ever.
-    fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+    fd = os.open(path, TO_READ)
     try:
         if not (found := _if_it_is(fd, expected)):
             return False

@@ -9,6 +9,8 @@ from filecue_backends.system import linux
 
 # The errors that mean "not there". Any other means "could not look".
 ABSENT = frozenset({errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG})
+# Without O_NONBLOCK, a FIFO put in the file's place would block the open for ever.
+TO_READ = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY
 _PATH_MAX = os.pathconf("/", "PC_PATH_MAX")
 TOO_LONG = f"its path is too long: the system's limit is {_PATH_MAX - 1:,} bytes"
 

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from filecue_backends.filesystem import WriterCheck
 from filecue_backends.local.mounts import Place
+from filecue_backends.local.stats import TO_READ
 from filecue_backends.system import linux, procfs
 from filecue_backends.value import Value
 
 _CLOCK_TICK_NS = 10**7  # By which a file's times can be behind.
-_TO_READ = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY
 _TAIL = 256  # Bytes. Few finished files end in so many zeros, but for tar archives and disk images.
 
 
@@ -65,7 +65,7 @@ class Writers:
 def by_lease(folder_fd: int, name: bytes, earlier: linux.Status | None = None) -> Probe | None:
     """For a file on a local disk. None if no lease can be had."""
     try:
-        fd = os.open(name, _TO_READ, dir_fd=folder_fd)
+        fd = os.open(name, TO_READ, dir_fd=folder_fd)
     except BlockingIOError:  # Somebody holds a lease for writing.
         return _REFUSED
     except OSError as error:
@@ -91,7 +91,7 @@ def may_lease(place: Place, owner: int) -> bool:
 def _denies_sharing(folder_fd: int, name: bytes) -> bool:
     """As a Windows copy does. The open also makes the server fetch what another client has written and still holds."""
     try:
-        os.close(os.open(name, _TO_READ, dir_fd=folder_fd))
+        os.close(os.open(name, TO_READ, dir_fd=folder_fd))
     except PermissionError:
         return False
     except OSError as error:
@@ -103,7 +103,7 @@ def _denies_sharing(folder_fd: int, name: bytes) -> bool:
 
 def ends_in_zeros(folder_fd: int, name: bytes, size: int) -> bool:
     with contextlib.suppress(OSError):
-        fd = os.open(name, _TO_READ, dir_fd=folder_fd)
+        fd = os.open(name, TO_READ, dir_fd=folder_fd)
         try:
             return os.pread(fd, _TAIL, max(size - _TAIL, 0)) == bytes(_TAIL)
         finally:

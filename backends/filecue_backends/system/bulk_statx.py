@@ -11,7 +11,6 @@ from filecue_backends.system import linux
 _statx = getattr(ctypes.CDLL(None), "statx", None) if sys.byteorder == "little" else None
 
 _AS_LSTAT = 0x100 | 0x800  # AT_SYMLINK_NOFOLLOW and AT_NO_AUTOMOUNT
-_AT_EMPTY_PATH = 0x1000
 _BASIC_STATS, _BTIME = 0x7FF, 0x800
 _ENCRYPTED = 0x800
 # A `struct statx` as words of 64 bits. A time takes two: its seconds, and then its nanoseconds.
@@ -67,6 +66,6 @@ def _rows(answers: _Answers, count: int) -> "array[int] | None":
 
 def is_unencrypted_and_has_birth_time(fd: int) -> bool:
     words = (ctypes.c_uint64 * _WORDS)()
-    if not linux.AVAILABLE or _statx is None or _statx(fd, b"", _AT_EMPTY_PATH, _BTIME, words):
+    if not linux.AVAILABLE or _statx is None or _statx(fd, b"", linux.AT_EMPTY_PATH, _BTIME, words):
         return False
     return bool(words[_MASK] & _BTIME and words[_BIRTH] and not words[_ATTRIBUTES] & _ENCRYPTED)

@@ -23,7 +23,7 @@ _statx, _quick_statx = getattr(_libc, "statx", None), getattr(_quick, "statx", N
 _fcntl, _close = _quick.fcntl, _quick.close
 
 _AT_SYMLINK_NOFOLLOW = 0x100
-_AT_EMPTY_PATH = 0x1000
+AT_EMPTY_PATH = 0x1000
 _AT_STATX_FORCE_SYNC, _AT_STATX_DONT_SYNC = 0x2000, 0x4000
 _STATX_BTIME = 0x800
 _STATX_WANTED = 0x7FF | _STATX_BTIME
@@ -73,7 +73,7 @@ def statx(folder_fd: int, name: bytes, follow: bool, fresh: bool, earlier: Statu
 def statx_of_open(fd: int, earlier: Status | None) -> Status | None:
     """As `statx`, for a file on a local disk, from what the kernel has in memory."""
     buffer = _StatxBuffer()
-    if _quick_statx is None or _quick_statx(fd, b"", _AT_EMPTY_PATH | _AT_STATX_DONT_SYNC, _STATX_WANTED, buffer):
+    if _quick_statx is None or _quick_statx(fd, b"", AT_EMPTY_PATH | _AT_STATX_DONT_SYNC, _STATX_WANTED, buffer):
         return None
     return _unpacked(buffer.raw, earlier)
 
