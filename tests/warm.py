@@ -11,7 +11,8 @@ import subprocess
 import sys
 import tempfile
 
-COMMANDS = {"cancel", "explain", "history", "logs", "pause", "replay", "resume", "retry", "skip", "status", "submit"}
+COMMANDS = {"explain", "history", "logs", "status"}
+COMMANDS |= {"cancel", "pause", "release", "replay", "resume", "retry", "skip", "submit"}
 _MODULES = ["warm", *(f"filecue.cli.{name}" for name in ("main", "chains", "history", "inspect", "repair"))]
 
 

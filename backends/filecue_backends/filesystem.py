@@ -9,7 +9,7 @@ from collections.abc import Hashable
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Literal, NamedTuple, Protocol
 
-from filecue_backends.listing import Expected, Listing, Stamp, Visit
+from filecue_backends.listing import Expected, Listing, Stamp, Visit, Whole
 from filecue_backends.paths import Excluded
 from filecue_backends.value import Value
 
@@ -115,6 +115,7 @@ class Target(NamedTuple):
     bases: tuple[str, ...]  # A file that resolves to a place below none of these is `outside`.
     last_mount: Mount | None = None  # If that has gone, the answer is "could not look".
     share: str | None = None  # The network mount that the folder is probably on.
+    whole: Whole | None = None  # With it a folder is a "file", and a file is "other".
 
 
 # "other" is a device, a FIFO or a link that leads nowhere. "unknown" is "could not look".
@@ -123,6 +124,18 @@ WriterCheck = Literal["lease", "/proc", "sharing", "quiet time"]
 # When a write moves the stat. An NFS client sends what it has gathered only now and then. Under SMB the size may have
 # been set beforehand, and the mtime stands still.
 WritesShow = Literal["at once", "late", "on close"]
+
+
+class Inside(Value, frozen=True):
+    """What a look found below a folder that is taken whole. Each text is a path from there, or is empty."""
+
+    files: int
+    newest: str
+    open: str
+    in_flight: str
+    outside: str  # A link that leads out,
+    denied: str  # and one that leads into an excluded place.
+    seconds: float  # That the look took.
 
 
 class Observation(Value, frozen=True):
@@ -140,6 +153,7 @@ class Observation(Value, frozen=True):
     reason: str = ""
     is_link: bool = False
     is_local: bool = False  # No other host can change the file unseen by this one's kernel.
+    inside: Inside | None = None
 
 
 class Resolved(NamedTuple):
@@ -178,6 +192,7 @@ class Move(NamedTuple):
     allow_open: bool = False
     needs_its_name: bool = False  # Otherwise it takes a second name if the target is taken.
     may_return: bool = True  # Whether a file that an earlier try left on its way may go back after a failure.
+    whole: Whole | None = None
 
 
 class Moved(NamedTuple):
@@ -262,8 +277,8 @@ class FileSystem(Protocol):
     async def look(self, targets: list[Target], excluded: Excluded, *, probe: bool) -> dict[str, Observation]:
         """One observation for each name, by path. `probe` also checks for writers. It never raises."""
 
-    async def look_up(self, paths: list[str]) -> list[Observation]:
-        """Observations that follow any link, and check for no writer."""
+    async def look_up(self, paths: list[str], whole: Whole | None = None) -> list[Observation]:
+        """Observations that follow any link, and check for no writer. With `whole`, a folder is a "file" too."""
 
     async def resolve(self, path: str, blamed: str) -> Resolved:
         """A path that is not there resolves as far as it exists. A hang is blamed on its share, or else on `blamed`."""
@@ -277,13 +292,17 @@ class FileSystem(Protocol):
     async def read(self, path: str, expected: Stat, limit: int, share: str | None = None) -> Content:
         """The bytes of exactly that version, or none."""
 
-    async def digest(self, path: str, expected: Stat, algorithm: str, share: str | None = None) -> Content:
+    async def digest(
+        self, path: str, expected: Stat, algorithm: str, share: str | None = None, whole: Whole | None = None
+    ) -> Content:
         """The hash of exactly that version, or none."""
 
     async def read_all(self, files: list[tuple[str, Stat]], limit: int, share: str | None = None) -> list[Content]:
         """As `read`, in one trip."""
 
-    async def digest_all(self, files: list[tuple[str, Stat, str]], share: str | None = None) -> list[Content]:
+    async def digest_all(
+        self, files: list[tuple[str, Stat, str]], share: str | None = None, whole: Whole | None = None
+    ) -> list[Content]:
         """As `digest`, in one trip."""
 
     async def create(self, file: Confined, data: bytes, excluded: Excluded) -> None:

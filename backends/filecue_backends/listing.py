@@ -38,6 +38,13 @@ class Names(NamedTuple):
         return filter(_compile(self.search).search, names) if self.search else names
 
 
+class Whole(NamedTuple):
+    """Asks for folders in place of files, each as one thing with all that is below it. These are names below one."""
+
+    left_out: Names  # They do not count.
+    in_flight: Names
+
+
 class Stamp(NamedTuple):
     """A folder's own stat. It moves when a name in it is made, removed or renamed."""
 
@@ -82,6 +89,7 @@ class Visit(NamedTuple):
     known: Known | None = None
     # All the names that the snapshot has, if they are few. Any other gets a look anyway, and so needs no stat.
     recorded: frozenset[bytes] | None = None
+    whole: Whole | None = None
 
 
 class Listed(NamedTuple):

@@ -1,6 +1,8 @@
 """Comparing absolute paths, and the places that must not be read."""
 
 import os
+import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 # Names of filecue's own files in other people's folders. No pattern matches them.
@@ -38,13 +40,25 @@ class Excluded(NamedTuple):
 
     folders: tuple[str, ...] = ()
     files: tuple[str, ...] = ()
+    alike: tuple[tuple[str, str], ...] = ()  # Each is a folder, and a regular expression for names in it.
 
     def excludes(self, real: str) -> bool:
-        return real in self.files or any(within(real, folder) for folder in self.folders)
+        if real in self.files or any(within(real, folder) for folder in self.folders):
+            return True
+        below = ((real.removeprefix(folder), regex) for folder, regex in self.alike if within(real, folder))
+        return any(re.fullmatch(regex, rest.lstrip("/").partition("/")[0]) for rest, regex in below)
 
-    def children_of(self, real_folder: str) -> set[str]:
+    def has_any_in(self, real: str) -> bool:
+        """Whether it excludes that folder, or anything below it."""
+        places = (*self.files, *self.folders, *(folder for folder, _ in self.alike))
+        return self.excludes(real) or any(within(place, real) for place in places)
+
+    def children_of(self, real_folder: str, among: Iterable[str]) -> set[str]:
         """The names that it excludes in a folder which it does not exclude as a whole."""
-        return {name for folder, name in map(split, (*self.files, *self.folders)) if folder == real_folder}
+        names = {name for folder, name in map(split, (*self.files, *self.folders)) if folder == real_folder}
+        for regex in (regex for folder, regex in self.alike if folder == real_folder):
+            names.update(filter(re.compile(regex).fullmatch, among))
+        return names
 
     def names_in(self, real_folder: str) -> set[str]:
         return {name for folder, name in map(split, self.files) if folder == real_folder}

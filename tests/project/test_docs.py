@@ -15,8 +15,8 @@ import pytest
 from filecue.cli import main, wait
 from filecue.config.load import from_tables
 from filecue.config.schema import Document
-from filecue.config.tables import Nested, key_names
-from filecue.model.options import MonitorOptions, keys
+from filecue.config.tables import key_names
+from filecue.model.options import MonitorOptions, Nested, keys
 
 from harness import PROJECT
 

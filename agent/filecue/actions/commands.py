@@ -104,7 +104,7 @@ def environment(context: StepContext, command: Command) -> dict[bytes, bytes]:
         ours |= {b"FILECUE_STEP_STATUS": result.status, b"FILECUE_DURATION": f"{context.seconds:.3f}"}
         ours |= {} if result.exit_code is None else {b"FILECUE_EXIT_CODE": str(result.exit_code)}
     monitor = context.config.monitors.get(run.source)
-    if len(files) == 1 and not (monitor and monitor.batch):
+    if len(files) == 1 and not (monitor and monitor.has_several_files):
         ours[b"FILECUE_PATH"], ours[b"FILECUE_EVENT"] = files[0].path, files[0].event
     # Names such as `dir` and `DIR` share a variable. It gets the value of the highest layer, and there of the latest.
     for name in (*params, *step.params, *run.params):

@@ -95,6 +95,8 @@ class Agent:
         archive, quarantine: Where its files go after a success, and after the last failure. With archive, as with a
             gate, files that are there at the first start are handled too, unless existing is False.
         batch: Several files to a job, as in {"max_files": 500, "max_wait": "30s"}.
+        order, sequence: One run at a time, by "arrival" or "name", or by the number in a regex's one group.
+        duplicates: No job for a file with the "content" or the "name" of one that has had its job.
         concurrency: How many of its runs go on at once, within the agent's limit.
         locks: Names that keep runs apart, across handlers.
         edits_file: It rewrites its file, and that is no new change.
@@ -104,8 +106,8 @@ class Agent:
         hooks: Names of hooks in agent.toml.
 
         What counts as a change is said as for `watch`: events, existing, settle, max_settle, allow_open, min_size,
-        compare, marker, checksum, requires, ignore, default_ignores, ignore_case, regex, outside_links, poll, user,
-        password_env and password_file.
+        compare, marker, checksum, requires, unless, set, unit, ignore, default_ignores, ignore_case, regex,
+        outside_links, poll, user, password_env and password_file.
         """
         if any(map(callable, patterns)):
             raise ConfigError('on() takes the patterns, as in @agent.on("in/*.csv")')

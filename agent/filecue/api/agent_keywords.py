@@ -31,6 +31,9 @@ class HandlerKeywords(OptionKeywords, total=False):
     quarantine: PathLike | None
     edits_file: bool
     concurrency: int | None
+    order: Literal["arrival", "name"] | None
+    sequence: str | None
+    duplicates: Literal["content", "name"] | None
     # No TypedDicts, which a dict that several handlers share would not pass for.
     batch: Mapping[str, object] | None
     locks: str | Sequence[str]

@@ -39,6 +39,9 @@ class OptionKeywords(TypedDict, total=False):
     marker: str | None
     checksum: str | None
     requires: str | Sequence[str]
+    unless: str | Sequence[str]
+    unit: Literal["file", "folder"]
+    set: Mapping[str, object] | None
     user: str | None
     password_env: str | None
     password_file: PathLike | None
@@ -66,6 +69,7 @@ class WaitKeywords(MonitorKeywords, total=False):
 # For keywords that are no flag, or whose flag's help speaks of the command.
 _HELP = {
     "events": 'What to report, of "create", "modify" and "delete". Default: create and modify.',
+    "set": 'Report whole sets: {"members": ["EU_{day}.csv", "US_{day}.csv"]} or {"manifest": "*.md5"}.',
     "state": "The state file. Default: FILECUE_STATE, else in your state folder.",
     "deny": "Folders that are never looked into.",
     "require_path": "Raise PathMissingError at once if the pattern's folder is missing.",

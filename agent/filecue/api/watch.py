@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self, Unpack
 
 from filecue.api import keywords
 from filecue.api.keywords import Duration, MonitorKeywords, Patterns
+from filecue.api.open_sets import OpenSets
 from filecue.api.receivers import Given, Receivers, Task
 from filecue.detect.monitor import Monitor
 from filecue.detect.settle.entries import Entry
@@ -66,6 +67,7 @@ class Watch:
         self._pid = 0
         self._pulse = Pulse()
         self._receivers = Receivers(self._give_back)
+        self._sets = OpenSets() if spec.options.set else None
         self._must_yield_at = 0.0
 
     @property
@@ -122,10 +124,11 @@ class Watch:
         """The changes in lists, each of which is acknowledged as one change is, and all at once.
 
         A list comes when it has `max_files`, or when its first change has waited `max_wait` for others.
+        With `set`, each list is one set, and comes at once.
         """
         limit = keywords.one("max_files", max_files, values.whole(1, 1_000_000))
         patience = keywords.one("max_wait", max_wait, values.duration)
-        return _Batches(lambda: self._next(*self._request(), limit, patience))
+        return _Batches(lambda: self._next(*self._request(), 0 if self._sets else limit, patience))
 
     async def ack(self, *changes: Change | Iterable[Change]) -> None:
         """Mark changes or batches as handled, so that they do not come again. A second call for one does nothing."""
@@ -139,8 +142,9 @@ class Watch:
         if self._turn and self.active:
             ledger = self._turn.ledger
             for entry in self._receivers.answer(self._receivers.find([change])):
-                ledger.put_off(entry, delay)
-                self._give_back(entry, delay, _FOR_ITS_RETRY)
+                if first := self._with_its_set(entry):
+                    ledger.put_off(first, delay)
+                    self._turn.monitor.give_back(first, delay, _FOR_ITS_RETRY)
             await self._made_safe(ledger)
 
     def _request(self) -> tuple[Task | None, list[Given]]:
@@ -153,28 +157,44 @@ class Watch:
         return (await self._next(receiver, finished, 1, 0))[0]
 
     async def _next(self, receiver: Task | None, finished: list[Given], limit: int, max_wait: float) -> list[Change]:
+        """A `limit` of 0 asks for a whole set."""
         await self._acknowledge(finished)
         while not self._has_ended():
             turn, now = self._turn, time.monotonic()
             if turn is None or not turn.ledger.is_open:
                 await self._pulse.wait()
-            elif (due := turn.supply.due_at(limit, max_wait)) > now:
+            elif not (self._sets and self._sets.ahead) and (due := turn.supply.due_at(limit, max_wait)) > now:
                 await turn.monitor.progress.wait(due)
                 self._must_yield_at = time.monotonic() + _KEEPS_THE_LOOP_FOR
             elif now > self._must_yield_at:
                 await asyncio.sleep(0)
                 self._must_yield_at = time.monotonic() + _KEEPS_THE_LOOP_FOR
-            elif given := await self._take(turn, limit):
+            elif given := await (
+                self._take_members(turn, self._sets, limit) if self._sets else self._take(turn, limit)
+            ):
                 self._receivers.hand_on(given, (receiver or asyncio.current_task()) if self._auto_ack else None)
                 return [change for change, _ in given]
         raise StopAsyncIteration
+
+    async def _take_members(self, turn: _Turn, sets: OpenSets, limit: int) -> list[Given]:
+        if is_fresh := not sets.ahead:
+            for change, first in await self._take(turn, 1):
+                sets.open(first, change.attempt)
+        given = [sets.ahead.popleft() for _ in range(min(limit or len(sets.ahead), len(sets.ahead)))]
+        members, is_standing = [entry for _, entry in given], is_fresh
+        try:
+            is_standing = is_fresh or await turn.monitor.stand(members)
+        finally:
+            for entry in () if is_standing else members:
+                self._give_back(entry, 0, "a member of its set has changed")
+        return given if is_standing and all(map(sets.has, members)) else []
 
     async def _take(self, turn: _Turn, limit: int) -> list[Given]:
         ledger, entries = turn.ledger, []
         await ledger.get_ready()
         for entry in await turn.supply.take(limit):
             if delay := ledger.delay_of(entry):
-                self._give_back(entry, delay, _FOR_ITS_RETRY)
+                turn.monitor.give_back(entry, delay, _FOR_ITS_RETRY)
             else:
                 entries.append(entry)
         if not (entries and ledger.is_open):
@@ -192,7 +212,7 @@ class Watch:
             standing = await turn.monitor.confirm(entries)
         except asyncio.CancelledError:
             for entry in entries:
-                self._give_back(entry, 0, "the task that asked for it was cancelled")
+                turn.monitor.give_back(entry, 0, "the task that asked for it was cancelled")
             raise
         finally:
             if turn.ledger.is_open and (fallen := set(entries).difference(standing)):
@@ -200,7 +220,8 @@ class Watch:
         return standing
 
     async def _acknowledge(self, given: list[Given]) -> None:
-        if self._turn and (entries := self._receivers.answer(given)):
+        entries = self._receivers.answer(given)
+        if self._turn and (entries := self._sets.completed_by(entries) if self._sets else entries):
             ledger = self._turn.ledger
             if not ledger.is_open:
                 await self._fail()
@@ -218,8 +239,16 @@ class Watch:
         raise FilecueError("the watch has ended; the change will come again")
 
     def _give_back(self, entry: Entry, after: float, reason: str) -> None:
-        if self._turn and self.active:
-            self._turn.monitor.give_back(entry, after, reason)
+        if self._turn and self.active and (first := self._with_its_set(entry)):
+            self._turn.monitor.give_back(first, after, reason)
+
+    def _with_its_set(self, entry: Entry) -> Entry | None:
+        """What to give back for a change that was handed on. None if that has been done for another of its set."""
+        if self._sets is None:
+            return entry
+        first, unacknowledged = self._sets.close(entry) or (None, [])
+        self._receivers.answer(unacknowledged)
+        return first
 
     def _require_own_process(self) -> None:
         if self._apart is None:

@@ -32,6 +32,8 @@ class _Path(click.Path):
         return value
 
 
+_FLAGS = {"path": "PATTERN", "events": "--event", "set": "--member or --manifest"}
+_FLAGS |= {"set.members": "--member", "set.manifest": "--manifest"}
 DEFAULT_CONFIG = "agent.toml"
 PATH = _Path()
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, for programs.")
@@ -92,7 +94,7 @@ def take_uno_options(flags: dict[str, Any]) -> Callable[[Settings], Settings]:
 
 def flag_place() -> Place:
     def spell(key: str, shown: str | None) -> str:
-        flag = {"path": "PATTERN", "events": "--event"}.get(key, "--" + key.replace("_", "-"))
+        flag = _FLAGS.get(key, "--" + key.replace("_", "-"))
         return f"{flag} {shown}" if shown else flag
 
     return Place(spell=spell)

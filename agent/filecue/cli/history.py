@@ -73,6 +73,7 @@ def _print_run(run: RunView) -> None:
         ("sender", run.sender and f"{run.sender.host}, run {run.sender.run_id}, step {run.sender.step}"),
         *((f.event, text.show(f.path) + (f" -> {text.show(f.moved_to)}" if f.moved_to else "")) for f in run.files),
         *(("param", f"{name}={value}") for name, value in run.params.items()),
+        ("released", run.released),
         ("waits", run.waiting),
         ("error", run.error),
     ]

@@ -10,7 +10,6 @@ import click
 from filecue.cli import common
 from filecue.cli.operating import Target, operate, print_runs, print_table, target_options
 from filecue.model import text, values
-from filecue.model.reports import Report
 from filecue.ops.operations import Operations
 from filecue.ops.status import AgentStatus, MonitorStatus, QueueStatus, WatchStatus
 from filecue.ops.views import RunView
@@ -104,7 +103,14 @@ def _ago(moment: datetime | None) -> str:
     return text.duration(max(round(time.time() - moment.timestamp()), 0)) + " ago" if moment else "never"
 
 
-def _notes(monitor: Report, *, tells_mode: bool = True) -> Iterator[str]:
+def _passed_over(too_small: int, no_route: int) -> Iterator[str]:
+    if too_small:
+        yield f"{text.count(too_small, 'file')} {'is' if too_small == 1 else 'are'} too small"
+    if no_route:
+        yield f"{text.count(no_route, 'file')} {'has' if no_route == 1 else 'have'} no route"
+
+
+def _notes(monitor: MonitorStatus | WatchStatus, *, tells_mode: bool = True) -> Iterator[str]:
     if monitor.failure:
         yield f"failed: {monitor.failure}"
     elif monitor.why and tells_mode:
@@ -117,6 +123,7 @@ def _notes(monitor: Report, *, tells_mode: bool = True) -> Iterator[str]:
         yield f"{text.show(held.path)} is held: {held.reason}"
     if monitor.held_count > _LISTED:
         yield f"{monitor.held_count - _LISTED:,} more are held"
+    yield from _passed_over(monitor.too_small, monitor.no_route if isinstance(monitor, MonitorStatus) else 0)
     if isinstance(monitor, MonitorStatus) and monitor.waiting:
         yield f"a run waits: {monitor.waiting}"
 
@@ -138,6 +145,8 @@ def explain(path: str, target: Target, as_json: bool) -> None:
     click.echo(text.show(found.path))
     for one in [one for one in found.monitors if one.is_related] or found.monitors[:_LISTED]:
         click.echo(text.one_line(f"  {one.monitor}: {one.state}: {one.reason}"))
+        for note in _passed_over(one.too_small, one.no_route):
+            click.echo(text.one_line(f"  {one.monitor}: in all, {note}"))
     if not found.monitors and found.runs:
         click.echo("  no monitor is configured now; a queued run waits until its own is there again")
     elif not found.monitors:
@@ -155,6 +164,8 @@ def _story(run: RunView, path: str) -> Iterator[str]:
     if run.waiting:
         yield f"waits: {run.waiting}"
     yield from (f"skipped {step.name}: {step.note}" for step in run.steps if step.status == "skipped")
+    if run.released:
+        yield f"was released while held: {run.released}"
     if run.error:
         yield run.error
     for file in run.files:

@@ -19,7 +19,7 @@ _SECTIONS = {
     | dict.fromkeys(("history", "logs"), "history")
     | {"show": "chains"},
     "Steer it": dict.fromkeys(("submit", "skip", "unskip"), "chains")
-    | dict.fromkeys(("retry", "replay", "cancel", "pause", "resume", "reset"), "repair"),
+    | dict.fromkeys(("retry", "replay", "release", "cancel", "pause", "resume", "reset"), "repair"),
     "Shell": {"completion": "setup"},
 }
 _MODULES = {name: module for section in _SECTIONS.values() for name, module in section.items()}

@@ -24,7 +24,7 @@ T = TypeVar("T")
 
 _MOST_FOLDED = 500  # Rows. Folding takes a second for every 2,500.
 _COLOURS = {"succeeded": "green", "failed": "red", "running": "cyan"}
-_COLOURS |= dict.fromkeys(("skipped", "cancelled", "vanished", "superseded"), "yellow")
+_COLOURS |= dict.fromkeys(("skipped", "cancelled", "vanished", "superseded", "duplicate"), "yellow")
 
 
 class Target(NamedTuple):

@@ -1,4 +1,4 @@
-"""`filecue retry`, `replay`, `cancel`, `pause`, `resume` and `reset`."""
+"""`filecue retry`, `replay`, `release`, `cancel`, `pause`, `resume` and `reset`."""
 
 import os
 import sys
@@ -8,8 +8,9 @@ import click
 from filecue.cli import common
 from filecue.cli.operating import Target, confirm, mention_if_down, operate, target_options
 from filecue.model import text, values
-from filecue.model.errors import FilecueError
+from filecue.model.errors import ConfigError, FilecueError
 from filecue.ops.operations import Operations
+from filecue.ops.views import RunView
 
 
 @click.command()
@@ -63,16 +64,50 @@ def replay(path: str, monitor: str | None, target: Target, as_json: bool) -> Non
 
 
 @click.command()
-@click.argument("run_id", metavar="RUN")
+@click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=common.PATH)
+@click.option("--monitor", help="Only for this monitor.")
 @target_options
 @common.json_option
-def cancel(run_id: str, target: Target, as_json: bool) -> None:
-    """End a queued or running run.
+def release(paths: tuple[str, ...], monitor: str | None, target: Target, as_json: bool) -> None:
+    """Run a file that a gate, a gap or an incomplete set holds.
 
-    Its process group is ended, and its file stays where it is.
+    It counts for this version only, and the run records it. An open writer, an outside link and deny still hold.
     """
-    run = operate(target, lambda operations: operations.cancel(run_id))
-    confirm(as_json, {"id": run.id, "status": run.status}, f"Run {run.id} is {run.status}.")
+
+    async def work(operations: Operations) -> None:
+        runs = await operations.release([values.absolute(path, os.getcwd()) for path in paths], monitor)
+        confirm(as_json, {"queued": [run.id for run in runs]}, " ".join(map(_say_released, runs)))
+        await mention_if_down(operations)
+
+    operate(target, work)
+
+
+@click.command()
+@click.argument("given", metavar="RUN|PATH", type=common.PATH)
+@click.option("--monitor", help="With a PATH: only for this monitor.")
+@target_options
+@common.json_option
+def cancel(given: str, monitor: str | None, target: Target, as_json: bool) -> None:
+    """End a queued, running or failed run, or give up a held file.
+
+    A run's process group is ended. The file stays where it is, and holds up no line any more.
+    """
+    is_path = "/" in given or "." in given or os.path.lexists(given)
+
+    async def work(operations: Operations) -> list[RunView]:
+        if is_path and await operations.is_a_run(given):
+            raise ConfigError(f"{given} names both a run and a file; write more of the id, or ./{given}")
+        if is_path:
+            return await operations.cancel_path(values.absolute(given, os.getcwd()), monitor)
+        return [await operations.cancel(given)]
+
+    runs = operate(target, work)
+    said = " ".join(f"Run {run.id} is {run.status}." for run in runs)
+    confirm(as_json, {"id": runs[-1].id, "status": runs[-1].status}, said)
+
+
+def _say_released(run: RunView) -> str:
+    return f"Run {run.id} is {run.error}." if run.duplicate_of else f"Queued {run.id}, which was held: {run.released}."
 
 
 def _set_paused(name: str, target: Target, as_json: bool, *, is_paused: bool) -> None:

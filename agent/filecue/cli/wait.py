@@ -20,7 +20,7 @@ from filecue.detect.waiting.output import deliver
 from filecue.detect.waiting.wait import Wait
 from filecue.model import values
 from filecue.model.errors import FilecueError
-from filecue.model.options import Settings, WaitOptions, keys
+from filecue.model.options import SetOptions, Settings, WaitOptions, keys
 from filecue.model.patterns import has_wildcards
 from filecue.model.records import WaitResult
 from filecue.model.text import show
@@ -29,18 +29,21 @@ from filecue_backends.system.processes import run_attached
 
 _LISTED = 10
 _NEGATABLE = ("existing", "default_ignores")
-_REPEATABLE = ("events", "ignore", "requires")
+_REPEATABLE = ("events", "ignore", "requires", "unless", "members")
+_OF_A_SET = ("members", "manifest")
 
 
 def _option_flags(command: Any) -> Any:
     """One flag for each key of WaitOptions."""
-    for name, key in reversed(keys(WaitOptions).items()):
-        spellings = ["event"] if name == "events" else [name, *filter(str.islower, key.aliases)]
+    for name, key in reversed((keys(WaitOptions) | {name: keys(SetOptions)[name] for name in _OF_A_SET}).items()):
+        spellings = (
+            [name.removesuffix("s")] if name in ("events", "members") else [name, *filter(str.islower, key.aliases)]
+        )
         flags = ["--" + spelling.replace("_", "-") for spelling in spellings]
         if key.read is values.switch:
             flag = f"{flags[0]}/--no-{flags[0][2:]}" if name in _NEGATABLE else flags[0]
             command = click.option(flag, name, is_flag=True, default=None, help=key.help)(command)
-        elif name != "path":
+        elif name not in ("path", "set"):
             kind = common.PATH if key.metavar == "FILE" else None
             command = click.option(
                 *flags,
@@ -88,6 +91,8 @@ def wait(
       filecue wait /in/PAY_20261231.csv --timeout 0 --no-remember
       filecue wait 'in/**/*.csv' --batch --exec ./load.sh
       filecue wait 'in/*.dat' --marker '{name}.done' --json
+      filecue wait in --member 'EU_{day}.csv' --member 'US_{day}.csv'
+      filecue wait 'runs/*' --unit folder --marker CopyComplete.txt
 
     \b
     Exit codes: 0 found, 1 timed out, 2 wrong usage, 3 path missing, 4 any other failure.
@@ -99,6 +104,8 @@ def wait(
             settings, state=common.flag_place().require(Settings, {"state": state}).state
         )
     given = {key: value for key, value in flags.items() if value not in (None, ())}
+    if of_a_set := {key: given.pop(key) for key in _OF_A_SET if key in given}:
+        given["set"] = of_a_set
     if as_json and given.get("null"):
         raise click.UsageError("give --json or --null, not both")
     if bool(patterns) == bool(task):

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,8 +13,10 @@ from filecue.config.config import Config
 from filecue.config.load import NO_HANDLERS, Handlers
 from filecue.config.schema import NOT_A_NAME, Chain, Document, Handler, MonitorTable, Step, is_a_name
 from filecue.config.tables import Place, keyword
-from filecue.model import values
+from filecue.config.typed_paths import ONLY_DATES
+from filecue.model import dated, values
 from filecue.model.errors import ConfigError
+from filecue.model.lookalikes import PLACEHOLDER
 from filecue.model.options import Settings
 from filecue.model.text import show, suggestion
 
@@ -62,6 +65,9 @@ def read_handler(handler: Handler, patterns: Sequence[Any], keywords: Mapping[st
         place.complain(mistake)
     if rest.pop("env", None):
         place.complain("is for commands, and a handler runs in this process; use params", "env")
+    for key in ("archive", "quarantine"):
+        if isinstance(folder := rest.get(key), str) and re.search(PLACEHOLDER.regex, dated.DATE.sub("", folder)):
+            place.complain(ONLY_DATES, key, folder)
     if patterns or not rest.keys() & {"path", "paths", "pattern"}:
         for key in rest.keys() & {"path", "paths", "pattern"}:
             place.complain("says the same as the patterns before it; keep one", key)

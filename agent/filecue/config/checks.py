@@ -208,9 +208,12 @@ class Checks:
             pattern = patterns.parse(text, config.base)
             if problem := pattern.inside(self._real(pattern.fixed), denied, own):
                 place.complain(problem, "path", text)
-        for chain, job in config.jobs_of(name) if monitor.batch else ():
+        for chain, job in config.jobs_of(name) if monitor.has_several_files else ():
+            key = "batch" if monitor.batch else "set"
             for use in dict.fromkeys(self._uses_of_one_file(chain, job)):
-                place.complain(f"a batch has many files, but {use}; use {{paths}} or FILECUE_RUN_FILE", "batch")
+                place.complain(f"a {key} has many files, but {use}; use {{paths}} or FILECUE_RUN_FILE", key)
+        if monitor.options.unit == "folder" and any(task.trigger or task.publish for task in config.tasks_of(name)):
+            place.complain("trigger and publish hand on files, and an inbox takes no folder", "unit", "folder")
         if expect := monitor.expect:
             self._alert_chain(place.inside("expect"), "chain", expect.chain)
             written = {} if monitor.handler else self._raw["monitors"][name]["expect"]
@@ -219,7 +222,7 @@ class Checks:
                     f"is required, unless {'the agent' if monitor.handler else '[agent]'} has on_problem", "chain"
                 )
             try:
-                patterns.checked(dated.fill(expect.match or "*", date.today()))
+                patterns.checked(dated.fill_name(expect.match or "*", date.today()))
             except ValueError as error:
                 place.inside("expect").complain(str(error), "match", expect.match)
 

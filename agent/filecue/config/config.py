@@ -21,9 +21,10 @@ from filecue.config.schema import (
     Task,
     Work,
 )
-from filecue.model import patterns, values
+from filecue.model import dated, patterns, values
 from filecue.model.errors import ConfigError
 from filecue.model.text import show, suggestion
+from filecue_backends.paths import within
 
 TRIGGER_NAMES = ("*.trigger", ".*.trigger")
 _INHERITED = ("timeout", "retries", "retry_delay", "on_interrupt", "trigger_counter_reset", "edits_file")
@@ -143,7 +144,24 @@ class Config:
     def own_folders(self, source: str) -> tuple[str, ...]:
         table = self.sources[source]
         triggers = [task.trigger for task in self.tasks_of(source)]
-        return tuple(self.absolute(folder) for folder in (table.archive, table.quarantine, *triggers) if folder)
+        moved = (one for one in (table.archive, table.quarantine) if one and not self._stands_among_others(source, one))
+        return tuple(self.absolute(folder) for folder in (*map(dated.fixed_part, moved), *triggers) if folder)
+
+    def own_alike(self, source: str) -> tuple[tuple[str, str], ...]:
+        """Its dated folders that are in none of `own_folders`: where they lie, and a regex for their names."""
+        table = self.sources[source]
+        moved = (one for one in (table.archive, table.quarantine) if one and self._stands_among_others(source, one))
+        return tuple((self.absolute(dated.fixed_part(one)), dated.first_name(one)) for one in moved)
+
+    def _stands_among_others(self, source: str, template: str) -> bool:
+        """As `in/done-{date}` does, and `in/{date}` where `in` is watched. All of `in/done` is the monitor's own."""
+        if not (dated.DATE.search(template) and source in self.monitors):
+            return False
+        above, watched = (
+            self.absolute(dated.fixed_part(template)),
+            self.monitors[source].options.patterns_from(self.base),
+        )
+        return not dated.starts_a_name(template) or any(within(pattern.fixed, above) for pattern in watched)
 
     def hooks_for(self, chain: str, step: Step) -> list[tuple[str, Hook]]:
         """In the order in which their `before` parts run."""
@@ -166,7 +184,7 @@ class Config:
     def move_folders(self) -> tuple[str, ...]:
         """All archive and quarantine folders."""
         named = (folder for table in self.sources.values() for folder in (table.archive, table.quarantine))
-        return tuple({self.absolute(folder) for folder in named if folder})
+        return tuple({self.absolute(dated.fixed_part(folder)) for folder in named if folder})
 
     def require_chain(self, name: str) -> None:
         if name not in self.chains:
@@ -179,7 +197,7 @@ class Config:
     def patterns_of(self, source: str) -> list[str]:
         """What it watches, in absolute form. It tells a monitor or inbox apart whatever its name is."""
         if monitor := self.monitors.get(source):
-            return sorted({str(patterns.parse(text, self.base)) for text in monitor.options.path})
+            return sorted(set(map(str, monitor.options.patterns_from(self.base))))
         inbox = self.inboxes[source]
         if inbox.triggers:
             return [f"{self.absolute(inbox.triggers)}/{name}" for name in TRIGGER_NAMES]

@@ -7,10 +7,9 @@ from datetime import time
 from typing import Annotated, ClassVar, Literal, NamedTuple
 
 from filecue.config import placeholders
-from filecue.config.tables import Inline, Nested
-from filecue.model import clock, patterns, values
+from filecue.model import clock, dated, naming, patterns, values
 from filecue.model.job import Job
-from filecue.model.options import Key, MonitorOptions, Settings, Table, WaitOptions
+from filecue.model.options import Inline, Key, MonitorOptions, Nested, Settings, Table, WaitOptions
 
 ALL_CHAINS = "*"
 END = "end"
@@ -213,8 +212,8 @@ class Source(Work, frozen=True, kw_only=True):
 
     routes: Annotated[tuple[Route, ...], Key(Nested(Route, list))] = ()
     concurrency: Annotated[int | None, Key(values.whole(1, 1000))] = None
-    archive: Annotated[str | None, Key(values.path, holds="path")] = None
-    quarantine: Annotated[str | None, Key(values.path, holds="path")] = None
+    archive: Annotated[str | None, Key(dated.folder, holds="dated folder")] = None
+    quarantine: Annotated[str | None, Key(dated.folder, holds="dated folder")] = None
 
     CHOICES: ClassVar[tuple[str, ...]] = (*Work.CHOICES, "routes")
 
@@ -236,11 +235,36 @@ class MonitorTable(Source, frozen=True, kw_only=True):
     options: Annotated[MonitorOptions, Key(Inline(MonitorOptions))]
     batch: Annotated[Batch | None, Key(Nested(Batch))] = None
     expect: Annotated[Expect | None, Key(Nested(Expect))] = None
+    order: Annotated[Literal["arrival", "name"] | None, Key(values.choice("arrival", "name"))] = None
+    sequence: Annotated[str | None, Key(naming.sequence)] = None
+    duplicates: Annotated[Literal["content", "name"] | None, Key(values.choice("content", "name"))] = None
+
+    @property
+    def is_ordered(self) -> bool:
+        return bool(self.order or self.sequence)
+
+    @property
+    def has_several_files(self) -> bool:
+        """Whether a run may have."""
+        return bool(self.batch or self.options.set)
 
     def conflicts(self) -> Iterator[str]:
         yield from super().conflicts()
         if (self.archive or self.quarantine or self.batch) and not self.actions():
             yield "archive, quarantine and batch need an action"
+        options, given = self.options, [key for key in ("order", "sequence", "duplicates") if getattr(self, key)]
+        yield from (f"{key} is about runs, so it needs an action" for key in given if not self.actions())
+        if self.order and self.sequence:
+            yield "a sequence has its own order; leave out order"
+        if self.batch and options.set:
+            yield "a set has a run of its own; leave out batch"
+        if self.is_ordered and (self.batch or (self.concurrency or 1) > 1):
+            yield f"{given[0]} runs one at a time; leave out {'batch' if self.batch else 'concurrency'}"
+        if self.sequence and ("delete" in options.events or "create" not in options.events):
+            yield "a sequence is made of files that come, so events must have create, and no delete"
+        for key in ("sequence", "duplicates") if options.max_settle else ():
+            if key in given:
+                yield f"max_settle reports one file again and again, which {key} would refuse"
 
 
 class Inbox(Source, frozen=True, kw_only=True):

@@ -10,7 +10,7 @@ import msgspec
 
 from filecue.config.typed_paths import TypedPaths
 from filecue.model.errors import ConfigError
-from filecue.model.options import Key, Table, WaitOptions, keys
+from filecue.model.options import Inline, Key, Nested, Table, WaitOptions, keys
 from filecue.model.secrets import is_secret
 from filecue.model.text import one_line, suggestion, with_cause
 
@@ -18,20 +18,6 @@ T = TypeVar("T", bound=Table)
 
 _MAY_HOLD_SECRETS = ("env", "params", "url")
 _TAKE_PLACEHOLDERS = ("path", "paths", "pattern", "output_file")  # In a wait step.
-
-
-class Nested(NamedTuple):
-    """In place of a reader of values: the key holds a table, a list of them, or a table of named ones."""
-
-    table: type[Table]
-    shape: type[list[Any] | dict[str, Any]] | None = None
-
-    def __call__(self, value: object) -> object:
-        raise NotImplementedError("only a Place can read this")
-
-
-class Inline(Nested):
-    """The keys of another table, written in this one."""
 
 
 class _Layout(NamedTuple):
@@ -85,7 +71,7 @@ class Place:
 
     def say(self, message: str, key: str | None = None, value: object = None) -> str:
         where = [f"[{self._table}]"] if self._table else []
-        if where and self._spell is keyword:  # Keyword arguments have no [tables].
+        if where and self._spell is not toml_key:  # Keyword arguments and flags have no [tables].
             where, key = [], self._table if key is None else f"{self._table}.{key}"
         if key is not None:
             is_hidden = value is None or key.lower() in _MAY_HOLD_SECRETS or is_secret(key, str(value))

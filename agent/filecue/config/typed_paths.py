@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Callable
 
-from filecue.model import lookalikes, patterns
+from filecue.model import dated, lookalikes, patterns
 from filecue.model.options import PathKind
 
 ValueOf = Callable[[str], str | None]
@@ -21,6 +21,8 @@ _ADVICE = {
     "pasted": "leave it out",
     "share": "mount the share, and write the path by which this host reaches it",
 }
+ONLY_DATES = "only a date is filled here, as in {date:%Y/%m}; nothing from a file's name chooses a folder"
+_OF_DATED = _ADVICE | {"placeholder": ONLY_DATES}
 
 
 class TypedPaths:
@@ -41,7 +43,8 @@ class TypedPaths:
         forms = (*([] if has_placeholders else [lookalikes.PLACEHOLDER]), *lookalikes.UNFILLED, *lookalikes.OF_PATHS)
         # With placeholders, {{word}} is how to write the text {word}.
         typed = _VARIABLE.sub("-", re.sub(r"\{\{\w+\}\}", "-", value) if has_placeholders else value)
-        lookalikes.refuse(typed, (*forms, lookalikes.WILDCARD) if kind == "path" else forms, _ADVICE)
+        typed, advice = (dated.DATE.sub("-", typed), _OF_DATED) if kind == "dated folder" else (typed, _ADVICE)
+        lookalikes.refuse(typed, forms if kind == "pattern" else (*forms, lookalikes.WILDCARD), advice)
         if re.match(r"~[\w.-]+/", value) and os.path.expanduser(value) == value:
             raise ValueError(f"there is no user {value[1:].partition('/')[0]}")
         return _VARIABLE.sub(lambda match: self._variable(match, kind), value)

@@ -2,8 +2,9 @@
 
 import logging
 import re
+from collections.abc import Sequence
 
-from filecue.model.runs import Run, RunFile
+from filecue.model.runs import Run, RunFile, without_manifest
 from filecue.model.text import show
 from filecue.runs.observer import StatusChange
 
@@ -19,12 +20,12 @@ class AuditLog:
         error = run.cursor.error if run.status != "succeeded" else None
         level = logging.ERROR if run.status == "failed" else logging.INFO if error is None else logging.WARNING
         if log.isEnabledFor(level):
-            fields = _fields(run, change.files, change.pid, error)
+            fields = _fields(run, without_manifest(change.files), change.pid, error)
             line = " ".join([f"{k}={v if _PLAIN.fullmatch(str(v)) else _quoted(str(v))}" for k, v in fields.items()])
             log.log(level, "%s", line, extra={"fields": fields})
 
 
-def _fields(run: Run, files: tuple[RunFile, ...], pid: int | None, error: str | None) -> dict[str, object]:
+def _fields(run: Run, files: Sequence[RunFile], pid: int | None, error: str | None) -> dict[str, object]:
     fields = {
         "run": run.id,
         "status": run.status,
@@ -37,6 +38,7 @@ def _fields(run: Run, files: tuple[RunFile, ...], pid: int | None, error: str | 
         "skipped": ",".join(run.cursor.skipped) or None,
         "sender_host": run.origin.host if run.origin else None,
         "sender_run": run.origin.run_id if run.origin else None,
+        "released": run.cursor.released,
         "error": error,
     }
     return {key: value for key, value in fields.items() if value is not None}

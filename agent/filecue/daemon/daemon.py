@@ -35,7 +35,7 @@ from filecue.runtime.tasks import Pulse, task_group
 from filecue.sources.base import Registry, SupervisedSource, Surroundings
 from filecue.sources.expectations import Expectations
 from filecue.sources.neighbours import SharedFolders
-from filecue.store import controls, definitions, location, ownership, run_files, runs, snapshots
+from filecue.store import controls, definitions, lines, location, ownership, run_files, runs, snapshots
 from filecue.store.database import Db
 from filecue_backends.executor import Executor
 from filecue_backends.system import bell
@@ -209,7 +209,7 @@ class Daemon:
         config, db = self.config.current, self.engine.db
         with anyio.CancelScope(shield=True):
             if name in config.monitors:
-                await db.write_unsynced(lambda db: definitions.save_handlers(db, {name: table}))
+                await db.write_unsynced(functools.partial(_put_handler_on_record, name, table))
             else:
                 await db.write(definitions.drop_handler, name, may_return=may_return)
             if not self.queue.is_closing:
@@ -227,7 +227,7 @@ class Daemon:
             self.config.current, self.engine.settings = config, config.settings
             for warning in config.warnings:
                 log.warning("%s", warning)
-            await self.engine.db.write(definitions.save_agent, config)
+            await self.engine.db.write(_put_on_record, config)
             if config.variables:
                 await self.engine.db.write(controls.save_variables, config.variables)
             self.queue.paused = await self.engine.db.read(controls.paused)
@@ -256,6 +256,8 @@ class Daemon:
         while True:
             await dispatcher.changed.wait_for(lambda: dispatcher.is_idle)
             seen = dispatcher.changed.fired
+            for source in list(self._sources.values()):
+                await source.pass_the_turn()
             waits = await self.engine.db.read(runs.soon_due, _POSTPONEMENTS_ONCE_WAITS_OUT)
             if not waits and dispatcher.is_idle and seen == dispatcher.changed.fired:
                 return
@@ -314,6 +316,8 @@ class Daemon:
             async with self._changing:
                 await self._supervisor.update(self._supervisor.broker, restart=reset)
         self.queue.reread()
+        for source in self._sources.values():
+            source.on_orders()
         for run, files in await self.engine.db.write(_take_unannounced) if has_unannounced else ():
             self.queue.announce(run, files)
 
@@ -362,6 +366,16 @@ class Daemon:
             address, self._around, self._sources, self._reporter, is_patient=self._has_taken_over
         ):
             yield
+
+
+def _put_on_record(db: Db, config: Config) -> None:
+    definitions.save_agent(db, config)
+    lines.dissolve(db, {name for name, table in config.monitors.items() if not table.is_ordered})
+
+
+def _put_handler_on_record(name: str, table: MonitorTable, db: Db) -> None:
+    definitions.save_handlers(db, {name: table})
+    lines.dissolve(db, () if table.is_ordered else (name,))
 
 
 def _orders(db: Db) -> tuple[set[str], set[int], set[str], bool]:

@@ -4,6 +4,7 @@ import logging
 import time
 from collections.abc import Hashable, Iterable, Mapping
 
+from filecue.model.holds import LONG_HOLD
 from filecue.model.reports import Report
 from filecue.model.text import show
 from filecue.runs import problems
@@ -13,7 +14,6 @@ from filecue.store.database import Db
 
 log = logging.getLogger("filecue")
 
-LONG_HOLD = 3600.0
 _QUIET_ONES_AT_ONCE = 200
 _Problem = tuple[str, str]  # kind and path
 
@@ -85,6 +85,8 @@ class Reporter:
         known = [path for kind, path in alarmed if kind == "held"]  # A restart does not end a hold.
         for path, hold in source.long_held(long_ago, known) if report.held_count else ():
             present["held", path] = hold.detail
+        for path, hold in source.overdue_sets({path for kind, path in alarmed if kind == "incomplete"}):
+            present["incomplete", path] = hold.detail
         new = {problem: detail for problem, detail in present.items() if problem not in alarmed}
         over = alarmed - present.keys() if source.is_ready else set()
         if new or over:
@@ -93,6 +95,8 @@ class Reporter:
             for (kind, path), detail in new.items():
                 if kind == "held":
                     log.warning("%s: %s has been held for an hour: %s", name, show(path), detail)
+                elif kind == "incomplete":
+                    log.warning("%s: the set of %s is overdue: %s", name, show(path), detail)
             self._around.queue.problem_raised()
 
 

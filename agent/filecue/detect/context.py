@@ -16,7 +16,7 @@ from filecue.detect.tree import Tree
 from filecue.model.errors import ConfigError, LoginError
 from filecue.model.options import MonitorOptions, Settings
 from filecue.model.patterns import Pattern
-from filecue.model.selection import Criteria, Selection
+from filecue.model.selection import Criteria, Selection, whole_for
 from filecue.model.text import show, spellings
 from filecue.runtime.engine import Engine
 from filecue.store import location, snapshots
@@ -73,16 +73,17 @@ async def view(engine: Engine, fs: FileSystem, spec: Spec) -> View:
         real, is_folder, _ = await _resolve(fs, pattern.fixed, is_plain=not pattern.segments)
         if problem := pattern.inside(real, denied, own):
             raise ConfigError(problem)
-        if is_folder:
+        if is_folder and not criteria.takes_folders:
             folders.add(pattern.fixed)
     excluded = _excluded(
         (*denied, *own, location.scratch(engine.db.path)),
         (*engine.own_files, *await real_paths(engine, spec.own_files)),
+        tuple([((await real_paths(engine, [folder]))[0], regex) for folder, regex in spec.own_alike]),
     )
     if options.existing is None:
         names_files = all([await _names_a_file(fs, pattern, folders) for pattern in criteria.patterns])
         names_files = names_files and not await engine.db.read(_named_a_folder_before, spec, criteria)
-        options = msgspec.structs.replace(options, existing=names_files or options.gated or options.is_archived)
+        options = msgspec.structs.replace(options, existing=names_files or options.expects_files)
     return View(options, Selection(criteria._replace(fenced=denied + own), frozenset(folders)), excluded, denied)
 
 
@@ -120,7 +121,8 @@ async def inspector_for(engine: Engine, options: MonitorOptions, base: str, fold
     """For files that no monitor follows. They must lie below one of `folders`."""
     fs, options = engine.files(), msgspec.structs.replace(options, path=(), existing=False)
     excluded = (await view(engine, fs, Spec(options=options, base=base))).excluded
-    return Inspector(fs, options, excluded, lambda folder: Target(folder, [], tuple(folders)))
+    whole = whole_for(options)
+    return Inspector(fs, options, excluded, lambda folder: Target(folder, [], tuple(folders), whole=whole))
 
 
 def _named_a_folder_before(db: Db, spec: Spec, criteria: Criteria) -> bool:

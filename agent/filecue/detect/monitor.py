@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import math
 import time
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
@@ -12,10 +12,10 @@ import anyio
 
 from filecue.detect.context import Context, open_context
 from filecue.detect.scan.sweeper import Sweeper
-from filecue.detect.settle.entries import Entry
+from filecue.detect.settle.entries import Entry, with_others
 from filecue.detect.settle.inspector import Inspector
-from filecue.detect.settle.judge import SETTLING, Judge
-from filecue.detect.settle.pending import BACKLOG, PendingChanges
+from filecue.detect.settle.judge import Judge
+from filecue.detect.settle.pending import BACKLOG, SETTLING, PendingChanges
 from filecue.detect.settle.tracker import Tracker
 from filecue.detect.spec import Spec
 from filecue.model.errors import FilecueError
@@ -165,36 +165,69 @@ class Monitor:
                 self.pending.give_back(entry, 0, SETTLING)
             raise
 
+    async def stand(self, members: list[Entry]) -> bool:
+        """Whether these members of a set that has been taken are still as they were. Nothing follows from it."""
+        return await self._judge.stand(members)
+
     def give_back(self, entry: Entry, after: float, reason: str) -> None:
         self.pending.give_back(entry, after, Hold(HoldKind.CONSUMER, reason))
 
     async def acknowledge(
-        self, entries: list[Entry], together: Callable[[Db, list[Entry]], T], *, synced: bool = True
+        self,
+        entries: list[Entry],
+        together: Callable[[Db, list[Entry]], T],
+        *,
+        synced: bool = True,
+        declined: Callable[[T], dict[Entry, Hold]] = lambda _: {},
     ) -> T:
         """Once begun, it goes through even if we are cancelled. Returns what `together` does.
 
         A change whose row has been written since it was found, as a run does when it moves or edits its file, is not
-        acknowledged but looked at anew. `together` gets the others, in the same transaction.
+        acknowledged but looked at anew, and so is all of its set. `together` gets the others, in the same transaction.
+        Those that it has `declined` are not acknowledged either, and rest until they are woken.
         """
-        db, snapshot, updates = self.context.db, self.context.snapshot, [entry.update() for entry in entries]
+        db, snapshot = self.context.db, self.context.snapshot
+        updates = {entry: entry.update() for entry in with_others(entries)}
 
-        def write(db: Db) -> tuple[set[str], T]:
-            outdated = set(files.advance(db, snapshot, updates, only_if_unchanged=True))
-            return outdated, together(db, [entry for entry in entries if entry.path not in outdated])
+        def write(db: Db) -> tuple[list[Entry], T]:
+            outdated = set(files.advance(db, snapshot, list(updates.values()), only_if_unchanged=True))
+
+            def take_back(those: Iterable[Entry]) -> None:
+                advanced = (one for one in with_others(list(those)) if one.path not in outdated)
+                files.advance(db, snapshot, [updates[one].reversed() for one in advanced], only_if_unchanged=True)
+
+            fallen = (
+                {x: None for x in entries if any(one.path in outdated for one in (x, *x.others))} if outdated else {}
+            )
+            take_back(fallen)
+            result = together(db, [entry for entry in entries if entry not in fallen] if fallen else entries)
+            take_back(declined(result))
+            return list(fallen), result
 
         def close(_: object) -> None:
             if written.exception() is not None:
                 for entry in entries:
                     self.give_back(entry, 1, "its acknowledgement could not be stored")
                 return
-            outdated = written.result()[0]
-            for entry in entries if outdated else ():
-                entry.hinted |= entry.path in outdated
-            self.pending.finish(entries)
+            fallen, result = written.result()
+            for entry in with_others(fallen):
+                entry.hinted = True
+            for entry, hold in (held := declined(result)).items():
+                self._rest(entry, hold)
+            self.pending.finish([entry for entry in entries if entry not in held] if held else entries)
 
         written = db.write(write) if synced else db.write_unsynced(write)
         written.add_done_callback(close)
         return (await asyncio.shield(written))[1]
+
+    def _rest(self, first: Entry, hold: Hold) -> None:
+        members, first.others = with_others([first]), ()
+        for entry in members:
+            self.pending.rest(entry, hold)
+            entry.folder.rows_changed()
+            if entry.hinted:
+                entry.hinted = False
+                self.pending.hint(entry.folder, entry.name)
 
     # Single files
 
@@ -213,7 +246,17 @@ class Monitor:
     def hold_of(self, path: str) -> Hold | None:
         return self.pending.hold_of(path)
 
+    def first_path(self, entry: Entry) -> str:
+        """That of the first member of its set, or else its own."""
+        return self._judge.sets.first_path(entry) if self._judge.sets else entry.path
+
     # How it is doing
+
+    def overdue_sets(self, known: Collection[str]) -> Iterator[tuple[str, Hold]]:
+        """See `Sets.overdue`. Until all that was found has had a look, a member may only seem to be missing."""
+        if sets := self._judge.sets:
+            is_sure = self.has_scanned and not self.pending.has_unserved_hints
+            yield from (found for found in sets.overdue(known) if is_sure or found[0] in known)
 
     @property
     def last_good_scan(self) -> float | None:

@@ -66,10 +66,11 @@ class Folder:
 
     def visit(self, known: Known | None = None, recorded: frozenset[bytes] | None = None) -> Visit:
         scope = self.scope
-        return Visit(self.path, scope.names, scope.descends, self.last_mount, self.entries > 0, known, recorded)
+        sums_up = self.entries > 0
+        return Visit(self.path, scope.names, scope.descends, self.last_mount, sums_up, known, recorded, scope.whole)
 
     def target(self, names: list[str]) -> Target:
-        return Target(self.path, names, self.scope.bases, self.last_mount, self.share)
+        return Target(self.path, names, self.scope.bases, self.last_mount, self.share, self.scope.whole)
 
     def rows_changed(self) -> None:
         self.clean_pages = ()
@@ -145,7 +146,8 @@ class Tree(dict[str, Folder]):
             return folder.target([])
         scope = self._selection.scope(path)
         roots = tuple(root.path for root in self.roots if within(path, root.path))
-        return Target(path, [], (scope and scope.bases) or roots or (path,))
+        whole = None if self._selection.whole and self._selection.matches(path) else self._selection.whole
+        return Target(path, [], (scope and scope.bases) or roots or (path,), whole=whole)
 
     def has(self, folder: Folder) -> bool:
         return self.get(folder.path) is folder
@@ -163,3 +165,12 @@ async def look_at(
     severed = {join(folder.path, name): absent for folder, wanted in names.items() if folder.severed for name in wanted}
     looked = await fs.look(targets, excluded, probe=probe)
     return severed | looked if severed else looked
+
+
+async def look_near(fs: FileSystem, excluded: Excluded, paths: Iterable[tuple[Folder, str]]) -> dict[str, Observation]:
+    """At plain files in or below the folder that each comes with."""
+    targets: dict[str, Target] = {}
+    for folder, path in paths:
+        place, name = split(path)
+        targets.setdefault(place, folder.target([])._replace(folder=place, whole=None)).names.append(name)
+    return await fs.look(list(targets.values()), excluded, probe=True) if targets else {}

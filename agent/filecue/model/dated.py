@@ -1,13 +1,62 @@
-"""Names with a date in them, such as `PAY_{date:%Y%m%d}.csv`."""
+"""Names and folders with a date in them, such as `PAY_{date:%Y%m%d}.csv` and `done/{date:%Y/%m}`."""
 
 import re
 from datetime import date
 
+from filecue.model import values
+
+DATE = re.compile(r"\{date(?::([^{}]*))?\}")
+_USUAL = "%Y-%m-%d"
+# What each directive gives. A monitor has to know its own folders of any date, so there can be no others in those.
+_GIVES = {"Y": r"\d{4}", "G": r"\d{4}", "j": r"\d{3}", "u": r"\d", "w": r"\d", "F": r"\d{4}-\d\d-\d\d"}
+_GIVES |= dict.fromkeys("ymdHMSVUW", r"\d\d") | dict.fromkeys("aAbB", r"[^\W\d]+\.?")
+
 
 def fill(template: str, day: date) -> str:
-    filled = re.sub(r"\{date(?::([^{}]*))?\}", lambda found: day.strftime(found[1] or "%Y-%m-%d"), template)
+    return DATE.sub(lambda found: day.strftime(found[1] or _USUAL), template)
+
+
+def fill_name(template: str, day: date) -> str:
+    filled = fill(template, day)
     if unknown := re.search(r"\{\w+(:[^{}]*)?\}", filled):
         raise ValueError(f"{unknown[0]} is not known; write a date as in {{date:%Y%m%d}}")
     if "/" in filled:
         raise ValueError("is matched against the file's name, so it cannot have a /")
     return filled
+
+
+def folder(value: object) -> str:
+    """A reader of values."""
+    template = values.path(value)
+    for found in DATE.finditer(template):
+        directives = re.findall(r"%(.?)", found[1] or _USUAL)
+        if not directives or not _GIVES.keys() >= {*directives}:
+            raise ValueError(f"{found[0]} needs some of %{' %'.join(_GIVES)}, and takes no other %")
+    if (first := DATE.search(template)) and ".." in fill(template[first.start() :], date.today()).split("/"):
+        raise ValueError('".." cannot follow a date')
+    return template
+
+
+def fixed_part(template: str) -> str:
+    """The folder that the folders of all dates lie below."""
+    return _split(template)[0] if DATE.search(template) else template
+
+
+def first_name(template: str) -> str:
+    """A regular expression for the names that a template with a date can give in its `fixed_part`."""
+    pieces = re.split(r"%(.)", _split(template)[1].partition("/")[0])
+    return "".join(_GIVES.get(piece, "%") if at % 2 else re.escape(piece) for at, piece in enumerate(pieces))
+
+
+def starts_a_name(template: str) -> bool:
+    return _split(template)[1].startswith("%")
+
+
+def _split(template: str) -> tuple[str, str]:
+    """The fixed part, and the rest as a format for `strftime`."""
+    first = DATE.search(template)
+    assert first
+    above, slash, start = template[: first.start()].rpartition("/")
+    pieces = DATE.split(start + template[first.start() :])
+    rest = "".join(piece or _USUAL if at % 2 else piece.replace("%", "%%") for at, piece in enumerate(pieces))
+    return above or slash or ".", rest

@@ -3,6 +3,8 @@
 import enum
 from typing import NamedTuple
 
+LONG_HOLD = 3600.0  # Seconds after which a hold is a problem.
+
 
 class HoldKind(enum.Enum):
     UNAVAILABLE = "unavailable"  # It could not be looked at or read.
@@ -18,6 +20,9 @@ class HoldKind(enum.Enum):
     SIBLING_BUSY = "sibling busy"  # It is there, and is still open or settling.
     UNREAD = "unread"  # Only its content can tell, and that has yet to be read.
     CHECKSUM = "checksum"
+    UNFINISHED = "unfinished"  # A folder is empty, or has an in-flight name in it.
+    SET = "set"  # It is ready, and other members of its set are not.
+    SEQUENCE = "sequence"  # It is ready, and its number is not the next.
     CONSUMER = "consumer"  # It is ready, and whoever took it has given it back.
 
 
@@ -34,3 +39,8 @@ class Hold(NamedTuple):
     def ends_by_itself(self) -> bool:
         """Whether time or a writer's close is all that it takes."""
         return self.kind in (HoldKind.OPEN, HoldKind.SETTLING, HoldKind.SIBLING_BUSY, HoldKind.UNREAD)
+
+    @property
+    def may_be_overruled(self) -> bool:
+        """By `filecue release`."""
+        return self.kind in (HoldKind.GATE, HoldKind.CHECKSUM, HoldKind.UNFINISHED, HoldKind.SET, HoldKind.SEQUENCE)

@@ -3,14 +3,15 @@
 import functools
 import shlex
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Annotated, Any, Literal, NamedTuple, get_type_hints
 
 import msgspec
 
-from filecue.model import patterns, siblings, text, values
+from filecue.model import naming, patterns, siblings, text, values
 from filecue.model.records import EVENTS, Event
 from filecue_backends.filesystem import Observation
+from filecue_backends.paths import split
 
 SETTLE_WHERE_WRITERS_SHOW = 1.0
 SETTLE_WHERE_THEY_DO_NOT = 10.0
@@ -18,12 +19,13 @@ SETTLE_WHERE_THEY_DO_NOT = 10.0
 # and clients make an empty placeholder first.
 SETTLE_BEFORE_ARCHIVING = 5.0
 SETTLE_BEFORE_ARCHIVING_EMPTY = 10.0
+SETTLE_OF_AN_UNMARKED_FOLDER = 5.0  # Between two of its files, no writer can be seen.
 # A Linux NFS client keeps what it writes for up to 35 s, and meanwhile the server has an empty or unfilled file.
 SETTLE_WHERE_WRITES_LAG = 40.0
 _SURELY_SENT_NS = 300 * 10**9  # With room for a server's clock that is not ours.
 
 
-PathKind = Literal["path", "pattern"]
+PathKind = Literal["path", "pattern", "dated folder"]
 
 
 class Key(NamedTuple):
@@ -42,6 +44,20 @@ class Table(msgspec.Struct, frozen=True, kw_only=True):
         yield from ()
 
 
+class Nested(NamedTuple):
+    """In place of a reader of values: the key holds a table, a list of them, or a table of named ones."""
+
+    table: type[Table]
+    shape: type[list[Any] | dict[str, Any]] | None = None
+
+    def __call__(self, value: object) -> object:
+        raise NotImplementedError("only a Place can read this")
+
+
+class Inline(Nested):
+    """The keys of another table, written in this one."""
+
+
 @functools.cache
 def keys(table: type[Table]) -> dict[str, Key]:
     hints = get_type_hints(table, include_extras=True)
@@ -50,6 +66,26 @@ def keys(table: type[Table]) -> dict[str, Key]:
 
 def _command(value: object) -> tuple[str, ...]:
     return values.several(values.word, at_least_one=True)(shlex.split(value) if isinstance(value, str) else value)
+
+
+class SetOptions(Table, frozen=True, kw_only=True):
+    members: Annotated[
+        tuple[str, ...],
+        Key(
+            values.several(naming.member, at_least_one=True),
+            "Report whole sets, with a file of this name, as in EU_{day}.csv; repeatable.",
+            "TEMPLATE",
+        ),
+    ] = ()
+    manifest: Annotated[
+        str | None, Key(naming.manifest, "Report whole sets, whose members a checksum list names, as in *.md5.", "NAME")
+    ] = None
+    within: Annotated[float | None, Key(values.interval)] = None
+
+    def conflicts(self) -> Iterator[str]:
+        if bool(self.members) == bool(self.manifest):
+            yield "needs either members or manifest"
+        yield from naming.conflicts(self.members)
 
 
 class MonitorOptions(Table, frozen=True, kw_only=True):
@@ -88,7 +124,7 @@ class MonitorOptions(Table, frozen=True, kw_only=True):
         bool | None,
         Key(
             values.switch,
-            "Report files that were there before the first run. Default: on for one named file, or with a gate.",
+            "Report files that were there before the first run. Default: on for one named file, a gate or a set.",
         ),
     ] = None
     compare: Annotated[
@@ -115,16 +151,58 @@ class MonitorOptions(Table, frozen=True, kw_only=True):
         tuple[str, ...],
         Key(values.several(siblings.checked), "Hold a file until this sibling has settled; repeatable.", "TEMPLATE"),
     ] = ()
+    unless: Annotated[
+        tuple[str, ...],
+        Key(values.several(siblings.checked), "Hold a file while this sibling exists; repeatable.", "TEMPLATE"),
+    ] = ()
+    unit: Annotated[
+        Literal["file", "folder"],
+        Key(values.choice("file", "folder"), "What the pattern matches. Default: file.", "file|folder"),
+    ] = "file"
+    set: Annotated[SetOptions | None, Key(Nested(SetOptions))] = None
     user: Annotated[str | None, Key(values.text, "Look at the files as this user, by polling.", "NAME")] = None
     password_env: Annotated[str | None, Key(values.text, "The variable with that user's password.", "NAME")] = None
     password_file: Annotated[
         str | None, Key(values.path, "The file with that user's password.", "FILE", holds="path")
     ] = None
     is_archived: bool = False  # Its consumer moves each file away.
+    is_ordered: bool = False  # Its consumer asks what is held, and since when.
+    needs_hashes: bool = False  # Its consumer does, whatever `compare` says.
+
+    def patterns_from(self, start: str) -> list[patterns.Pattern]:
+        """Relative ones begin at `start`. A pattern for folders may end in a slash."""
+        typed = (text.rstrip("/") or "/" for text in self.path) if self.unit == "folder" else self.path
+        return sorted({patterns.parse(text, start) for text in typed})
+
+    def is_manifest(self, path: str) -> bool:
+        pattern = self.set.manifest if self.set else None
+        return pattern is not None and naming.is_manifest(pattern, split(path)[1], ignore_case=self.ignore_case)
+
+    def params_of(self, paths: Sequence[str]) -> dict[str, str]:
+        """What the name of a file says, or the names of a set. A manifest comes last."""
+        names = [split(path)[1] for path in paths]
+        params: dict[str, str] = {}
+        if self.regex:
+            params |= naming.groups_in(self.regex, names[0], ignore_case=self.ignore_case)
+        if self.set and self.set.manifest and self.is_manifest(paths[-1]):
+            params["manifest"] = paths[-1]
+            params |= naming.words_in((self.set.manifest,), names[-1:], ignore_case=self.ignore_case)
+        elif self.set:
+            params |= naming.words_in(self.set.members, names, ignore_case=self.ignore_case)
+        return params
+
+    @property
+    def hashes(self) -> bool:
+        return self.needs_hashes or self.compare == "content"
+
+    @property
+    def expects_files(self) -> bool:
+        """Whether those that are there at the first run are plainly meant to be reported."""
+        return self.gated or self.is_archived or self.set is not None
 
     @property
     def gated(self) -> bool:
-        return bool(self.marker or self.checksum or self.requires)
+        return bool(self.marker or self.checksum or self.requires or self.unless)
 
     @property
     def is_vouched_for(self) -> bool:
@@ -143,7 +221,7 @@ class MonitorOptions(Table, frozen=True, kw_only=True):
             return SETTLE_WHERE_THEY_DO_NOT
         if self.is_archived and size is not None:
             return SETTLE_BEFORE_ARCHIVING if size else SETTLE_BEFORE_ARCHIVING_EMPTY
-        return SETTLE_WHERE_WRITERS_SHOW
+        return SETTLE_OF_AN_UNMARKED_FOLDER if self.unit == "folder" and not self.marker else SETTLE_WHERE_WRITERS_SHOW
 
     def settle_of(self, seen: Observation) -> float:
         if self.settle is None and seen.stat and not self.is_vouched_for:
@@ -161,6 +239,28 @@ class MonitorOptions(Table, frozen=True, kw_only=True):
             yield "a password needs a user"
         if self.password_env and self.password_file:
             yield "give password_env or password_file, not both"
+        for template in {*self.unless} & {self.marker, self.checksum, *self.requires}:
+            yield f"unless has {text.show(template or '')}, which another gate waits for"
+        if self.unit == "folder":
+            yield from (
+                f'unit = "folder" does not go with {key}' for key in self._given("set", "checksum", "max_settle")
+            )
+        elif self.set:
+            yield from self._conflicts_with(self.set)
+
+    def _conflicts_with(self, sets: SetOptions) -> Iterator[str]:
+        yield from (f"set does not go with {key}" for key in self._given("max_settle"))
+        if "delete" in self.events or "create" not in self.events:
+            yield "a set is made of files that come, so events must have create, and no delete"
+        for key in self._given("marker", "checksum", "requires", "regex", "min_size") if sets.manifest else ():
+            yield f"a manifest alone says which files are whole; leave out {key}"
+        names = [pattern.segments[-1] if pattern.segments else "*" for pattern in self.patterns_from("/")]
+        for member in sets.members:
+            if not any(naming.may_match(name, member) for name in names):
+                yield f"path can never match the member {text.show(member)}"
+
+    def _given(self, *names: str) -> list[str]:
+        return [name for name in names if getattr(self, name)]
 
 
 class WaitOptions(MonitorOptions, frozen=True, kw_only=True):

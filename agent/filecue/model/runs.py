@@ -1,8 +1,8 @@
 """A run, and how far it has come."""
 
 import os
-from collections.abc import Iterable
-from typing import Annotated, Literal, NamedTuple, get_args
+from collections.abc import Iterable, Sequence
+from typing import Annotated, Literal, NamedTuple, TypeVar, get_args
 
 import msgspec
 
@@ -10,11 +10,13 @@ from filecue.model.records import Event
 from filecue_backends.filesystem import Stat, Version
 from filecue_backends.value import Value
 
-Status = Literal["queued", "running", "succeeded", "failed", "vanished", "superseded", "cancelled"]
+Status = Literal["queued", "running", "succeeded", "failed", "vanished", "superseded", "cancelled", "duplicate"]
 StepStatus = Literal["running", "succeeded", "failed", "skipped"]
-Cause = Literal["change", "replay", "submit", "expect", "problem", "trigger", "nats"]
+Cause = Literal["change", "replay", "submit", "expect", "problem", "trigger", "nats", "release", "cancel"]
 Moment = Annotated[float, msgspec.Meta(ge=0, lt=1e11)]  # Seconds since 1970, as far as a date can show them.
 STATUSES: tuple[Status, ...] = get_args(Status)
+IN_LINE = -1.0  # As a run's `due`: it waits for its turn among the runs of a monitor with an order.
+MANIFEST = 2**31  # As a file's `place`: it names the members of the set, and no job is told of it.
 
 
 def new_run_id() -> str:
@@ -41,6 +43,13 @@ class Lane(NamedTuple):
     locks: str = ""
 
 
+class Position(NamedTuple):
+    """How far a sequence has come."""
+
+    awaited: int
+    filled: frozenset[int] = frozenset()  # From there on, the numbers that it need not wait for.
+
+
 class Cursor(msgspec.Struct, omit_defaults=True, gc=False):
     """All that is needed to go on after a crash. It is stored before each thing that must not be done unrecorded.
 
@@ -64,6 +73,8 @@ class Cursor(msgspec.Struct, omit_defaults=True, gc=False):
     postponed: int = 0
     leased: bool = False  # A message broker holds it for us, and gives it to another worker if we stop.
     given_back: bool = False  # That has happened.
+    released: str | None = None  # The holds that an operator has overruled for it.
+    duplicate_of: str | None = None  # The id of the original. Such a run has no step, and only moves its files.
 
     @property
     def has_finished_a_step(self) -> bool:
@@ -144,6 +155,8 @@ class RunFile(Value, frozen=True):
     stat: Stat | None
     digest: bytes | None = None
     rounds: int = 0  # How many runs in a row have each written the file of the next, up to this one.
+    place: int = 0  # In its set, from 1.
+    key: bytes | None = None  # What a duplicate has in common with it. Of a set, the first file has that of all.
 
     @property
     def version(self) -> Version | None:
@@ -151,7 +164,18 @@ class RunFile(Value, frozen=True):
 
     def at(self, version: Version | None) -> "RunFile":
         stat, digest = (version.stat, version.digest) if version else (None, None)
-        return RunFile(self.path, self.event, stat, digest, self.rounds)
+        return RunFile(self.path, self.event, stat, digest, self.rounds, self.place, self.key)
+
+
+_Files = TypeVar("_Files", list[RunFile], tuple[RunFile, ...])
+
+
+def is_a_set(files: Sequence[RunFile]) -> bool:
+    return bool(files) and files[0].place > 0
+
+
+def without_manifest(files: _Files) -> _Files:
+    return files[:-1] if files and files[-1].place == MANIFEST else files
 
 
 class FoundFile(NamedTuple):

@@ -8,11 +8,11 @@ import sys
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from filecue.model import patterns, siblings
+from filecue.model import naming, patterns, siblings
 from filecue.model.options import MonitorOptions
 from filecue.model.patterns import ANY_DEPTH, Pattern
 from filecue.model.text import composed
-from filecue_backends.listing import Names
+from filecue_backends.listing import Names, Whole
 from filecue_backends.paths import PRIVATE_PREFIX, split, within
 
 _IN_FLIGHT_ENDINGS = (".part", ".partial", ".filepart", ".crdownload", ".tmp", "~")
@@ -21,6 +21,7 @@ _IN_FLIGHT_START = "~$"
 _CLUTTER = r"(?i:thumbs\.db|desktop\.ini|@eadir)\Z"
 _is_clutter = re.compile(_CLUTTER).match
 _NOTHING = "(?!)"
+_OF_DELIVERIES = ("members", "manifest", "takes_folders")
 
 
 class Criteria(NamedTuple):
@@ -34,26 +35,34 @@ class Criteria(NamedTuple):
     regex: str | None = None
     sibling_templates: tuple[str, ...] = ()
     fenced: tuple[str, ...] = ()  # Denied folders, and the monitor's own. The name is stored.
+    members: tuple[str, ...] = ()
+    manifest: str | None = None
+    takes_folders: bool = False
 
     @classmethod
     def of(cls, options: MonitorOptions, start: str) -> "Criteria":
         """Relative paths begin at `start`."""
-        found = tuple(sorted({patterns.parse(text, start) for text in options.path}))
+        found = tuple(options.patterns_from(start))
         # A path to ignore may start at the pattern's fixed folder, or where the pattern itself starts.
         bases = {start, *(pattern.fixed for pattern in found)}
         paths = {patterns.parse(text.rstrip("/"), base) for text in options.ignore if "/" in text for base in bases}
+        takes_folders = options.unit == "folder"
         return cls(
             found,
-            tuple(sorted({text.rstrip("/") for text in options.ignore if "/" not in text.rstrip("/")})),
+            _ignored_names(options),
             tuple(sorted(paths)),
             options.default_ignores,
             options.ignore_case,
             options.regex,
-            tuple(template for template in (options.marker, options.checksum) if template),
+            () if takes_folders else tuple(filter(None, (options.marker, options.checksum, *options.unless))),
+            members=options.set.members if options.set else (),
+            manifest=options.set.manifest if options.set else None,
+            takes_folders=takes_folders,
         )
 
     def dumps(self) -> str:
-        return json.dumps(self._asdict())
+        """Another text counts as an edit, so a monitor of plain files leaves out what is only for deliveries."""
+        return json.dumps({key: value for key, value in self._asdict().items() if value or key not in _OF_DELIVERIES})
 
     @classmethod
     def loads(cls, stored: str) -> "Criteria":
@@ -61,6 +70,26 @@ class Criteria(NamedTuple):
         for key in ("patterns", "ignore_paths"):
             fields[key] = tuple(Pattern(fixed, tuple(segments)) for fixed, segments in fields[key])
         return cls(**fields)  # type: ignore[arg-type]
+
+
+def _ignored_names(options: MonitorOptions) -> tuple[str, ...]:
+    return tuple(sorted({text.rstrip("/") for text in options.ignore if "/" not in text.rstrip("/")}))
+
+
+def whole_for(options: MonitorOptions) -> Whole | None:
+    """How its folders are taken, if it takes folders."""
+    if options.unit != "folder":
+        return None
+    return _whole(_ignored_names(options), options.default_ignores, options.ignore_case)
+
+
+@functools.lru_cache(maxsize=256)
+def _whole(ignore_names: tuple[str, ...], default_ignores: bool, ignore_case: bool) -> Whole:
+    left_out = [patterns.segment_regex(name, dot_names=True) for name in ignore_names]
+    left_out += [_CLUTTER, r"\.DS_Store\Z"] if default_ignores else []
+    endings = "|".join(f"(?<={re.escape(end)})" for end in _IN_FLIGHT_ENDINGS)
+    in_flight = f"(?is){re.escape(_IN_FLIGHT_START)}|.*+(?:{endings})" if default_ignores else _NOTHING
+    return Whole(Names("(?i)" * ignore_case + ("|".join(left_out) or _NOTHING)), Names(in_flight))
 
 
 class _Rule(NamedTuple):
@@ -90,24 +119,26 @@ _Place = tuple[_Rule, int]
 
 
 class Selection:
-    __slots__ = ("_scopes", "_top", "_way_to_top", "criteria", "roots")
+    __slots__ = ("_scopes", "_top", "_way_to_top", "criteria", "roots", "whole")
 
     def __init__(self, criteria: Criteria, folders: frozenset[str] = frozenset()) -> None:
         """`folders` holds those patterns without wildcards that are known to name a folder."""
         self.criteria = criteria
         self.roots: dict[Pattern, str] = {}
+        filters = (criteria.ignore_names, criteria.default_ignores, criteria.ignore_case)
+        self.whole = _whole(*filters) if criteria.takes_folders else None
         rules = []
         for pattern in criteria.patterns:
             if pattern.segments or pattern.fixed in folders or pattern.fixed == "/":
                 self.roots[pattern] = pattern.fixed
                 rules.append(_rule(pattern.fixed, pattern.segments or ("*",), pattern.fixed))
-                if pattern.segments and (plain := pattern.as_a_plain_path):
+                if pattern.segments and not self.whole and (plain := pattern.as_a_plain_path):
                     rules.append(_rule(pattern.fixed, (*map(patterns.quote, pattern.segments), "*"), plain))
             else:  # It may yet turn out to be either.
                 parent, name = split(pattern.fixed)
                 self.roots[pattern] = parent
                 rules.append(_rule(parent, (patterns.quote(name),), parent))
-                rules.append(_rule(parent, (patterns.quote(name), "*"), pattern.fixed))
+                rules += [] if self.whole else [_rule(parent, (patterns.quote(name), "*"), pattern.fixed)]
         for root in set(self.roots.values()):
             rules += [_rule(root, (ANY_DEPTH, name), root, ignores=True) for name in criteria.ignore_names]
         for pattern in criteria.ignore_paths:
@@ -175,8 +206,12 @@ class Scope:
             criteria = self._selection.criteria
             last = sorted((r.ignores, r.steps[i]) for r, i in self._places if i >= r.depth and i + 1 == len(r.steps))
             filters = (criteria.default_ignores, criteria.ignore_case, criteria.regex, criteria.sibling_templates)
-            self._names = _names(tuple(last), *filters)
+            self._names = _names(tuple(last), *filters, criteria.members, criteria.manifest)
         return self._names
+
+    @property
+    def whole(self) -> Whole | None:
+        return self._selection.whole
 
     def wants(self, name: str) -> bool:
         return name in self.names.filter((name,))
@@ -186,7 +221,7 @@ class Scope:
         return scope if scope.listed else None
 
     def step(self, name: str, *, is_link: bool) -> "Scope":
-        if self._heeds_names or is_link or name.startswith(".") or _is_clutter(name):
+        if self._heeds_names or is_link or self._selection.whole or name.startswith(".") or _is_clutter(name):
             return self._step(name, is_link)
         self._below = self._below or self._step(name, is_link)
         return self._below
@@ -194,7 +229,8 @@ class Scope:
     def _step(self, name: str, is_link: bool) -> "Scope":
         places: set[_Place] = set()
         named: set[_Place] = set()  # Of patterns that start here or further down, which no `ignore` can stop.
-        ignored, name, criteria = False, composed(name), self._selection.criteria
+        name, criteria = composed(name), self._selection.criteria
+        ignored = criteria.takes_folders and self.wants(name)  # No pattern goes on inside what is taken whole.
         is_clutter = criteria.default_ignores and _is_clutter(name) is not None
         for rule, index in self._places:
             step, is_last = rule.steps[index], index + 1 == len(rule.steps)
@@ -221,13 +257,19 @@ def _names(
     ignore_case: bool,
     regex: str | None,
     sibling_templates: tuple[str, ...],
+    members: tuple[str, ...],
+    manifest: str | None,
 ) -> Names:
     """`last` has the last segments of patterns, each after whether it is one to ignore."""
-    wanted = [_file_regex(segment, default_ignores) for ignores, segment in last if not ignores]
+    globs = [segment for ignores, segment in last if not ignores]
+    if manifest and globs:  # A pattern that matches only the manifests leaves it to them which files are meant.
+        globs.append("*" if naming.as_a_glob(manifest) in globs else naming.as_a_glob(manifest))
+    wanted = [_file_regex(segment, default_ignores) for segment in globs]
+    fits = f"(?={'|'.join(map(naming.regex_of, members))})" if members else ""
     unwanted = [patterns.segment_regex(segment, dot_names=True) for ignores, segment in last if ignores]
     unwanted += [*map(siblings.regex, sibling_templates), re.escape(PRIVATE_PREFIX)]
     flags = "(?i)" if ignore_case else ""
-    match = f"{flags}(?!{'|'.join(unwanted)})(?:{'|'.join(wanted) or _NOTHING})"
+    match = f"{flags}(?!{'|'.join(unwanted)}){fits}(?:{'|'.join(wanted) or _NOTHING})"
     return Names(match, regex and flags + composed(regex))
 
 

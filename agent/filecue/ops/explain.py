@@ -20,10 +20,13 @@ from filecue.model.holds import Hold, HoldKind
 from filecue.model.options import Settings
 from filecue.model.records import Event, Mark, Row
 from filecue.model.reports import HeldFile, Report
-from filecue.ops import views
+from filecue.ops import passed_over, views
+from filecue.ops.gathering import gather
 from filecue.ops.inquiry import Inquiry, Stored, folders_of, is_below
+from filecue.ops.passed_over import PassedOver
 from filecue.ops.watches import NamedWatch
 from filecue.runtime.engine import Engine
+from filecue.sources.intake import why_out_of_turn
 from filecue.store import controls, history, transfers
 from filecue_backends.filesystem import Observation, Stat, Unreachable
 from filecue_backends.paths import join, split, within
@@ -34,13 +37,17 @@ _ITS_OWN = "it is the monitor's own: in its archive, quarantine or triggers, or 
 
 State = Literal[
     "no match", "ignored", "denied", "absent", "unavailable", "too small", "baseline", "open", "link", "gate", "loop",
-    "returning", "settling", "pending", "not listened for", "no route", "seen", "failed",
+    "returning", "unfinished", "set", "sequence", "settling", "pending", "not listened for", "no route", "seen",
+    "failed",
 ]  # fmt: skip
 _STATES: dict[HoldKind, State] = {
     HoldKind.OPEN: "open",
     HoldKind.LINK: "link",
     HoldKind.LOOP: "loop",
     HoldKind.RETURNING: "returning",
+    HoldKind.UNFINISHED: "unfinished",
+    HoldKind.SET: "set",
+    HoldKind.SEQUENCE: "sequence",
 }
 
 
@@ -49,6 +56,9 @@ class Answer(msgspec.Struct, frozen=True):
     state: State
     reason: str
     is_related: bool = True  # The file matches the monitor, or nearly does.
+    # Of all the files that the monitor knows:
+    too_small: int = 0
+    no_route: int = 0
 
 
 class Explanation(msgspec.Struct, frozen=True):
@@ -102,10 +112,22 @@ class _Question(abc.ABC):
     @abc.abstractmethod
     async def _not_held(self, path: str, event: Event, seen: Observation, settle: float) -> Answer: ...
 
+    @abc.abstractmethod
+    async def _passed_over(self) -> PassedOver: ...
+
+    async def _why_out_of_turn(self, paths: list[str]) -> Hold | None:
+        return None
+
     def _say(self, state: State, reason: str) -> Answer:
         return Answer(self._name, state, reason)
 
     async def about(self, given: str, real: Mapping[str, str]) -> Answer:
+        answer = await self._answer(given, real)
+        if not (answer.is_related or given in self.folders):
+            return answer
+        return msgspec.structs.replace(answer, is_related=True, **(await self._passed_over())._asdict())
+
+    async def _answer(self, given: str, real: Mapping[str, str]) -> Answer:
         if any(within(given, folder) for folder in self._spec.own_folders):
             return self._say("ignored", _ITS_OWN)
         if (path := self._as_it_is_spelt_here(given, real)) is None:
@@ -121,6 +143,10 @@ class _Question(abc.ABC):
                 return self._say("ignored", _ITS_OWN)
             if (folder := inquiry.tree.reach(split(path)[0])) and folder.scope.wants(split(path)[1]):
                 return await self._judge(inquiry, path)
+            selection = inquiry.view.selection
+            if selection.whole and (unit := next(filter(selection.matches, map(str, Path(path).parents)), None)):
+                answer = await self._judge(inquiry, unit)
+                return self._say(answer.state, f"it goes with the folder {text.show(unit)}: {answer.reason}")
         miss = Misses(inquiry.view.selection.criteria).why(path)
         return (
             self._say("ignored" if miss.is_ignored else "no match", f"it {miss.reason}") if miss else self._no_match()
@@ -142,14 +168,16 @@ class _Question(abc.ABC):
 
     async def _judge(self, inquiry: Inquiry, path: str) -> Answer:
         options, stored = inquiry.view.options, await inquiry.stored(path)
-        seen, hold, _, _ = await inquiry.inspector.judge(path, stored.row, stored.past, must_rest=False, read=False)
+        seen, hold, *_ = await inquiry.inspector.judge(path, stored.row, stored.past, must_rest=False, read=False)
         if hold and hold.kind is HoldKind.UNAVAILABLE:
             return self._say("unavailable", hold.detail)
         if hold and hold.kind is HoldKind.DENIED:
             return self._say("denied", hold.detail)
         verdict = diff(stored.row, seen.stat, seen.birth, options)
         if seen.stat is None and verdict is None:
-            return self._say("absent", "it matches, but is not there" if seen.kind == "absent" else "it is not a file")
+            return self._say(
+                "absent", "it matches, but is not there" if seen.kind == "absent" else f"it is not a {options.unit}"
+            )
         if hold and hold.kind is HoldKind.TOO_SMALL:
             return self._say("too small", hold.detail)
         if not stored.has_snapshot and not options.existing:
@@ -166,10 +194,21 @@ class _Question(abc.ABC):
             )
         if hold and hold.kind is HoldKind.UNREAD:
             hold = await self._read(inquiry, path, stored)
+        if seen.stat and (hold is None or hold.kind is HoldKind.UNREAD):
+            hold = await self._of_its_delivery(inquiry, path) or hold
         if hold and seen.stat and hold.kind is not HoldKind.UNREAD:
             by = f" (seen by {seen.writer_check})" if hold.kind is HoldKind.OPEN else ""
             return self._say(_STATES.get(hold.kind, "gate"), f"{event or 'too small'}, held: {hold.detail}{by}")
         return await self._not_held(path, event or "create", seen, options.settle_of(seen))
+
+    async def _of_its_delivery(self, inquiry: Inquiry, path: str) -> Hold | None:
+        if not inquiry.view.options.set:
+            return await self._why_out_of_turn([path])
+        try:
+            delivery = await gather(inquiry, path)
+        except Unreachable as error:
+            return Hold(HoldKind.SET, f"could not look at its set: {error}")
+        return delivery.hold or await self._why_out_of_turn([part.path for part in delivery.parts])
 
     async def _read(self, inquiry: Inquiry, path: str, stored: Stored) -> Hold | None:
         if not inquiry.view.options.checksum:
@@ -192,10 +231,16 @@ class _ToMonitor(_Question):
         report = await self._engine.db.read(controls.report, self._name)
         return Report.loads(report).held if report else []
 
+    async def _passed_over(self) -> PassedOver:
+        return await self._engine.db.read(passed_over.count, "agent", self._name, self._config)
+
+    async def _why_out_of_turn(self, paths: list[str]) -> Hold | None:
+        return await self._engine.db.read(why_out_of_turn, self._config, self._name, paths)
+
     async def _unchanged(self, row: Row | None, name: str) -> Answer:
         if row and row.mark is Mark.BASELINE:
             return self._say("baseline", "it was there on the first run; `existing = true` or `filecue replay` runs it")
-        if self._config.route_for(self._name, name) is None:
+        if not self._spec.options.set and self._config.route_for(self._name, name) is None:
             return self._say("no route", "no route matches its name, so nothing ran")
         is_paused = self._name in await self._engine.db.read(controls.paused)
         return self._say("seen", "this version has been taken note of" + "; the monitor is paused" * is_paused)
@@ -215,6 +260,9 @@ class _ToWatch(_Question):
 
     async def _held(self) -> list[HeldFile]:
         return self._record.report.held
+
+    async def _passed_over(self) -> PassedOver:
+        return await self._engine.db.read(passed_over.count, "wait", self._name)
 
     async def _unchanged(self, row: Row | None, name: str) -> Answer:
         if row and row.mark is Mark.BASELINE:
@@ -244,4 +292,6 @@ def _once_settled(seen: Observation, settle: float) -> str:
     when = f"once it has stayed the same for {text.duration(settle)}"
     if seen.stat is None:
         return when
-    return f"{when}; it last changed {text.duration(_age(seen.stat))} ago; writers are checked by {seen.writer_check}"
+    subject = f"{text.show(seen.inside.newest)} in it" if seen.inside and seen.inside.newest else "it"
+    age = text.duration(_age(seen.stat))
+    return f"{when}; {subject} last changed {age} ago; writers are checked by {seen.writer_check}"

@@ -14,12 +14,12 @@ from filecue.config.schema import ALL_CHAINS, check_size, read_params
 from filecue.model.errors import ConfigError, FilecueError, RefusedError
 from filecue.model.runs import Run
 from filecue.model.text import show, suggestion
-from filecue.ops import explain, replay, retry, status, views, watches
+from filecue.ops import explain, overruling, replay, retry, status, views, watches
 from filecue.ops.views import AttemptOutput, RunView
 from filecue.runs import queue
 from filecue.runs.recovery import recover
 from filecue.runtime.engine import Engine
-from filecue.store import controls, definitions, history, location, ownership, parts, runs, shares, snapshots
+from filecue.store import controls, definitions, history, location, ownership, parts, run_files, runs, shares, snapshots
 from filecue.store.database import Db
 from filecue.store.history import Filter
 from filecue_backends.system import bell
@@ -154,10 +154,37 @@ class Operations:
             await self._require_source(monitor)
         return [run.id for run in await replay.replay(self._engine, self.config, path, monitor)]
 
+    async def release(self, paths: Sequence[str], monitor: str | None) -> list[RunView]:
+        if monitor:
+            await self._require_source(monitor)
+        released = await overruling.release(self._engine, self.config, paths, monitor)
+        return [await self._db.read(views.describe, run) for run in released]
+
+    async def is_a_run(self, given: str) -> bool:
+        return bool(await self._db.read(history.starting_with, show(given).lower()))
+
+    async def cancel_path(self, path: str, monitor: str | None) -> list[RunView]:
+        """The version that is held, and any run that waits for it. If none is held, the file's latest run."""
+        if monitor:
+            await self._require_source(monitor)
+        ended, is_selected = [], False
+        async for inquiry in overruling.monitors_of(self._engine, self.config, path, monitor):
+            is_selected, holders = True, await self._db.read(run_files.holders, inquiry.name, path)
+            record = await overruling.cancel_held(self._engine, self.config, inquiry, path)
+            for run in (one.run for one in holders[:1] if _may_be_cancelled(one.run)):
+                if record is None or (run.status == "queued" and not run.cursor.is_bound):
+                    ended.append(await self.cancel(run.id))
+            ended += [await self.run(record.id)] if record else []
+        if not is_selected:
+            raise overruling.no_monitor_for(path)
+        if not ended:
+            raise RefusedError(f"{show(path)} is not held, and has no run that is queued, running or failed")
+        return ended
+
     async def cancel(self, run_id: str) -> RunView:
-        """A queued run ends now. A running one is ended by the agent, or here if a crash has left it behind."""
+        """A queued or failed run ends now. A running one is ended by the agent, or here if a crash has left it."""
         run, engine = await self._find(run_id), self._engine
-        if run.finished:
+        if not _may_be_cancelled(run):
             raise RefusedError(f"run {run.id} has already ended: {run.status}")
         if run.status == "running":
             async with engine.holding(location.agent_lock(self._db.path), until=0) as no_agent:
@@ -243,11 +270,16 @@ def _has_had_an_agent(db: Db) -> bool:
     return definitions.agent(db) is not None or parts.is_used_by_an_agent(db)
 
 
+def _may_be_cancelled(run: Run) -> bool:
+    return run.finished is None or run.status == "failed"
+
+
 def _cancel(db: Db, seq: int) -> None:
     run = runs.get(db, seq)
-    if run and run.finished is None:
+    if run and _may_be_cancelled(run):
         runs.set_cancel(db, seq, True)
-        if run.status == "queued" and run.cursor.phase == "steps":  # A move that has begun is finished first.
+        # A move that has begun is finished first.
+        if run.status == "failed" or (run.status == "queued" and run.cursor.phase == "steps"):
             queue.end(db, run, "cancelled", on_problem=None)
             runs.leave_unannounced(db, seq)
 

@@ -1,18 +1,21 @@
 """Starting a new run for a file, as if it had just landed."""
 
 import time
+from collections.abc import Collection
 
 from filecue.config.config import Config
-from filecue.detect.spec import spec_for
-from filecue.model.errors import ConfigError, PathMissingError, RefusedError
+from filecue.model.errors import PathMissingError, RefusedError
 from filecue.model.holds import Hold, HoldKind
 from filecue.model.records import NO_VERSION, Mark
 from filecue.model.runs import Cursor, Run, RunFile, Transfer
 from filecue.model.text import show
 from filecue.ops import ways_back
-from filecue.ops.inquiry import Inquiry, folders_of, is_below
-from filecue.runs import queue
+from filecue.ops.gathering import gather
+from filecue.ops.inquiry import Inquiry
+from filecue.ops.overruling import monitors_of, no_monitor_for
+from filecue.runs import arrivals, queue
 from filecue.runtime.engine import Engine
+from filecue.sources.intake import why_out_of_turn
 from filecue.sources.snapshot import is_same
 from filecue.store import history, run_files, runs, transfers
 from filecue.store.database import Db
@@ -24,38 +27,70 @@ _RUNS_SEARCHED = 10
 
 async def replay(engine: Engine, config: Config, given: str, only: str | None) -> list[Run]:
     """Queue a run in each monitor that selects the file. One that has been put away is brought back for that."""
-    path, mover = await _whereabouts(engine, given)
-    names = [name for name, table in config.monitors.items() if only in (None, name) and table.actions()]
+    kinds = ("file", "unknown", *("folder" for table in config.monitors.values() if table.options.unit == "folder"))
+    path, mover = await _whereabouts(engine, given, kinds)
+    inquiries = [one async for one in monitors_of(engine, config, path, only)]
     queued, refusals = [], []
-    for name in sorted(names, key=lambda name: mover is None or name != mover.source):
-        spec, way = spec_for(config, name), config.route_for(name, split(path)[1])
-        if not (way and is_below(path, folders_of(spec.criteria()))):  # Opening each of many monitors would be slow.
+    for inquiry in sorted(inquiries, key=lambda one: mover is None or one.name != mover.source):
+        if not (inquiry.view.options.set or config.route_for(inquiry.name, split(path)[1])):
             continue
-        if not (inquiry := await Inquiry.open(engine, spec)).view.selection.matches(path):
-            continue
-        if mover:  # Once it is back, the other monitors see it by themselves.
-            return [await _bring_back(engine, inquiry, mover, path, *way)]
         try:
-            queued.append(await _replay_in_place(engine, inquiry, path, *way))
+            if inquiry.view.options.set:
+                queued.append(await _replay_set(engine, config, inquiry, path, mover))
+            elif mover:
+                queued.append(await _bring_back(engine, config, inquiry, mover, path))
+            else:
+                queued.append(await _replay_in_place(engine, config, inquiry, path))
         except RefusedError as error:
             refusals.append(error)
+        if mover:  # Once it is back, the other monitors see it by themselves.
+            break
     if not queued:
-        raise (
-            refusals[0]
-            if refusals
-            else ConfigError(f"no monitor has a job for {show(path)}; `filecue explain` says why")
-        )
+        raise refusals[0] if refusals else no_monitor_for(path)
     return queued
 
 
-async def _replay_in_place(engine: Engine, inquiry: Inquiry, path: str, chain: str, route: str | None) -> Run:
+def _arrival(config: Config, inquiry: Inquiry, files: list[RunFile]) -> queue.Arrival:
+    if (arrival := arrivals.of(config, inquiry.name, files)) is None:
+        raise no_monitor_for(files[0].path)
+    return arrival.replace(locks="")
+
+
+async def _replay_in_place(engine: Engine, config: Config, inquiry: Inquiry, path: str) -> Run:
     file = RunFile(path, "create", None).at(await admissible(engine, inquiry, path))
-    latest = next(iter(await engine.db.read(run_files.holders, inquiry.name, path)), None)
+    holders = await engine.db.read(run_files.holders, inquiry.name, path)
+    if file.version is None:
+        await _refuse_if_out_of_turn(engine, config, inquiry, path)
+    keys = (one.file.key for one in holders if file.version and is_same(one.file.version, file.version, None))
+    arrival = _arrival(config, inquiry, [file.replace(key=next(keys, None))])
+    latest = next(iter(holders), None)
     has_failed = latest and latest.run.status == "failed" and file.stat and latest.file.stat == file.stat
     if latest and has_failed and (siblings := await ways_back.plan(engine.db, inquiry.inspector, latest.run, [path])):
-        run = Run(source=inquiry.name, chain=chain, route=route, cause="replay", created=time.time())
-        return await engine.db.write(queue_outside_the_line, run, [file], siblings)
-    return await engine.db.write(queue_in_place, inquiry.name, queue.Arrival(file, chain, route))
+        return await engine.db.write(_queue_apart, inquiry.name, arrival, siblings)
+    return await engine.db.write(queue_in_place, inquiry.name, arrival)
+
+
+async def _refuse_if_out_of_turn(engine: Engine, config: Config, inquiry: Inquiry, path: str) -> None:
+    is_new = config.monitors[inquiry.name].sequence and (await gather(inquiry, path)).present
+    if is_new and (hold := await engine.db.read(why_out_of_turn, config, inquiry.name, [path])):
+        raise RefusedError(f"{show(path)} is held by {inquiry.name}: {hold.detail}")
+
+
+async def _replay_set(engine: Engine, config: Config, inquiry: Inquiry, path: str, mover: Run | None) -> Run:
+    """The whole set that the file has last served. If a member has changed since, the monitor gathers it anew."""
+    latest = next(iter(await engine.db.read(run_files.holders, inquiry.name, path)), None)
+    earlier = mover if mover and mover.source == inquiry.name else latest and latest.run
+    if earlier is None or (mover is None and any(one.path == path for one in (await gather(inquiry, path)).present)):
+        raise RefusedError(f"{show(path)} has served no set of {inquiry.name} yet; see `filecue explain` and `release`")
+    if earlier.finished is None:
+        raise RefusedError(f"the set of {show(path)} has a run that has not ended: {earlier.id}")
+    files = await engine.db.read(run_files.of_run, earlier.seq)
+    back = await ways_back.plan(engine.db, inquiry.inspector, earlier, [file.path for file in files])
+    away, members = {one.target for one in back}, []
+    for file in files:
+        version = None if file.path in away else await admissible(engine, inquiry, file.path)
+        members.append(RunFile(file.path, "create", None, key=file.key).at(version))
+    return await engine.db.write(_queue_apart, inquiry.name, _arrival(config, inquiry, members), back)
 
 
 async def admissible(engine: Engine, inquiry: Inquiry, path: str) -> Version | None:
@@ -67,7 +102,11 @@ async def admissible(engine: Engine, inquiry: Inquiry, path: str) -> Version | N
     seen = (await inspector.look([path]))[path]
     known = [one.file.version for one in await engine.db.read(run_files.holders, inquiry.name, path)]
     release = stored.past.release
-    if inspector.options.is_vouched_for and (release is None or release.file == NO_VERSION):
+    if (
+        inspector.options.is_vouched_for
+        and inspector.gates.templates
+        and (release is None or release.file == NO_VERSION)
+    ):
         known = []  # Those runs are from before the gate was in force.
     known += [stored.row.version] if stored.row and stored.row.mark is Mark.LOOPING else []
     version = await inspector.version_of(path, seen) if seen.stat and not seen.outside and known else None
@@ -94,17 +133,19 @@ def queue_in_place(db: Db, source: str, arrival: queue.Arrival) -> Run:
     return run
 
 
-def queue_outside_the_line(db: Db, run: Run, files: list[RunFile], back: list[Transfer]) -> Run:
-    """Its files take no place in the line, or a new file of such a name would be merged into it."""
+def queue_apart(db: Db, run: Run, files: list[RunFile], back: list[Transfer]) -> Run:
+    """It first brings `back` what is away."""
     run.cursor = Cursor(phase="restore" if back else "steps")
-    run.seq = runs.insert(db, run)
-    for file in files:
-        run_files.add(db, run, file, None)
+    queue.enqueue_apart(db, run, files)
     transfers.save(db, run.seq, back)
     return run
 
 
-async def _bring_back(engine: Engine, inquiry: Inquiry, mover: Run, path: str, chain: str, route: str | None) -> Run:
+def _queue_apart(db: Db, source: str, arrival: queue.Arrival, back: list[Transfer]) -> Run:
+    return queue_apart(db, arrival.new_run(source, "replay", time.time()), arrival.files, back)
+
+
+async def _bring_back(engine: Engine, config: Config, inquiry: Inquiry, mover: Run, path: str) -> Run:
     back = await ways_back.plan(engine.db, inquiry.inspector, mover, [path])
     if not back or back[0].leader:
         raise PathMissingError(f"there is no file {show(path)}")
@@ -112,21 +153,18 @@ async def _bring_back(engine: Engine, inquiry: Inquiry, mover: Run, path: str, c
         back = [one._replace(is_intact=False) for one in back]
     if not back[0].is_intact and back[0].version.stat.size < inquiry.view.options.min_size:
         raise RefusedError(f"{show(back[0].source)} is below the min_size of {inquiry.name}")
-
-    def write(db: Db) -> Run:
-        run = Run(source=inquiry.name, chain=chain, route=route, cause="replay", created=time.time())
-        return queue_outside_the_line(db, run, [RunFile(path, "create", None)], back)
-
-    return await engine.db.write(write)
+    keys = (one.key for one in await engine.db.read(run_files.of_run, mover.seq) if one.path == path)
+    file = RunFile(path, "create", None, key=next(keys, None) if back[0].is_intact else None)
+    return await engine.db.write(_queue_apart, inquiry.name, _arrival(config, inquiry, [file]), back)
 
 
-async def _whereabouts(engine: Engine, given: str) -> tuple[str, Run | None]:
+async def _whereabouts(engine: Engine, given: str, kinds: Collection[str]) -> tuple[str, Run | None]:
     """Where the file belongs, and the run that has put it away if it is not there."""
     db, fs = engine.db, engine.files()
 
     async def may_be_there(path: str) -> bool:
         try:
-            return (await fs.look_up([path]))[0].kind in ("file", "unknown")
+            return (await fs.look_up([path]))[0].kind in kinds
         except Unreachable:
             return True
 

@@ -12,11 +12,11 @@ from filecue.detect.settle.inspector import Comparison, Inspector
 from filecue.detect.spec import spec_for
 from filecue.model.errors import ConfigError, LoginError, RefusedError
 from filecue.model.options import MonitorOptions
-from filecue.model.runs import Cursor, FoundFile, Run, RunFile, Transfer
+from filecue.model.runs import Cursor, FoundFile, Run, RunFile, Transfer, is_a_set
 from filecue.model.text import show
 from filecue.ops import replay, ways_back
 from filecue.ops.inquiry import Inquiry
-from filecue.runs import found, lifecycle, queue
+from filecue.runs import duplicates, found, lifecycle, queue
 from filecue.runs.rules.cursor import rewind
 from filecue.runtime.engine import Engine
 from filecue.sources.snapshot import later_holder
@@ -54,6 +54,8 @@ class Retry:
         if not lifecycle.may_be_retried(run):
             advice = "; `filecue replay` starts a new one for a file" if run.finished and run.source else ""
             raise RefusedError(f"run {run.id} is {run.status}; only a failed or cancelled run can be retried{advice}")
+        if run.cause == "cancel":
+            raise RefusedError(f"run {run.id} only records that a held file was cancelled; `filecue replay` starts one")
         cursor, all_files = rewind(run.cursor), await self._db.read(run_files.of_run, run.seq)
         later, made = await self._db.read(_later_run, run, all_files), await self._db.read(transfers.of_run, run.seq)
         was_moved = any(one.leader is None and (one.moved_to or run.cursor.phase != "moves") for one in made)
@@ -62,6 +64,8 @@ class Retry:
         if cursor.step == END:  # Only a move has failed. What did arrive stays where it is.
             cursor.has_moved = True
             return [await self._db.write(_revive, run, cursor, None, [], [])]
+        if run.cause != "replay" and (double := await self._db.read(self._has_had_the_same, run, all_files)):
+            raise TakenOverError(run, double)
         files = [file for file in all_files if run.source and file.stat]
         inspector = await self._inspector(run.source)
         back = await ways_back.plan(self._db, inspector, run, [file.path for file in files])
@@ -73,11 +77,20 @@ class Retry:
         mended = [path for path, one in away.items() if not one.is_intact]
         mended += [path for path, one in in_place.items() if one.relation == "other"]
         # In a batch that still has files of its own, the mended ones leave it when it goes on.
-        if files and len(mended) == len(all_files) and not inspector.options.takes_changing_files:
+        # A set with any is superseded then, and gathered anew.
+        is_all_mended = bool(files) and len(mended) == len(all_files) and not is_a_set(files)
+        if is_all_mended and not inspector.options.takes_changing_files:
             return await self._start_anew(run, cursor, files, back if away else [], in_place)
         cursor, kept, given_back = await self._wind_back_waits(run, cursor)
         cursor.phase = "restore" if back else "steps"
         return [await self._db.write(_revive, run, cursor, back, kept, given_back)]
+
+    def _has_had_the_same(self, db: Db, run: Run, files: list[RunFile]) -> Run | None:
+        """The run that a resend has got since this one failed, if the monitor guards against duplicates."""
+        if not (table := self._config.monitors.get(run.source)):
+            return None
+        found = (one for file in files for one in duplicates.originals(db, table, run.source, file, run.created))
+        return next((one.run for one in found if one.run.seq > run.seq), None)
 
     async def _inquiry(self, source: str) -> Inquiry | None:
         """None for an inbox, and where this command cannot look as the monitor does. The agent will, in any case."""
@@ -136,6 +149,8 @@ class Retry:
             for path in in_place:
                 await replay.admissible(self._engine, inquiry, path)
         unversioned = [file.at(None).replace(rounds=0) for file in files]
+        table = self._config.monitors.get(run.source)
+        params = tuple(table.options.params_of([files[0].path]).items()) if table and not table.batch else ()
 
         def write(db: Db) -> list[Run]:
             _require_unchanged(db, run)
@@ -145,10 +160,12 @@ class Retry:
             transfers.save(db, run.seq, [])
             if not (back or run.origin):
                 return [
-                    replay.queue_in_place(db, run.source, queue.Arrival(file, run.chain, run.route))
+                    replay.queue_in_place(db, run.source, queue.Arrival(file, run.chain, run.route, params=params))
                     for file in unversioned
                 ]
-            return [replay.queue_outside_the_line(db, run.follower("replay", time.time()), unversioned, back)]
+            follower = run.follower("replay", time.time())
+            follower.params |= dict(params)
+            return [replay.queue_apart(db, follower, unversioned, back)]
 
         return await self._db.write(write)
 

@@ -9,6 +9,7 @@ import msgspec
 from filecue.config.config import Config
 from filecue.model.holds import HoldKind
 from filecue.model.reports import HeldFile, Report
+from filecue.ops import passed_over
 from filecue.ops.views import moment
 from filecue.ops.watches import NamedWatch
 from filecue.store import controls, history, runs
@@ -26,6 +27,8 @@ class QueueStatus(msgspec.Struct, frozen=True, kw_only=True):
 class MonitorStatus(Report, frozen=True, kw_only=True):
     name: str
     last_good_scan: datetime | None
+    too_small: int
+    no_route: int
     paused: bool
     queued: int
     running: int
@@ -40,6 +43,7 @@ class WatchStatus(Report, frozen=True, kw_only=True):
     name: str
     patterns: list[str]
     active: bool
+    too_small: int
     last_good_scan: datetime | None
     reset: bool  # It starts afresh when it is next started.
 
@@ -76,6 +80,7 @@ def read(db: Db, config: Config, state: str, is_up: bool, named: list[NamedWatch
         if name not in config.sources:
             report = Report("not configured", "its runs wait until it is configured again, or are cancelled")
         fields = msgspec.structs.asdict(report) | msgspec.structs.asdict(queue(name))
+        fields |= passed_over.count(db, "agent", name, config)._asdict()
         monitors.append(
             MonitorStatus(**fields, name=name, last_good_scan=moment(scan) if scan else None, paused=name in paused)
         )
@@ -86,11 +91,11 @@ def read(db: Db, config: Config, state: str, is_up: bool, named: list[NamedWatch
         monitors,
         queue(""),
         {chain: "all but critical" if only else "optional" for chain, only in skips},
-        [_of_watch(watch) for watch in named],
+        [_of_watch(db, watch) for watch in named],
     )
 
 
-def _of_watch(watch: NamedWatch) -> WatchStatus:
+def _of_watch(db: Db, watch: NamedWatch) -> WatchStatus:
     def with_its_retry(held: HeldFile) -> HeldFile:
         retry = watch.retry_of(str(held.path)) if held.kind is HoldKind.CONSUMER else None
         return msgspec.structs.replace(held, reason=retry or held.reason)
@@ -101,6 +106,7 @@ def _of_watch(watch: NamedWatch) -> WatchStatus:
         name=watch.spec.snapshot_name(),
         patterns=[str(pattern) for pattern in watch.spec.criteria().patterns],
         active=watch.is_active,
+        too_small=passed_over.count(db, "wait", watch.spec.snapshot_name()).too_small,
         last_good_scan=moment(scan) if scan else None,
         reset=watch.is_reset,
     )

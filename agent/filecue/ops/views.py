@@ -6,7 +6,7 @@ from pathlib import Path
 import msgspec
 
 from filecue.model.records import Change, Event
-from filecue.model.runs import Attempt, Cause, Run, Status, StepStatus
+from filecue.model.runs import Attempt, Cause, Run, Status, StepStatus, without_manifest
 from filecue.model.secrets import is_secret
 from filecue.store import history, run_files, transfers
 from filecue.store.database import Db
@@ -60,6 +60,8 @@ class RunView(msgspec.Struct, frozen=True):
     duration: float | None
     waiting: str | None
     error: str | None
+    released: str | None  # The holds that an operator has overruled.
+    duplicate_of: str | None
     steps: list[StepView]
 
 
@@ -73,7 +75,7 @@ class AttemptOutput(msgspec.Struct, frozen=True):
 
 def describe(db: Db, run: Run) -> RunView:
     moved = {one.source: one.moved_to for one in transfers.of_run(db, run.seq)} if run.cursor.phase == "moves" else {}
-    files, views = run_files.of_run(db, run.seq), []
+    files, views = without_manifest(run_files.of_run(db, run.seq)), []
     for file in files:
         change = Change.of(file.event, file.path, file.stat)
         views.append(FileView(change.event, change.path, change.size, change.mtime, moved.get(file.path)))
@@ -94,6 +96,8 @@ def describe(db: Db, run: Run) -> RunView:
         *_times(run.started, run.finished),
         run.waiting or ("for its batch to fill" if run.due and run.room else None),
         run.cursor.error,
+        run.cursor.released,
+        run.cursor.duplicate_of,
         [StepView(*msgspec.structs.astuple(made[-1]), name, made) for name, made in steps.items()],  # type: ignore[call-arg]
     )
 

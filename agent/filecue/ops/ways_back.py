@@ -78,7 +78,7 @@ async def _as_it_is_now(inspector: Inspector, way: Transfer) -> Transfer | None:
 
 async def _look_up(inspector: Inspector, path: str) -> Observation:
     try:
-        (seen,) = await inspector.fs.look_up([path])
+        (seen,) = await inspector.fs.look_up([path], inspector.gates.whole)
     except Unreachable as error:
         seen = Observation("unknown", reason=str(error))
     if seen.kind == "unknown":

@@ -7,15 +7,15 @@ steps puts its run back, so that it comes here. All of it runs inside one transa
 import time
 from collections.abc import Mapping
 
-from filecue.model.runs import Run, RunFile
+from filecue.model.runs import Run, RunFile, is_a_set
 from filecue.model.text import show
-from filecue.runs import lifecycle, problems, queue
+from filecue.runs import lifecycle, problems, queue, turns
 from filecue.runs.context import new_record
 from filecue.runs.rules import versions
 from filecue.runs.rules.cursor import count_attempt, postponement
 from filecue.runs.rules.versions import Decision, Finding
 from filecue.runs.source import Source
-from filecue.store import history, run_files, runs
+from filecue.store import history, lines, run_files, runs
 from filecue.store.database import Db
 from filecue_backends.value import Value
 
@@ -31,6 +31,7 @@ class Request(Value, frozen=True):
     max_runs: int | None
     on_problem: str | None
     sure_step: str | None  # An attempt at this step begins in the same commit, which saves a trip to the disk.
+    needs_a_turn: bool = False
 
 
 class Admission(Value, frozen=True):
@@ -71,6 +72,9 @@ def _decide(db: Db, run: Run, files: list[RunFile], request: Request) -> Admissi
     look, max_runs, on_problem = request.look, request.max_runs, request.on_problem
     if run.cancel and run.cursor.phase == "steps":
         return Admission(run, list(queue.end(db, run, "cancelled", on_problem).files))
+    if request.needs_a_turn and not lines.has_turn(db, run.seq):
+        turns.stand_in_line(db, run, files[0].path, None)
+        return Admission(run, files)
     if max_runs is not None and run.started is None and len(runs.under_way(db, run.chain)) >= max_runs:
         return None
     if look:
@@ -81,7 +85,7 @@ def _decide(db: Db, run: Run, files: list[RunFile], request: Request) -> Admissi
 
 def _screen(db: Db, run: Run, files: list[RunFile], look: Look, on_problem: str | None) -> Admission:
     cursor = run.cursor
-    if not cursor.is_bound and run.origin is None and (run.started or cursor.step):
+    if not cursor.is_bound and run.origin is None and (run.started or cursor.step) and not is_a_set(files):
         files = queue.take_over_twins(db, run, files)
     findings = {
         file.path: look.source.weigh(db, run, versions.bring_up_to_date(file, look.findings.get(file.path)))
@@ -92,6 +96,11 @@ def _screen(db: Db, run: Run, files: list[RunFile], look: Look, on_problem: str 
     doubted = [path for path, finding in findings.items() if finding.kind != "go" or not is_plain]
     if decision.outcome in ("vanished", "superseded", "refused"):
         _end(db, run, decision, findings, on_problem)
+        if is_a_set(files) and decision.outcome != "refused":  # Its other members have yet to serve a set.
+            for finding in findings.values():
+                if finding.kind in ("go", "wait"):
+                    look.source.weigh(db, run, finding.replace(kind="other", version=finding.checked.version))
+            doubted = list(findings)
         return Admission(run, files, doubted)
     left = [_why_superseded(db, run, findings[path]) for path in decision.superseded]
     for path, why in zip(decision.superseded, left, strict=True):
@@ -127,7 +136,11 @@ def _end(db: Db, run: Run, decision: Decision, findings: Mapping[str, Finding], 
         queue.end(db, run, "superseded", on_problem, _why_superseded(db, run, findings[decision.superseded[0]]))
     else:
         how = "was cut short" if cursor.interrupted else "failed" if cursor.failures else None
-        queue.end(db, run, "vanished", on_problem, how and f"{cursor.step}: {how}, and its file has gone")
+        gone = show(decision.dropped[0]) if len(decision.dropped) < len(findings) else "its file"
+        why = (
+            f"{cursor.step}: {how}, and {gone} has gone" if how else None if gone == "its file" else f"{gone} has gone"
+        )
+        queue.end(db, run, "vanished", on_problem, why)
 
 
 def _why_superseded(db: Db, run: Run, finding: Finding) -> str:

@@ -142,8 +142,11 @@ class Archive:
     async def _move(self, moves: list[Move], away: set[str]) -> list[Moved]:
         for folder in away:
             await shares.require(self._engine, folder)
+        inspector = await self._source.inspector()
+        if whole := inspector.gates.whole:
+            moves = [move._replace(whole=whole) for move in moves]
         try:
-            return await (await self._source.inspector()).fs.move(moves, (await self._source.home()).denied)
+            return await inspector.fs.move(moves, (await self._source.home()).denied)
         except Unreachable as error:
             raise Postponed(f"moving its files: {error}") from None
 

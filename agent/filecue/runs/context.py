@@ -15,7 +15,7 @@ from filecue.config.schema import Chain, Step, check_size
 from filecue.model.errors import FilecueError
 from filecue.model.job import Job
 from filecue.model.records import Change, change_json
-from filecue.model.runs import Attempt, Run, RunFile
+from filecue.model.runs import Attempt, Run, RunFile, without_manifest
 from filecue.runs.convoy import Convoy
 from filecue.runs.custody import Custody
 from filecue.runs.journal import Journal
@@ -77,7 +77,7 @@ class StepContext:
 
     @property
     def files(self) -> list[RunFile]:
-        files = self.journal.files
+        files = without_manifest(self.journal.files)
         return [file for file in files if file.path not in self._withheld] if self._withheld else files
 
     @property

@@ -8,11 +8,12 @@ from filecue.detect.context import inspector_for
 from filecue.detect.settle.inspector import Comparison, Inspector
 from filecue.model.options import MonitorOptions
 from filecue.model.records import Mark, Row
-from filecue.model.runs import FoundFile
+from filecue.model.runs import FoundFile, RunFile
 from filecue.runtime.engine import Engine
 from filecue.store import files, run_files, snapshots
 from filecue.store.database import Db
 from filecue_backends.filesystem import Stat
+from filecue_backends.paths import split
 
 
 class Compared(NamedTuple):
@@ -42,6 +43,18 @@ async def compare(engine: Engine, chain: Chain, base: str, found: list[FoundFile
         comparisons = await inspector.compare({one.file.path: one.file.version for one in its}, patient=False)
         compared += [Compared(one, comparisons[one.file.path], inspector) for one in its]
     return compared
+
+
+def earlier(db: Db, step: str, snapshot_name: str, own: str, named: list[str]) -> list[FoundFile]:
+    """What a wait step has found for the latest run of the file `own`, or else has delivered of the `named` files."""
+    if (snapshot := snapshots.find(db, "wait", snapshot_name)) is None:
+        return []
+    if seq := run_files.last_to_find(db, own, snapshot.id):
+        return [one._replace(step=step) for one in run_files.found(db, seq) if one.snapshot == snapshot.id]
+    delivered = ((path, row) for path, row in files.rows(db, snapshot.id, named).items() if row.mark is Mark.KNOWN)
+    return [FoundFile(step, snapshot.id, split(path)[0], RunFile(path, "create", row.stat)) for path, row in delivered][
+        :1
+    ]
 
 
 def record_edits(db: Db, edited: list[FoundFile]) -> None:

@@ -2,19 +2,23 @@
 
 queued ⇄ running → succeeded
    └───────┴─────→ failed, cancelled        (`retry` queues these again)
+   └───────┴─────→ duplicate
    └─────────────→ vanished, superseded
+failed → cancelled
 """
 
-from filecue.model.runs import Cursor, Run, Status, lock_names
+from filecue.config.schema import END
+from filecue.model.runs import IN_LINE, Cursor, Run, Status, lock_names
 
 FOLLOWERS: dict[Status, frozenset[Status]] = {
-    "queued": frozenset({"queued", "running", "failed", "cancelled", "vanished", "superseded"}),
-    "running": frozenset({"queued", "succeeded", "failed", "cancelled"}),
-    "failed": frozenset({"queued"}),
+    "queued": frozenset({"queued", "running", "failed", "cancelled", "vanished", "superseded", "duplicate"}),
+    "running": frozenset({"queued", "succeeded", "failed", "cancelled", "duplicate"}),
+    "failed": frozenset({"queued", "cancelled"}),
     "cancelled": frozenset({"queued"}),
     "succeeded": frozenset(),
     "vanished": frozenset(),
     "superseded": frozenset(),
+    "duplicate": frozenset(),
 }
 
 
@@ -44,6 +48,11 @@ def wait_for_locks(run: Run, locks: str) -> None:
         run.started = None
 
 
+def wait_in_line(run: Run, why: str) -> None:
+    wait(run, why)
+    run.due, run.cursor.postponed = IN_LINE, 0
+
+
 def unstart(run: Run) -> None:
     """Take back a start after which nothing at all has run."""
     wait(run)
@@ -54,7 +63,7 @@ def end(run: Run, status: Status, now: float, error: str | None = None) -> None:
     if status in ("queued", "running"):
         raise WrongStateError(f"{status} is no end")
     _become(run, status)
-    run.finished, run.room = max(now, run.started or now), 0  # The clock may have been set back.
+    run.finished, run.room = run.finished or max(now, run.started or now), 0  # The clock may have been set back.
     run.cursor.error = error or run.cursor.error
 
 
@@ -80,9 +89,23 @@ def is_half_done(cursor: Cursor) -> bool:
     return cursor.has_finished_a_step or cursor.interrupted
 
 
+def has_done_its_job(run: Run) -> bool:
+    """Its move may still be to come, or have failed."""
+    return run.cursor.step == END and not (run.cursor.failed_step or run.cursor.duplicate_of)
+
+
+def gives_way(run: Run) -> bool:
+    """Whether a newer version of its file takes its place, since its job is neither done nor under way."""
+    is_at_a_step = run.cursor.step != END and not run.cursor.failed_step
+    has_failed = run.status == "failed" and not has_done_its_job(run)
+    return has_failed or run.status == "superseded" or (run.status == "queued" and is_at_a_step)
+
+
 def is_a_problem(run: Run) -> bool:
     """Whether the way in which it has ended needs a person."""
-    return run.status in ("failed", "vanished") or (run.status == "superseded" and is_half_done(run.cursor))
+    return run.status in ("failed", "vanished", "duplicate") or (
+        run.status == "superseded" and is_half_done(run.cursor)
+    )
 
 
 def _become(run: Run, status: Status) -> None:

@@ -55,7 +55,7 @@ class RunQueue:
     def queued(self, source: str, chain: str, due: float = 0, locks: str = "") -> None:
         """A run has been queued, or may now be able to start. `due` is not later than its time."""
         self._lanes[Lane(source, chain, locks)] = None
-        self._due = min(self._due, due or math.inf)
+        self._due = min(self._due, due if due > 0 else math.inf)
         self.stirred.fire()
 
     def reread(self) -> None:
@@ -119,6 +119,17 @@ class Arrival(Value, frozen=True):
     chain: str
     route: str | None
     locks: str = ""  # Those that its run is sure to need first. Not for a batch.
+    params: tuple[tuple[str, str], ...] = ()
+    others: tuple[RunFile, ...] = ()  # The rest of its set. No queued run may have any path of a set.
+
+    @property
+    def files(self) -> list[RunFile]:
+        return [self.file, *self.others]
+
+    def new_run(self, source: str, cause: Cause, now: float) -> Run:
+        return Run(
+            source=source, chain=self.chain, route=self.route, cause=cause, created=now, params=dict(self.params)
+        )
 
 
 def enqueue(
@@ -136,28 +147,36 @@ def enqueue(
     for arrival in arrivals:
         file = arrival.file
         if twin := twins.get(file.path):
-            seq, queued = twin
-            if file.event != "delete" or queued.event == "delete":
-                run_files.update(db, seq, _as_one_change(queued, file))
+            seq, earlier = twin
+            if file.event != "delete" or earlier.event == "delete":
+                run_files.update(db, seq, _as_one_change(earlier, file))
                 runs.end_wait(db, seq)
                 continue
             if not (emptied := _take_out(db, seq, file.path)):  # Its batch goes on without it.
-                emptied = Run(source=source, chain=arrival.chain, route=arrival.route, cause=cause, created=now)
+                emptied = arrival.new_run(source, cause, now)
                 emptied.seq = runs.insert(db, emptied)
-            run_files.add(db, emptied, queued, None)  # History should still say which file it was.
+            run_files.add(db, emptied, earlier, None)  # History should still say which file it was.
             vanished.append(end(db, emptied, "vanished", on_problem))
         new.append(arrival)
     if batch:  # Routes can alternate from file to file. Each batch is then still read and saved only once.
         first = {arrival.route: -at for at, arrival in enumerate(reversed(new))}
         new.sort(key=lambda arrival: first[arrival.route])
-    for (chain, route, locks), alike in itertools.groupby(new, key=operator.attrgetter("chain", "route", "locks")):
-        files = [arrival.file for arrival in alike]
-        model = Run(source=source, chain=chain, route=route, cause=cause, created=now)
-        if locks:
-            lifecycle.wait_for_locks(model, locks)
-        seqs = _fill_batches(db, model, len(files), batch) if batch else runs.insert_alike(db, model, len(files))
-        run_files.put_in_queue(db, source, zip(seqs, files, strict=True))
+    for _, group in itertools.groupby(new, key=operator.attrgetter("chain", "route", "locks", "params")):
+        alike = list(group)
+        model = alike[0].new_run(source, cause, now)
+        if alike[0].locks:
+            lifecycle.wait_for_locks(model, alike[0].locks)
+        seqs = _fill_batches(db, model, len(alike), batch) if batch else runs.insert_alike(db, model, len(alike))
+        queued = zip(seqs, alike, strict=True)
+        run_files.put_in_queue(db, source, ((seq, file) for seq, one in queued for file in (one.file, *one.others)))
     return vanished
+
+
+def enqueue_apart(db: Db, run: Run, files: Iterable[RunFile]) -> None:
+    """Queue a run into which no new file of the same name is merged."""
+    run.seq = runs.insert(db, run)
+    for file in files:
+        run_files.add(db, run, file, None)
 
 
 def _fill_batches(db: Db, model: Run, count: int, batch: Batch) -> list[int]:
@@ -181,7 +200,7 @@ def end_pointless_delay(db: Db, source: str, path: str) -> None:
     seq = run_files.active_for(db, source, path)
     run = runs.get(db, seq) if seq else None
     is_at_a_step = run and run.cursor.phase == "steps" and not run.cursor.failed_step
-    if run and run.status == "queued" and run.due and is_at_a_step and not run_files.has_several(db, run.seq):
+    if run and run.status == "queued" and run.due > 0 and is_at_a_step and not run_files.is_a_batch(db, run.seq):
         lifecycle.wait(run)
         runs.save(db, run)
 

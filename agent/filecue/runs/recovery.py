@@ -55,7 +55,7 @@ def _close_attempts(db: Db, run: Run, *, has_succeeded: bool) -> None:
                 0,
                 "its output was lost when the agent stopped",
             )
-            run.cursor = Cursor(step=END, passed=[attempt.step], is_bound=True)
+            run.cursor = Cursor(step=END, passed=[attempt.step], is_bound=True, released=run.cursor.released)
         else:
             attempt.status, attempt.note = "failed", "was cut short when the agent stopped"
             run.cursor.interrupted = True

@@ -6,7 +6,7 @@ import msgspec
 
 from filecue.config.config import Config
 from filecue.config.schema import END
-from filecue.model.runs import Run, RunFile, new_run_id
+from filecue.model.runs import Run, RunFile, is_a_set, new_run_id
 from filecue.runs import lifecycle
 from filecue.store import run_files, runs
 from filecue.store.database import Db
@@ -16,11 +16,12 @@ from filecue_backends.paths import split
 def needed_by(config: Config, run: Run, files: list[RunFile]) -> Callable[[Db], str] | None:
     """If an edit has outdated a queued run: the write that brings it up to date, and returns its chain."""
     table = config.monitors.get(run.source)
-    if len(files) > 1 and table and not table.batch and not run.cursor.passed and run.cursor.phase == "steps":
+    is_a_batch = len(files) > 1 and not is_a_set(files)
+    if is_a_batch and table and not table.batch and not run.cursor.passed and run.cursor.phase == "steps":
         return lambda db: _split(db, run)
     if run.source not in config.sources or config.leads_to(run.source, run.route, run.chain):
         return None
-    ways = {config.route_for(run.source, split(file.path)[1]) for file in files}
+    ways = {config.route_for(run.source, split(file.path)[1]) for file in (files if is_a_batch else files[:1])}
     if len(ways) != 1 or (way := ways.pop()) is None or (run.cursor.passed and way[0] != run.chain):
         return None
     chain, route = way

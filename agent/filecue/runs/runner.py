@@ -4,10 +4,12 @@ import contextlib
 import enum
 import logging
 from collections.abc import Iterable, Mapping
+from datetime import datetime
 from typing import NamedTuple
 
 from filecue.config.config import LiveConfig
 from filecue.config.schema import END, Step
+from filecue.model import dated
 from filecue.model.errors import StateError, WriteRefusedError
 from filecue.model.runs import Cursor, Run, RunFile, lock_key
 from filecue.model.text import one_line
@@ -62,6 +64,7 @@ class Runner:
         self._config = config = services.config.current
         self._chain = config.job(run.source, run.route, run.chain)
         self._table, self._is_bare = config.sources.get(run.source), config.is_bare(run.source, run.route, run.chain)
+        self._monitor = config.monitors.get(run.source)
         self._source = services.sources.find(run.source) if run.source else None
         self._steps = Steps(services.queue, services.actions, slot, is_bare=self._is_bare)
         self._sure_step = self._sure_first_step()
@@ -76,6 +79,8 @@ class Runner:
         """Whether a crash may cut it short without harm. Then so it is for each run of its job that `is_one_action`."""
         step = self._sure_step
         if not (step and self.is_one_action and self._source and self._source.is_direct):
+            return False
+        if self._monitor and self._monitor.options.unit == "folder":  # Only a survey tells that one is untouched.
             return False
         is_plain = step.on_interrupt != "fail" and not step.edits and not self._config.hooks_for(self.run.chain, step)
         if step.handler:  # Its receipt is written on the loop.
@@ -129,7 +134,8 @@ class Runner:
             return Outcome.AGAIN
         look, sure_step = await self._look(), self._sure_step
         max_runs, on_problem = self._chain.max_runs if self._chain else None, live.current.settings.on_problem
-        request = Request(run.seq, look, max_runs, on_problem, sure_step.name if sure_step else None)
+        needs_a_turn = self._monitor is not None and self._monitor.is_ordered and not run.cursor.duplicate_of
+        request = Request(run.seq, look, max_runs, on_problem, sure_step.name if sure_step else None, needs_a_turn)
         if (result := await self._db.write_alike(admission.admit, request)) is None:
             return Outcome.AGAIN
         for why in result.left:
@@ -223,11 +229,17 @@ class Runner:
         return cursor.phase == "moves" or self._services.config.current.has_gates
 
     def _folder_for(self, cursor: Cursor) -> str | None:
-        return (self._table.quarantine if cursor.failed_step else self._table.archive) if self._table else None
+        table, is_unwanted = self._table, cursor.failed_step or cursor.duplicate_of
+        return (table.quarantine if is_unwanted else table.archive) if table else None
 
     async def _conclude(self, journal: Journal, archive: Archive | None, folder: str | None) -> None:
         cursor = journal.run.cursor
-        if archive and (problem := await archive.put_away(folder and self._config.absolute(folder))):
+        folder = folder and self._config.absolute(dated.fill(folder, datetime.now()))
+        if problem := archive and await archive.put_away(folder):
             cursor.error = f"{cursor.error}; {problem}" if cursor.error else problem
         self.slot.give_up()  # The next run's start is committed after this end, or together with it.
-        await journal.end("failed" if cursor.error else "succeeded")
+        if cursor.duplicate_of and not problem:
+            cursor.error = cursor.error or f"a duplicate of what run {cursor.duplicate_of} has had"
+            await journal.end("duplicate")
+        else:
+            await journal.end("failed" if cursor.error else "succeeded")

@@ -155,6 +155,12 @@ class SupervisedSource(abc.ABC):
     async def clear_up(self) -> None:  # noqa: B027
         """Finish with the runs that have ended. Called before the agent stops."""
 
+    async def pass_the_turn(self) -> None:  # noqa: B027
+        """Return once the next of its runs may start, if it has an order and one can."""
+
+    def on_orders(self) -> None:  # noqa: B027
+        """An operator's command has written to the state."""
+
     def wake(self) -> None:
         """Call when it may take more than before."""
         if self._monitor:
@@ -211,6 +217,9 @@ class SupervisedSource(abc.ABC):
 
     def long_held(self, before: float, known: Collection[str]) -> Iterator[tuple[str, Hold]]:
         return self._monitor.pending.long_held(before, known) if self._monitor else iter(())
+
+    def overdue_sets(self, known: Collection[str]) -> Iterator[tuple[str, Hold]]:
+        return self._monitor.overdue_sets(known) if self._monitor else iter(())
 
     def report(self) -> Report:
         report = self._monitor.report(HELD_IN_REPORT) if self._monitor else Report()

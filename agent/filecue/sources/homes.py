@@ -10,7 +10,7 @@ from filecue.detect.settle.gates import ANY_VERSION
 from filecue.detect.settle.inspector import Comparison, Inspector
 from filecue.model import siblings
 from filecue.model.records import Mark, Release
-from filecue.model.runs import Run, RunFile, Transfer
+from filecue.model.runs import Run, RunFile, Transfer, is_a_set
 from filecue.model.text import show
 from filecue.runs.rules.cursor import Postponed
 from filecue.runs.source import Plan
@@ -21,7 +21,7 @@ from filecue.store import transfers
 from filecue.store.database import Database, Db
 from filecue.store.transfers import LeftBehind
 from filecue_backends.filesystem import Confined, Observation, Unreachable, Version
-from filecue_backends.paths import Excluded, split
+from filecue_backends.paths import Excluded, join, second_name, split
 
 log = logging.getLogger("filecue")
 
@@ -100,6 +100,8 @@ class WatchedHome(BaseHome):
         self, run: Run, files: list[RunFile], folder: str | None, earlier: list[Transfer]
     ) -> AsyncIterator[Plan | None]:
         going = self._plainly(files, folder, earlier)
+        if is_a_set(files) and going:
+            going = await self._side_by_side(run, going, earlier)
         if not (shared := self._folders_with_gates(files)):
             yield self._plan(run, files, going, {}) if folder else None
             return
@@ -114,6 +116,21 @@ class WatchedHome(BaseHome):
             for path in planner.stayed:
                 log.info("run %s leaves %s where it is, for the files that require it", run.id, show(path))
             yield self._plan(run, files, planner.going, planner.left)
+
+    async def _side_by_side(self, run: Run, going: dict[str, Going], earlier: list[Transfer]) -> dict[str, Going]:
+        """If any name of a set is taken, all take the run's id. After a `retry`, the rest follow the first."""
+        if gone := next((one for one in earlier if one.has_arrived and one.moved_to and one.leader is None), None):
+            folder, name = split(gone.moved_to or "")
+            is_taken = name != split(gone.source)[1]
+        else:
+            targets = [one.target for one in going.values()]
+            try:
+                found = await self._inspector.fs.look_up(targets)
+            except Unreachable as error:
+                raise Postponed(f"moving its files: {error}") from None
+            folder, is_taken = split(targets[0])[0], any(seen.kind not in ("absent", "unknown") for seen in found)
+        names = {path: second_name(split(path)[1], run.id) if is_taken else split(path)[1] for path in going}
+        return {path: one._replace(target=join(folder, names[path])) for path, one in going.items()}
 
     def _plan(self, run: Run, files: list[RunFile], going: dict[str, Going], left: dict[str, LeftBehind]) -> Plan:
         def record(db: Db) -> None:

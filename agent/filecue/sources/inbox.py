@@ -164,7 +164,7 @@ class InboxSource(SupervisedSource):
 
     async def _let_settle(self, run: Run, file: RunFile, inspector: Inspector) -> Finding:
         """It is not the version that settled on the sender."""
-        seen, hold, version, delay = await inspector.judge(file.path, must_rest=True)
+        seen, hold, version, delay, _ = await inspector.judge(file.path, must_rest=True)
         if hold and hold.kind is HoldKind.SETTLING:
             hold = Hold(hold.kind, "it has changed since it was handed on")
         if not hold and run.origin and run.origin.gated and version and file.stat:

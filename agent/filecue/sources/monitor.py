@@ -8,28 +8,30 @@ import time
 from collections.abc import Hashable, Iterable, Mapping
 from typing import NamedTuple
 
+import anyio
 import msgspec
 
 from filecue.config.config import Config
 from filecue.detect.monitor import Monitor
-from filecue.detect.settle.entries import Entry
+from filecue.detect.settle.entries import Entry, with_others
 from filecue.detect.settle.inspector import Inspector
 from filecue.detect.spec import Spec, spec_for
-from filecue.model.records import Mark, as_json
+from filecue.model.holds import HoldKind
+from filecue.model.records import as_json
 from filecue.model.reports import Report
-from filecue.model.runs import Run, RunFile, lock_key
+from filecue.model.runs import Run, RunFile, is_a_set
 from filecue.model.text import show
 from filecue.runs import queue
 from filecue.runs.observer import StatusChange
-from filecue.runs.queue import Arrival
-from filecue.runs.rules.cursor import MOST_ROUNDS
 from filecue.runs.rules.versions import Finding
 from filecue.runs.source import Home
 from filecue.runtime.tasks import Chore
 from filecue.sources import loops
 from filecue.sources.base import SupervisedSource, Surroundings, log
+from filecue.sources.intake import needs_intake
+from filecue.sources.line import Line
 from filecue.sources.monitor_runs import MonitorRuns
-from filecue.sources.snapshot import SnapshotWriter
+from filecue.sources.queueing import Queued, Queueing
 from filecue.store import deadlines
 from filecue.store.database import Db
 from filecue_backends.filesystem import Observation
@@ -39,13 +41,21 @@ _LOOP_SHOWN_FOR = 3600.0
 _FILES_WATCHED_FOR_LOOPS = 8  # Of each run and each commit.
 
 
+class _Identity(NamedTuple):
+    spec: Spec
+    order: str | None
+    sequence: str | None
+
+
 class MonitorSource(SupervisedSource):
     """No change leaves the snapshot behind without its run being queued, or its line being printed whole."""
 
     def __init__(self, around: Surroundings, name: str) -> None:
         super().__init__(around, name)
-        assert isinstance(self.identity, Spec)
-        self._spec = self.identity
+        assert isinstance(self.identity, _Identity)
+        self._spec = self.identity.spec
+        self._line: Line | None = None
+        self._taking_turns: anyio.Lock | None = None  # The line moves between two batches, and never during one.
         self._latest: Monitor | None = None  # Runs go on using it after it has stopped.
         self._for_runs: MonitorRuns | None = None
         self._taking: Chore | None = None
@@ -53,19 +63,27 @@ class MonitorSource(SupervisedSource):
         self._loop: tuple[str, float] | None = None
         self._was_asked = self._is_mid_line = self._has_scanned = False
         self._has_news = True
+        self._may_decline = False
 
     @classmethod
     def identity_in(cls, config: Config, name: str) -> Hashable:
-        return spec_for(config, name)
+        table = config.monitors[name]
+        return _Identity(spec_for(config, name), table.order, table.sequence)
 
     async def serve(self) -> None:
         engine, since = self._around.engine, self._around.wanted_since.get(self.name)
+        table = self._around.config.current.monitors.get(self.name)
         self._monitor = self._latest = await Monitor.start(engine, self._spec, self._crew, wanted_since=since)
+        if table and table.is_ordered:
+            self._line, self._taking_turns = Line(self._around, self.name, table, self._monitor), anyio.Lock()
+            await self._line.open()
         self._around.wanted_since.pop(self.name, None)
         self._for_runs, self._has_scanned = None, False
         self._taking = Chore(self._crew, self._take)
         self._monitor.progress.listener = self._on_progress
         self._opened()
+        if self._line:  # The monitor has been at work meanwhile.
+            self._on_progress()
 
     def _on_progress(self) -> None:
         self._has_news = True
@@ -78,57 +96,76 @@ class MonitorSource(SupervisedSource):
             if notice := monitor.baseline_notice("existing = true"):
                 log.info("%s: %s", self.name, notice)
             self._became_ready()
-        if self._taking and self._may_take(monitor):
+        if self._taking and (self._may_take(monitor) or (self._line and self._line.may_move)):
             self._taking.wake()
 
     async def _take(self) -> float:
         while (monitor := self._monitor) and self._may_take(monitor):
-            if self._around.config.current.monitors[self.name].actions():
-                await self._queue(monitor, monitor.take_unconfirmed(_PER_COMMIT))
-            else:
+            if not self._around.config.current.monitors[self.name].actions():
                 await self._print(monitor, await monitor.take(_PER_COMMIT))
+            elif self._taking_turns:
+                await monitor.pending.all_hints_served()  # A sequence starts at the lowest of them all.
+                async with self._taking_turns:
+                    await self._queue(monitor, monitor.take_unconfirmed(len(monitor.pending.ready)))
+            else:
+                await self._queue(monitor, monitor.take_unconfirmed(_PER_COMMIT))
+        await self.pass_the_turn()
         return math.inf
+
+    async def pass_the_turn(self) -> None:
+        if self._line and self._taking_turns and self.is_open:
+            async with self._taking_turns:
+                await self._line.move()
 
     def _may_take(self, monitor: Monitor) -> bool:
         table = self._around.config.current.monitors.get(self.name)
         if not (monitor.has_ready and table and self._takes_more):
             return False
+        if self._line and not (monitor.has_scanned or monitor.pending.is_backed_up):
+            return False
         return bool(table.actions()) or not self.is_paused
 
     async def _print(self, monitor: Monitor, entries: list[Entry]) -> None:
-        lines = "".join(json.dumps({"monitor": self.name, **as_json(entry.change())}) + "\n" for entry in entries)
+        reported = [one for entry in entries for one in entry.reported()]
+        lines = "".join(json.dumps({"monitor": self.name, **as_json(entry.change())}) + "\n" for entry in reported)
         # The rest of a line that was cut off must not swallow the first one now.
         lines, self._is_mid_line = "\n" * self._is_mid_line + lines, True
         await self._around.engine.threads.submit(lambda: _write_all(lines), lasting=True)
         self._is_mid_line = False
         await monitor.acknowledge(entries, self._note_arrivals)
-        self._around.counters.count_changes(self.name, (entry.event for entry in entries))
+        self._around.counters.count_changes(self.name, (entry.event for entry in reported))
 
     async def _queue(self, monitor: Monitor, entries: list[Entry]) -> None:
-        config, run_queue = self._around.config.current, self._around.queue
-        batch, on_problem = config.monitors[self.name].batch, config.settings.on_problem
-        entries.sort(key=lambda entry: (entry.stat.ctime if entry.stat else 0, entry.path))
-        offered = {entry: arrival for entry in entries if (arrival := self._arrival(config, entry))}
+        config, run_queue, line = self._around.config.current, self._around.queue, self._line
+        if self.name not in config.monitors:  # A reload is about to stop it.
+            return
+        self._may_decline |= needs_intake(config.monitors[self.name])
+        lowest = line.lowest_number() if line else None
+        queueing = Queueing(config, self.name, monitor, entries, self._recent.rounds_by_deriving, lowest)
+        for entry in entries if len(queueing.offered) < len(entries) else ():
+            if entry not in queueing.offered:
+                log.warning("%s: no route matches %s", self.name, show(entry.path))
+        members = {entry: with_others([entry]) for entry in queueing.numbers}
 
-        def enqueue(db: Db, current: list[Entry]) -> _Queued:
-            self._note_arrivals(db, current)
-            arrivals = [self._with_rounds(db, entry, offered[entry]) for entry in current if entry in offered]
-            looping = [one.file for one in arrivals if one.file.rounds >= MOST_ROUNDS]
-            for file in looping:
-                assert file.version
-                SnapshotWriter(db, monitor.context.snapshot).set(file.path, file.version, Mark.LOOPING)
-            going = [one for one in arrivals if one.file.rounds < MOST_ROUNDS]
-            for entry in current:
-                if entry.row and entry.stat and entry in offered and not self._spec.options.takes_changing_files:
-                    queue.end_pointless_delay(db, self.name, entry.path)
-            return _Queued(going, looping, queue.enqueue(db, self.name, going, batch, on_problem), current)
+        def enqueue(db: Db, current: list[Entry]) -> Queued:
+            queued = queueing.store(db, current)
+            self._note_arrivals(db, queued.changes)
+            return queued
 
         # A run's start is synced, and this with it. If a power cut comes before that, the changes are found again.
-        queued = await monitor.acknowledge(entries, enqueue, synced=False)
+        queued = await monitor.acknowledge(entries, enqueue, synced=False, declined=lambda queued: queued.declined)
+        due = queue.queue_time() if config.monitors[self.name].batch else 0
         for chain, locks in {(arrival.chain, arrival.locks) for arrival in queued.arrivals}:
-            run_queue.queued(self.name, chain, queue.queue_time() if batch else 0, locks)
-        for change in queued.vanished:
+            run_queue.queued(self.name, chain, due, locks)
+            if locks:  # A duplicate waits for none.
+                run_queue.queued(self.name, chain)
+        for change in queued.ended:
             run_queue.announce(change.run, change.files)
+        if line:
+            for entry in queued.declined.keys() & members.keys():
+                line.hold_after_the_gap(members[entry], queueing.numbers[entry])
+            line.reached(queued.position)
+            line.stir()
         self._around.counters.count_changes(self.name, (entry.event for entry in queued.changes))
         monitor.look_again(file.path for file in queued.looping)
         for file in queued.looping:
@@ -137,25 +174,6 @@ class MonitorSource(SupervisedSource):
             )
         if not self._spec.options.takes_changing_files:
             self._watch_for_loops([arrival.file for arrival in queued.arrivals[-_FILES_WATCHED_FOR_LOOPS:]])
-
-    def _arrival(self, config: Config, entry: Entry) -> Arrival | None:
-        if (way := config.route_for(self.name, entry.name)) is None:
-            log.warning("%s: no route matches %s", self.name, show(entry.path))
-            return None
-        options, rounds = self._spec.options, 0
-        if entry.stat and not options.takes_changing_files:  # A log changes during every run.
-            rounds = self._recent.rounds_by_deriving(entry.path, entry.stat.ctime)
-        digest = entry.digest if options.compare == "content" else None
-        return Arrival(
-            RunFile(entry.path, entry.event, entry.stat, digest, rounds), *way, _first_locks(config, self.name, *way)
-        )
-
-    def _with_rounds(self, db: Db, entry: Entry, arrival: Arrival) -> Arrival:
-        if not (entry.row and entry.stat) or self._spec.options.takes_changing_files:
-            return arrival
-        sources = [self.name, *self._around.config.current.editors]
-        rounds = loops.rounds_by_rewriting(db, sources, entry.path, entry.stat.ctime)
-        return arrival.replace(file=arrival.file.replace(rounds=max(rounds, arrival.file.rounds)))
 
     def _note_arrivals(self, db: Db, entries: list[Entry]) -> None:
         table = self._around.config.current.monitors.get(self.name)
@@ -226,21 +244,29 @@ class MonitorSource(SupervisedSource):
                 self._recent.ended(file.path, now)
         if self._for_runs and change.run.status != "queued":
             self._for_runs.inspector.forget(file.path for file in change.files)
+        is_usual = change.run.cause == "change" and not (self._may_decline or self._line)
+        if not is_usual and change.run.status != "running" and (monitor := self._monitor):
+            self._follow_up(monitor, change)
+
+    def _follow_up(self, monitor: Monitor, change: StatusChange) -> None:
+        """What a run's new status means for the files that are held."""
+        run, paths = change.run, [file.path for file in change.files]
+        if run.cause in ("release", "cancel") or (run.status == "superseded" and is_a_set(change.files)):
+            self.look_again(paths)
+        declined = [entry for entry in map(monitor.pending.entries.get, paths) if entry and _is_declined(entry)]
+        if declined:
+            self._was_asked = True
+            monitor.pending.wake(declined)
+        self.on_orders()
+
+    def on_orders(self) -> None:
+        if self._line and self._taking and self.is_open:
+            self._line.stir()
+            self._taking.wake()
 
 
-class _Queued(NamedTuple):
-    arrivals: list[Arrival]
-    looping: list[RunFile]
-    vanished: list[StatusChange]
-    changes: list[Entry]
-
-
-def _first_locks(config: Config, monitor: str, chain: str, route: str | None) -> str:
-    """A run that stands in line for them from the start is admitted only once. A chain may skip its first step."""
-    job = config.job(monitor, route, chain)
-    if not (job and job.steps[0].locks) or config.monitors[monitor].batch or not config.is_bare(monitor, route, chain):
-        return ""
-    return lock_key(job.steps[0].locks)
+def _is_declined(entry: Entry) -> bool:
+    return entry.hold is not None and entry.hold.kind in (HoldKind.CONSUMER, HoldKind.SEQUENCE)
 
 
 def _write_all(lines: str) -> None:

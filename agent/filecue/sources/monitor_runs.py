@@ -73,7 +73,7 @@ class MonitorRuns:
         context, gates, past = self._context, self.inspector.gates, Past()
         if gates.templates:
             past = (await context.db.read(gates.pasts, context.snapshot, [file.path]))[file.path]
-        seen, hold, version, delay = await self.inspector.judge(file.path, None, past, must_rest=must_rest)
+        seen, hold, version, delay, _ = await self.inspector.judge(file.path, None, past, must_rest=must_rest)
         return Finding("wait" if hold else "go", file, version, seen, hold, delay)
 
     def weigh(self, db: Db, run: Run, finding: Finding) -> Finding:

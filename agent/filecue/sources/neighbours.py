@@ -80,7 +80,7 @@ class Neighbours:
         ):
             spec = spec_for(self._config, name)
             if scope := Selection(spec.criteria()).scope(folder):
-                existing = spec.options.gated or spec.options.is_archived
+                existing = spec.options.expects_files
                 options = (
                     spec.options
                     if spec.options.existing is not None

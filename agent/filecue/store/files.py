@@ -1,7 +1,7 @@
 """The files in a snapshot."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from os import fsdecode, fsencode
 
 import msgspec
@@ -181,9 +181,13 @@ def set_deferred(db: Db, snapshot: int, turns: dict[str, int]) -> None:
     db.executemany("INSERT INTO deferred VALUES (?, ?, ?)", [(snapshot, fsencode(p), t) for p, t in turns.items()])
 
 
-def count_by_mark(db: Db, snapshot: int) -> dict[Mark, int]:
-    found = db.execute(
-        "SELECT mark, count(*) FROM files WHERE folder IN (SELECT id FROM folders WHERE snapshot = ?) GROUP BY mark",
-        (snapshot,),
-    )
-    return {Mark(mark): number for mark, number in found}
+def count_small(db: Db, snapshot: int, min_size: int) -> int:
+    query = "SELECT count(*) FROM files WHERE folder IN (SELECT id FROM folders WHERE snapshot = ?) AND size < ?"
+    return int(db.execute(query, (snapshot, min_size)).fetchone()[0]) if min_size else 0
+
+
+def names(db: Db, snapshot: int, min_size: int) -> Iterator[list[str]]:
+    """Of the files that are large enough, folder by folder."""
+    query = """SELECT CAST(group_concat(name, '/') AS BLOB) FROM files
+               WHERE folder IN (SELECT id FROM folders WHERE snapshot = ?) AND size >= ? GROUP BY folder"""
+    return (fsdecode(joined).split("/") for (joined,) in db.execute(query, (snapshot, min_size)))

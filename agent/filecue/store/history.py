@@ -133,7 +133,9 @@ def failures(db: Db, since: float) -> dict[str, int]:
 
 
 def prune(db: Db, finished_before: float, limit: int) -> int:
-    query = "DELETE FROM runs WHERE seq IN (SELECT seq FROM runs WHERE finished < ? LIMIT ?)"
+    """A run that holds up a line stays."""
+    old = "SELECT seq FROM runs WHERE finished < ? AND NOT EXISTS (SELECT 1 FROM line WHERE run = seq) LIMIT ?"
+    query = f"DELETE FROM runs WHERE seq IN ({old})"
     return db.execute(query, (finished_before, limit)).rowcount
 
 

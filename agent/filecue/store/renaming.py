@@ -12,6 +12,7 @@ from filecue.store.database import Db
 BY_SOURCE = {
     "runs": "source",
     "run_files": "source",
+    "line": "source",
     "paused": "source",
     "problems": "source",
     "reports": "source",

@@ -19,9 +19,9 @@ from filecue_backends.filesystem import Stat
 Turn = Literal["queued", "active"] | None
 
 # The sqlite3 module lets go of the GIL for every column of every row, which costs far more than packing them does.
-_FILE = "json_array(run, hex(path), event, size, mtime, ctime, inode, hex(digest), rounds)"
+_FILE = "json_array(run, hex(path), event, size, mtime, ctime, inode, hex(digest), rounds, place, hex(key))"
 _Number = int | None
-_Packed = tuple[int, str, Event, _Number, _Number, _Number, _Number, str, int]
+_Packed = tuple[int, str, Event, _Number, _Number, _Number, _Number, str, int, int, str]
 _ONE, _SEVERAL = msgspec.json.Decoder(_Packed), msgspec.json.Decoder(list[_Packed])
 _MOST_COMPARED = 20
 
@@ -31,14 +31,15 @@ def _file(packed: str) -> tuple[int, RunFile]:
 
 
 def _unpack(packed: _Packed) -> tuple[int, RunFile]:
-    seq, path, event, size, mtime, ctime, inode, digest, rounds = packed
+    seq, path, event, size, mtime, ctime, inode, digest, rounds, place, key = packed
     if size is None:
         stat = None
     elif mtime is None or ctime is None or inode is None:
         raise msgspec.ValidationError("a file of a run has half a stat")
     else:
         stat = Stat(size, mtime, ctime, inode)
-    return seq, RunFile(fsdecode(bytes.fromhex(path)), event, stat, bytes.fromhex(digest) or None, rounds)
+    its_digest, its_key = bytes.fromhex(digest) if digest else None, bytes.fromhex(key) if key else None
+    return seq, RunFile(fsdecode(bytes.fromhex(path)), event, stat, its_digest, rounds, place, its_key)
 
 
 def _numbers(file: RunFile) -> tuple[_Number, ...]:
@@ -54,6 +55,9 @@ def of_runs(db: Db, seqs: list[int]) -> dict[int, list[RunFile]]:
     query = f"SELECT json_group_array({_FILE}) FROM run_files WHERE run IN (SELECT value FROM json_each(?))"
     for seq, file in map(_unpack, _SEVERAL.decode(db.execute(query, (str(seqs),)).fetchone()[0])):
         found[seq].append(file)
+    for files in found.values():
+        if len(files) > 1 and files[0].place:
+            files.sort(key=lambda file: file.place)
     return found
 
 
@@ -71,15 +75,30 @@ def put_in_queue(db: Db, source: str, files: Iterable[tuple[int, RunFile]]) -> N
 
 
 def _insert(db: Db, source: str, slot: Turn, files: Iterable[tuple[int, RunFile]]) -> None:
-    rows = [(seq, fsencode(f.path), source, slot, f.event, *_numbers(f), f.digest, f.rounds) for seq, f in files]
-    insert_many(db, "INSERT INTO run_files", "(?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
+    # The sqlite3 module looks for an adapter for each bytes object and None, but not for a bytearray.
+    rows = [
+        (
+            seq,
+            bytearray(fsencode(f.path)),
+            source,
+            slot,
+            f.event,
+            *_numbers(f),
+            f.digest or 0,
+            f.rounds,
+            f.place,
+            f.key or 0,
+        )
+        for seq, f in files
+    ]
+    insert_many(db, "INSERT INTO run_files", "(?, ?, ?, ?, ?, ?, ?, ?, ?, nullif(?, 0), ?, ?, nullif(?, 0))", rows)
 
 
 def update(db: Db, seq: int, *files: RunFile) -> None:
     db.executemany(
-        """UPDATE run_files SET event = ?, size = ?, mtime = ?, ctime = ?, inode = ?, digest = ?, rounds = ?
+        """UPDATE run_files SET event = ?, size = ?, mtime = ?, ctime = ?, inode = ?, digest = ?, rounds = ?, key = ?
            WHERE run = ? AND path = ?""",
-        [(f.event, *_numbers(f), f.digest, f.rounds, seq, fsencode(f.path)) for f in files],
+        [(f.event, *_numbers(f), f.digest, f.rounds, f.key, seq, fsencode(f.path)) for f in files],
     )
 
 
@@ -118,8 +137,12 @@ def active_for(db: Db, source: str, path: str) -> int | None:
     return int(row[0]) if row else None
 
 
-def has_several(db: Db, seq: int) -> bool:
-    return db.execute("SELECT 1 FROM run_files WHERE run = ? LIMIT 1 OFFSET 1", (seq,)).fetchone() is not None
+def is_a_batch(db: Db, seq: int) -> bool:
+    """Whether it has several files that are no set."""
+    return (
+        db.execute("SELECT 1 FROM run_files WHERE run = ? AND NOT place LIMIT 1 OFFSET 1", (seq,)).fetchone()
+        is not None
+    )
 
 
 class Holder(NamedTuple):
@@ -137,6 +160,18 @@ def holders(db: Db, source: str, path: str) -> list[Holder]:
     return [Holder(runs.decode(run), _file(packed)[1]) for packed, run in rows]
 
 
+def with_key(db: Db, source: str, key: bytes, since: float) -> list[Holder]:
+    """The source's runs with such a file that had not ended by then, and are no duplicates. The oldest is first."""
+    rows = db.execute(
+        f"""SELECT {_FILE}, {runs.COLUMNS} FROM run_files INDEXED BY run_files_by_key CROSS JOIN runs ON seq = run
+            WHERE run_files.source = ? AND key = ? AND ifnull(finished, ?) >= ?
+            AND status NOT IN ('duplicate', 'superseded', 'vanished') AND json_extract(cursor, '$.duplicate_of') IS NULL
+            ORDER BY run""",
+        (source, key, since, since),
+    )
+    return [Holder(runs.decode(run), _file(packed)[1]) for packed, run in rows]
+
+
 def rounds_of_run_at(db: Db, sources: list[str], path: str, moment: float, grain: float) -> int | None:
     """The `rounds` of the file in the run whose job had it at that moment, if one had."""
     row = db.execute(
@@ -150,9 +185,17 @@ def rounds_of_run_at(db: Db, sources: list[str], path: str, moment: float, grain
 
 
 def found(db: Db, seq: int) -> list[FoundFile]:
-    query = f"SELECT {_FILE.replace('rounds', '0')}, step, snapshot, base FROM found_files WHERE run = ?"
+    file = _FILE.replace("rounds, place, hex(key)", "0, 0, ''")
+    query = f"SELECT {file}, step, snapshot, base FROM found_files WHERE run = ?"
     rows = db.execute(query, (seq,))
     return [FoundFile(step, id_, fsdecode(base), _file(packed)[1]) for packed, step, id_, base in rows]
+
+
+def last_to_find(db: Db, path: str, snapshot: int) -> int | None:
+    """The latest run of that path in which the wait step with that snapshot has found files."""
+    query = "SELECT max(run) FROM run_files JOIN found_files USING (run) WHERE run_files.path = ? AND snapshot = ?"
+    seq: int | None = db.execute(query, (fsencode(path), snapshot)).fetchone()[0]
+    return seq
 
 
 def save_found(db: Db, seq: int, files: Iterable[FoundFile]) -> None:

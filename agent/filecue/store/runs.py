@@ -190,7 +190,7 @@ def has_unannounced(db: Db) -> bool:
 
 
 def take_unannounced(db: Db) -> list[Run]:
-    found = select(db, "WHERE seq IN (SELECT run FROM unannounced) AND finished IS NOT NULL")
+    found = select(db, "WHERE seq IN (SELECT run FROM unannounced) AND status != 'running'")
     db.execute("DELETE FROM unannounced")
     return found
 

@@ -99,7 +99,7 @@ def drop(db: Db, snapshot: int) -> None:
 def start_afresh(db: Db, snapshot: int) -> None:
     """Forget all but which markers have been used, or a stale one would release the next upload."""
     db.execute("DELETE FROM files WHERE folder IN (SELECT id FROM folders WHERE snapshot = ?)", (snapshot,))
-    for table in ("folders", "deferred", "deliveries"):
+    for table in ("folders", "deferred", "deliveries", "sequences"):
         db.execute(f"DELETE FROM {table} WHERE snapshot = ?", (snapshot,))
     db.execute("UPDATE snapshots SET reset = 0 WHERE id = ?", (snapshot,))
 

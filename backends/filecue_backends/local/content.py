@@ -6,17 +6,19 @@ import stat
 from collections.abc import Callable, Generator, Iterator
 
 from filecue_backends.filesystem import Content, Stat, describe
+from filecue_backends.listing import Whole
 from filecue_backends.local import mounts
-from filecue_backends.local.stats import TO_READ, stat_of
+from filecue_backends.local.stats import TO_READ, stat_of, status
+from filecue_backends.local.trees import Survey
 from filecue_backends.paths import split
 from filecue_backends.system import linux
 
 _BLOCK = 1 << 20
 
 
-def digest_all(files: list[tuple[str, Stat, str]]) -> Iterator[Content | str]:
+def digest_all(files: list[tuple[str, Stat, str]], whole: Whole | None) -> Iterator[Content | str]:
     for file in files:
-        yield from digest(*file)
+        yield from digest(*file, whole)
 
 
 def read_all(files: list[tuple[str, Stat]], limit: int) -> Iterator[Content | str]:
@@ -24,17 +26,37 @@ def read_all(files: list[tuple[str, Stat]], limit: int) -> Iterator[Content | st
         yield from read(*file, limit)
 
 
-def digest(path: str, expected: Stat, algorithm: str) -> Iterator[Content | str]:
+def digest(path: str, expected: Stat, algorithm: str, whole: Whole | None = None) -> Iterator[Content | str]:
     try:
-        yield Content((yield from hashed(path, expected, algorithm)))
+        yield Content((yield from hashed(path, expected, algorithm, whole)))
     except OSError as error:
         yield Content(None, describe(error))
 
 
-def hashed(path: str, expected: Stat, algorithm: str) -> Generator[str, None, bytes | None]:
+def hashed(path: str, expected: Stat, algorithm: str, whole: Whole | None = None) -> Generator[str, None, bytes | None]:
     """None if the file is not that version, or does not stay so."""
+    if whole:
+        return (yield from _hashed_tree(path, expected, algorithm, whole))
     so_far = hashlib.new(algorithm, usedforsecurity=False)
     return so_far.digest() if (yield from _pass_on(path, expected, so_far.update)) else None
+
+
+def _hashed_tree(path: str, expected: Stat, algorithm: str, whole: Whole) -> Generator[str, None, bytes | None]:
+    """Of the names and contents of all files."""
+    so_far, survey = hashlib.new(algorithm, usedforsecurity=False), Survey(os.path.realpath(path), whole, path)
+    fd = os.open(path, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        if (yield from survey.take(fd)).stat != expected:
+            return None
+        for below in (level.prefix + name for level in survey.levels for name in level.names):
+            digest = yield from hashed(f"{path}/{below}", status(fd, os.fsencode(below)).stat, algorithm)
+            if digest is None:
+                return None
+            so_far.update(os.fsencode(below) + b"\0" + digest)
+        stands = (yield from Survey(survey.real, whole, path).take(fd)).stat == expected
+    finally:
+        os.close(fd)
+    return so_far.digest() if stands else None
 
 
 def read(path: str, expected: Stat, limit: int) -> Iterator[Content | str]:

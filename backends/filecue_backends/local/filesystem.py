@@ -29,7 +29,7 @@ from filecue_backends.filesystem import (
     Unreachable,
     Version,
 )
-from filecue_backends.listing import Expected, Listing, Stamp, Unavailable, Visit
+from filecue_backends.listing import Expected, Listing, Stamp, Unavailable, Visit, Whole
 from filecue_backends.local import content, look, mounts, moves, scan, writing
 from filecue_backends.local.events import Events
 from filecue_backends.paths import Excluded, join, split
@@ -173,9 +173,9 @@ class LocalFileSystem:
                 found.setdefault(join(target.folder, name), unanswered)
         return found
 
-    async def look_up(self, paths: list[str]) -> list[Observation]:
+    async def look_up(self, paths: list[str], whole: Whole | None = None) -> list[Observation]:
         self._require_answers(split(path)[0] for path in paths)
-        return await self._disk.call(look.look_up, paths)
+        return await self._disk.call(look.look_up, paths, whole)
 
     async def resolve(self, path: str, blamed: str) -> Resolved:
         self._require_answers([blamed])
@@ -191,14 +191,18 @@ class LocalFileSystem:
     async def read(self, path: str, expected: Stat, limit: int, share: str | None = None) -> Content:
         return await self._disk.call(content.read, path, expected, limit, share=share)
 
-    async def digest(self, path: str, expected: Stat, algorithm: str, share: str | None = None) -> Content:
-        return await self._disk.call(content.digest, path, expected, algorithm, share=share)
+    async def digest(
+        self, path: str, expected: Stat, algorithm: str, share: str | None = None, whole: Whole | None = None
+    ) -> Content:
+        return await self._disk.call(content.digest, path, expected, algorithm, whole, share=share)
 
     async def read_all(self, files: list[tuple[str, Stat]], limit: int, share: str | None = None) -> list[Content]:
         return await self._disk.stream(content.read_all, files, limit, share=share).next(math.inf) if files else []
 
-    async def digest_all(self, files: list[tuple[str, Stat, str]], share: str | None = None) -> list[Content]:
-        return await self._disk.stream(content.digest_all, files, share=share).next(math.inf) if files else []
+    async def digest_all(
+        self, files: list[tuple[str, Stat, str]], share: str | None = None, whole: Whole | None = None
+    ) -> list[Content]:
+        return await self._disk.stream(content.digest_all, files, whole, share=share).next(math.inf) if files else []
 
     async def create(self, file: Confined, data: bytes, excluded: Excluded) -> None:
         await self._disk.call(writing.create, file, data, excluded)

@@ -17,7 +17,8 @@ from filecue_backends.filesystem import (
     describe,
     lost_mount,
 )
-from filecue_backends.local import mounts
+from filecue_backends.listing import Whole
+from filecue_backends.local import mounts, tree_looks, trees
 from filecue_backends.local.stats import ABSENT, TOO_LONG, is_too_long, open_folder, status, why_unavailable
 from filecue_backends.local.writers import Writers, by_lease, ends_in_zeros, may_lease
 from filecue_backends.paths import Excluded, join, split, within
@@ -53,9 +54,12 @@ def _look_into(
         fd, real = open_folder(target.folder)
         try:
             folder = _OpenFolder(fd, real, target, excluded, writers)
-            step = 1 if folder.is_remote else _NAMES_IN_A_STEP
+            step = 1 if folder.is_remote or target.whole else _NAMES_IN_A_STEP
             for start in range(0, len(target.names), step):
-                observations += folder.observe(target.names[start : start + step])
+                if target.whole:
+                    observations.append((yield from folder.observe_whole(target.names[start], target.whole)))
+                else:
+                    observations += folder.observe(target.names[start : start + step])
                 yield target.folder
         finally:
             os.close(fd)
@@ -66,7 +70,7 @@ def _look_into(
     return real, observations
 
 
-def look_up(paths: list[str]) -> Iterator[list[Observation] | str]:
+def look_up(paths: list[str], whole: Whole | None = None) -> Iterator[list[Observation] | str]:
     observations = []
     for path in paths:
         yield split(path)[0]
@@ -74,11 +78,16 @@ def look_up(paths: list[str]) -> Iterator[list[Observation] | str]:
             place = mounts.place_of(real := os.path.realpath(path))
             # An absolute path needs no folder.
             found = status(-1, os.fsencode(path), follow=True, fresh=place.mount.remote)
+            is_folder = stat.S_ISDIR(found.mode)
+            tree = (yield from trees.status_of(-1, real, real, whole, split(path)[0])) if whole and is_folder else None
+            found = tree or found
             seen = Observation("file", found.stat, found.birth, writes_show=mounts.writes_show(real, place))
         except OSError as error:
             observations.append(_failed(error))
         else:
-            observations.append(seen if stat.S_ISREG(found.mode) else Observation("other"))
+            observations.append(
+                seen if tree or stat.S_ISREG(found.mode) else Observation("folder" if is_folder else "other")
+            )
     yield observations
 
 
@@ -102,7 +111,7 @@ class _OpenFolder:
         self._fd, self._excluded, self._writers = fd, excluded, writers
         self._prefix, self._real_prefix = join(target.folder, ""), join(real, "")
         self._bases = [real if base == target.folder else os.path.realpath(base) for base in target.bases]
-        self._left_out = set(target.names) if excluded.excludes(real) else excluded.children_of(real)
+        self._left_out = set(target.names) if excluded.excludes(real) else excluded.children_of(real, target.names)
         self._where = self._locate(real)
         self.is_remote = self._where[0].mount.remote
         self._may_be_too_long = is_too_long(self._prefix + "x" * _LONGEST_NAME)
@@ -115,6 +124,19 @@ class _OpenFolder:
     def observe(self, names: list[str]) -> list[Observation]:
         at_rest = self._those_at_rest(names) if len(names) >= _WORTH_BULK else {}
         return [at_rest.get(name) or self._observe(name) for name in names]
+
+    def observe_whole(self, name: str, whole: Whole) -> Generator[str, None, Observation]:
+        if (seen := self._observe(name)).kind != "folder":
+            return Observation("other", writers_visible=seen.writers_visible) if seen.stat else seen
+        real, probe, blamed = self._real_prefix + name, self._writers is not None, split(self._prefix + name)[0]
+        try:
+            return (
+                yield from tree_looks.observe(
+                    self._fd, name, real, whole, self._excluded, self._bases, probe=probe, blamed=blamed
+                )
+            )
+        except OSError as error:
+            return _failed(error)
 
     def _those_at_rest(self, names: list[str]) -> dict[str, Observation]:
         """Among regular files of which a lease tells all, the first stats can be taken in bulk."""

@@ -8,6 +8,9 @@ A move goes through these states, and a repeat tells by the private names where 
    private name beside the target once it is whole.
 4. The file that is aside is deleted, and then the copy gets the target's name.
 
+A folder that is taken whole goes the same way. It is deleted under a further private name, so that what is left of it
+never passes for the folder or its copy.
+
 Each state is synced before the next begins, since two file systems do not lose the same moments in a power cut.
 """
 
@@ -19,12 +22,14 @@ from collections.abc import Generator, Iterator
 
 from filecue_backends.filesystem import PASSING_ERRORS, Move, Moved, Observation, Stat, describe
 from filecue_backends.listing import Unavailable
-from filecue_backends.local import content, mounts
-from filecue_backends.local.folders import Folders, OpenFolder, give_to_group, tolerating_refusals
+from filecue_backends.local import content, copies, mounts, tree_looks, trees
+from filecue_backends.local.folders import Folders, OpenFolder, tolerating_refusals
 from filecue_backends.local.stats import status
 from filecue_backends.local.writers import by_lease
 from filecue_backends.paths import PRIVATE_PREFIX, Excluded, join, second_name, split
 from filecue_backends.system import linux
+
+_A_TREES_GRAIN = 3 * 10**9  # The fraction of its mtime is another in a copy, and the disk may keep only even seconds.
 
 
 def move(batch: list[Move], excluded: Excluded) -> Iterator[list[Moved] | Unavailable | str]:
@@ -81,7 +86,7 @@ class _Mover:
             if error.errno in PASSING_ERRORS or self._is_in_use(error):
                 raise
             problem = "another file has its name" if isinstance(error, FileExistsError) else describe(error)
-            return Moved(None, problem=problem, kept_at=self._give_up())
+            return Moved(None, problem=problem, kept_at=(yield from self._give_up()))
 
     def _is_in_use(self, error: OSError) -> bool:
         """Windows programs keep a file that they read from being renamed."""
@@ -93,16 +98,16 @@ class _Mover:
             # Where a folder cannot be synced, a power cut can have undone the rename that came before the copy.
             if source and not source.has(self._aside) and (yield from self._checked(source, self._name)):
                 source.rename_to_private(self._name, self._aside)
-            return self._finish_copy(self._target)
+            return (yield from self._finish_copy(self._target))
         if source is None:
-            return self._earlier_result()
+            return (yield from self._earlier_result())
         is_aside = source.has(self._aside)
         if is_aside and source.are_one_file(self._name, self._aside):  # A crash came while it was being put back.
             source.unlink(self._name)
         version = yield from self._checked(source, self._aside if is_aside else self._name)
         if version is None:
-            return self._let_go(source) if is_aside else self._earlier_result()
-        if not is_aside and not one.allow_open and self._has_writer(source):
+            return self._let_go(source) if is_aside else (yield from self._earlier_result())
+        if not is_aside and not one.allow_open and (yield from self._has_writer(source)):
             return Moved(None, has_writer=True)
         target = self._target = self._target or self._folders.made_for(one.target, like=one.source)
         if one.needs_its_name and target.has(split(one.target.path)[1]):
@@ -110,75 +115,90 @@ class _Mover:
         if not is_aside:
             source.rename_to_private(self._name, self._aside)
             self._may_return = True
-        if not self._is_still(source, version):
+        if not (yield from self._is_still(source, version)):
             return self._let_go(source)
         if not stat.S_ISLNK(os.lstat(self._aside, dir_fd=source.fd).st_mode):  # A moved link may point nowhere.
             try:
-                return self._land(source, self._aside, target)
+                return (yield from self._land(source, self._aside, target))
             except OSError as error:
                 if error.errno != errno.EXDEV:
                     raise
         source.sync()
         yield from self._make_copy(source, target)
-        if not self._is_still(source, version):
-            target.unlink(self._copy)
+        if not (yield from self._is_still(source, version)):
+            yield from self._delete(target, self._copy)
             return self._let_go(source)
-        return self._finish_copy(target)
+        return (yield from self._finish_copy(target))
 
     def _checked(self, source: OpenFolder, name: str) -> Generator[str, None, Stat | None]:
         """The file's stat, if it is the version that is meant."""
-        seen = _observe(source, name)
+        seen = yield from self._observe(source, name)
         if seen is None or seen.stat is None:
             return None
         verdict = self._move.version.matches(seen.stat, seen.birth)
         if verdict is None:
-            digest = yield from content.hashed(join(source.real, name), seen.stat, "sha256")
+            digest = yield from content.hashed(join(source.real, name), seen.stat, "sha256", self._move.whole)
             verdict = digest == self._move.version.digest
         elif name == self._aside:
-            verdict = self._is_still(source, self._move.version.stat)
+            verdict = yield from self._is_still(source, self._move.version.stat)
         return seen.stat if verdict else None
 
-    def _is_still(self, source: OpenFolder, version: Stat) -> bool:
+    def _is_still(self, source: OpenFolder, version: Stat) -> Generator[str, None, bool]:
         """Our own rename has moved the ctime, and a share may have numbered its inodes anew."""
-        seen = _observe(source, self._aside)
+        seen = yield from self._observe(source, self._aside)
         if seen is None or seen.stat is None or not seen.stat.has_size_and_mtime_of(version):
             return False
         return seen.stat.inode == version.inode or mounts.holding(source.real).remote
 
-    def _has_writer(self, source: OpenFolder) -> bool:
-        may_ask = linux.AVAILABLE and not mounts.holding(source.real).remote
-        probe = by_lease(source.fd, os.fsencode(self._name)) if may_ask else None
+    def _has_writer(self, source: OpenFolder) -> Generator[str, None, bool]:
+        if not linux.AVAILABLE or mounts.holding(source.real).remote:
+            return False
+        if whole := self._move.whole:
+            real = join(source.real, self._name)
+            seen = yield from tree_looks.observe(
+                source.fd, self._name, real, whole, Excluded(), [], probe=True, blamed=self._blamed
+            )
+            return seen.open_for_writing
+        probe = by_lease(source.fd, os.fsencode(self._name))
         return probe is not None and probe.is_writing
 
     def _make_copy(self, source: OpenFolder, target: OpenFolder) -> Iterator[str]:
         partial = self._copy + ".part"
         try:
-            target.unlink(partial)
-            with open(source.open(self._aside, os.O_RDONLY), "rb") as reader:
-                real = linux.path_of(reader.fileno()) or os.path.realpath(join(source.real, self._aside))
-                self._folders.check(real, self._move.source)
-                with open(target.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL), "wb") as writer:
-                    while block := reader.read(1 << 20):
-                        writer.write(block)
-                        yield self._blamed
-                    writer.flush()
-                    _copy_attributes(os.fstat(reader.fileno()), writer.fileno())
-                    os.fsync(writer.fileno())
+            yield from self._delete(target, partial)
+            if self._move.whole:
+                yield from copies.copy_tree(source.fd, self._aside, target.fd, partial, self._blamed)
+            else:
+                with open(source.open(self._aside, os.O_RDONLY), "rb") as reader:
+                    real = linux.path_of(reader.fileno()) or os.path.realpath(join(source.real, self._aside))
+                    self._folders.check(real, self._move.source)
+                    yield from copies.copy_file(reader, target.fd, partial, self._blamed)
             target.rename_to_private(partial, self._copy)
         except OSError:
             with contextlib.suppress(OSError):
-                target.unlink(partial)
+                yield from self._delete(target, partial)
             raise
         target.sync()
 
-    def _finish_copy(self, target: OpenFolder) -> Moved:
+    def _delete(self, folder: OpenFolder, private_name: str) -> Iterator[str]:
+        if not self._move.whole:
+            folder.unlink(private_name)
+            return
+        doomed = self._aside + ".gone"
+        yield from copies.remove_tree(folder.fd, doomed, self._blamed)
+        if folder.has(private_name):
+            folder.rename_to_private(private_name, doomed)
+            folder.sync()
+            yield from copies.remove_tree(folder.fd, doomed, self._blamed)
+
+    def _finish_copy(self, target: OpenFolder) -> Generator[str, None, Moved]:
         # The order matters: while the copy has its private name, a repeat knows that it is whole.
         if self._source:
-            self._source.unlink(self._aside)
+            yield from self._delete(self._source, self._aside)
             self._source.sync()
-        return self._land(target, self._copy, target)
+        return (yield from self._land(target, self._copy, target))
 
-    def _land(self, folder: OpenFolder, private_name: str, target: OpenFolder) -> Moved:
+    def _land(self, folder: OpenFolder, private_name: str, target: OpenFolder) -> Generator[str, None, Moved]:
         name = split(self._move.target.path)[1]
         try:
             folder.rename(private_name, target, name)
@@ -186,7 +206,7 @@ class _Mover:
             if self._move.needs_its_name:
                 raise
             folder.rename(private_name, target, name := second_name(name, self._move.tag))
-        return Moved(join(target.path, name), _observe(target, name))
+        return Moved(join(target.path, name), (yield from self._observe(target, name)))
 
     def _let_go(self, source: OpenFolder) -> Moved:
         """What is aside is another version, which has had no run. It must be seen, under a second name if need be."""
@@ -196,14 +216,14 @@ class _Mover:
             source.rename(self._aside, source, second_name(self._name, self._move.tag))
         return Moved(None)
 
-    def _give_up(self) -> str | None:
+    def _give_up(self) -> Generator[str, None, str | None]:
         """Put the file back, or else say where it waits. Under any other name it would be taken for a new file."""
         source, target = self._source, self._target
         with contextlib.suppress(OSError):
             if source and source.has(self._aside):
                 with contextlib.suppress(OSError):
                     if target:
-                        target.unlink(self._copy)
+                        yield from self._delete(target, self._copy)
                 with contextlib.suppress(OSError):
                     if self._may_return:
                         source.rename(self._aside, source, self._name)
@@ -213,18 +233,19 @@ class _Mover:
                 return join(target.path, self._copy)
         return None
 
-    def _earlier_result(self) -> Moved:
+    def _earlier_result(self) -> Generator[str, None, Moved]:
         """The version is not at its source. Perhaps this move was finished before, and not recorded."""
         one, target, name = self._move, self._target, split(self._move.target.path)[1]
         if target is None:
             return Moved(None)
-        if landed := _observe(target, second := second_name(name, one.tag)):
+        if landed := (yield from self._observe(target, second := second_name(name, one.tag))):
             return Moved(join(target.path, second), landed)
-        landed, version = _observe(target, name), one.version.stat
+        landed, version = (yield from self._observe(target, name)), one.version.stat
         if landed is None or landed.stat is None or landed.stat.size != version.size:
             return Moved(None)
         # A share that refuses times shows when the copy was written.
         has_its_time = landed.stat.may_be_a_copy_of(version)
+        has_its_time |= bool(one.whole) and abs(landed.stat.mtime - version.mtime) < _A_TREES_GRAIN
         came_later = landed.stat.ctime >= version.ctime
         if self._source and self._source.has(self._name):
             is_ours = has_its_time and came_later
@@ -232,19 +253,12 @@ class _Mover:
             is_ours = has_its_time or (came_later and not one.needs_its_name)
         return Moved(one.target.path, landed) if is_ours else Moved(None)
 
-
-def _observe(folder: OpenFolder, name: str) -> Observation | None:
-    try:
-        found = status(folder.fd, os.fsencode(name), follow=True)
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    return Observation("file", found.stat, found.birth) if stat.S_ISREG(found.mode) else None
-
-
-def _copy_attributes(original: os.stat_result, fd: int) -> None:
-    """As far as they are taken: a share that refuses owners or times still gets the file."""
-    with contextlib.suppress(OSError):
-        os.utime(fd, ns=(original.st_atime_ns, original.st_mtime_ns))
-    give_to_group(fd, original.st_gid, original.st_mode & 0o777)
-    with contextlib.suppress(OSError):
-        os.chown(fd, original.st_uid, -1)
+    def _observe(self, folder: OpenFolder, name: str) -> Generator[str, None, Observation | None]:
+        if whole := self._move.whole:
+            tree = yield from trees.status_of(folder.fd, name, join(folder.real, name), whole, self._blamed)
+            return Observation("file", tree.stat, tree.birth) if tree else None
+        try:
+            found = status(folder.fd, os.fsencode(name), follow=True)
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        return Observation("file", found.stat, found.birth) if stat.S_ISREG(found.mode) else None

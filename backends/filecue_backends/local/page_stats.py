@@ -1,5 +1,6 @@
 """The stats of the files on a page of a listing, packed as `Page.numbers` has them."""
 
+import contextlib
 import os
 import stat
 import struct
@@ -7,6 +8,8 @@ from collections.abc import Generator
 from itertools import repeat
 
 from filecue_backends.filesystem import Stat
+from filecue_backends.listing import Visit
+from filecue_backends.local import trees
 from filecue_backends.local.stats import ABSENT, status
 from filecue_backends.paths import Excluded, join
 from filecue_backends.system import bulk_statx
@@ -51,6 +54,25 @@ def of_each(
             packed[name] = _pack(*found.as_tuple())
         yield progress
     return packed
+
+
+def of_trees(
+    fd: int, real: str, names: list[bytes], visit: Visit, excluded: Excluded
+) -> Generator[str, None, tuple[list[bytes], bytes]]:
+    """Those that are folders, and the packed stats of their trees. One that cannot be read is left to a look."""
+    assert visit.whole
+    packed = {}
+    for raw in names:
+        its_real, found = join(real, name := os.fsdecode(raw)), _NEEDS_A_LOOK
+        if excluded.has_any_in(its_real):
+            continue
+        if visit.recorded is None or raw in visit.recorded:
+            with contextlib.suppress(OSError):
+                if (tree := (yield from trees.status_of(fd, name, its_real, visit.whole, visit.folder))) is None:
+                    continue
+                found = tree.stat
+        packed[raw] = _pack(*found.as_tuple())
+    return list(packed), b"".join(packed.values())
 
 
 def _carefully(fd: int, real: str, name: bytes, excluded: Excluded, *, fresh: bool) -> Stat | None:

@@ -29,9 +29,9 @@ from filecue_backends.listing import (
     unpack_names,
 )
 from filecue_backends.local import mounts, page_stats
-from filecue_backends.local.stats import ABSENT, TOO_LONG, is_too_long, open_folder, status, why_unavailable
+from filecue_backends.local.stats import ABSENT, TOO_LONG, is_too_long, open_folder, refresh_listing, why_unavailable
 from filecue_backends.paths import Excluded, split
-from filecue_backends.system import bulk_statx, linux
+from filecue_backends.system import bulk_statx
 
 _PAGE = 2048
 _CHUNK = 8192
@@ -154,19 +154,16 @@ def _is_as_known(fd: int, real: str, visit: Visit, known: Known) -> Generator[st
 def _list(fd: int, real: str, visit: Visit, excluded: Excluded) -> Iterator[Finding | str]:
     place = mounts.place_of(real)
     mount = place.mount
-    if place.lists_stats:
-        linux.drop_cached(fd)  # A cached listing brings no stats, and the client would then ask for each by itself.
-    elif mount.remote:
-        status(fd, b".", fresh=True)  # Drops the client's cached listing if the server's is newer.
+    refresh_listing(fd, place)
     now = time.time_ns()
     stamp = Stamp._make(_stamp_of(os.fstat(fd)))
     is_settled = _is_settled(stamp, now)
     hidden = excluded.names_in(real)
-    lasts = is_settled and not hidden and _can_vouch(fd, real, stamp)
+    lasts = is_settled and not (hidden or visit.whole) and _can_vouch(fd, real, stamp)
     subfolders: dict[str, bool] = {}
     runs: list[list[bytes]] = []
     brought: dict[bytes, bytes] = {}  # The packed stats that came with the listing.
-    summary = hashlib.sha256() if place.lists_stats and visit.sums_up else None
+    summary = hashlib.sha256() if place.lists_stats and visit.sums_up and not visit.whole else None
     all_utf8, recorded = _is_utf8(real), None if mount.remote else visit.recorded
     with os.scandir(fd) as listing:
         while entries := list(islice(listing, 256 if mount.remote else _CHUNK)):
@@ -183,9 +180,11 @@ def _list(fd: int, real: str, visit: Visit, excluded: Excluded) -> Iterator[Find
                 # What a link leads to can come and go while this folder stays as it is.
                 if links and (visit.descend or any(visit.names.filter(links))):
                     lasts, recorded = False, None
+            if visit.whole:
+                unwanted = {entry.name for entry in entries if not entry.is_dir(follow_symlinks=False)}
             if wanted := _encoded(visit.names.filter(set(present) - unwanted if unwanted else present)):
                 runs.append(sorted(wanted))
-            if place.lists_stats:  # Now, since SMB keeps them for only a second.
+            if place.lists_stats and not visit.whole:  # Now, since SMB keeps them for only a second.
                 brought |= yield from page_stats.of_each(fd, real, wanted, excluded, visit.folder, fresh=False)
             if summary:
                 summary.update(repr([*map(_all_about, entries)]).encode())
@@ -196,8 +195,11 @@ def _list(fd: int, real: str, visit: Visit, excluded: Excluded) -> Iterator[Find
         return
     files, summed_up = sum(map(len, runs)), summary.digest() if summary else None
     yield Listed(visit.folder, real, mount, stamp, is_settled, subfolders, files, all_utf8, summed_up, lasts)
+    numbers: bytes | None
     for after, upto, page in _paginate(runs):
-        if recorded is not None and files > _PAGE:
+        if visit.whole:
+            page, numbers = yield from page_stats.of_trees(fd, real, page, visit, excluded)
+        elif recorded is not None and files > _PAGE:
             numbers = page_stats.of_those_recorded(fd, page, recorded)
         else:
             numbers = None if mount.remote else page_stats.of_plain_files(fd, page)

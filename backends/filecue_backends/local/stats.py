@@ -42,6 +42,14 @@ def open_folder(path: str) -> tuple[int, str]:
     return fd, linux.path_of(fd) or os.path.realpath(path)
 
 
+def refresh_listing(fd: int, place: mounts.Place) -> None:
+    """Call before listing a folder, so that a share's client does not answer from its cache."""
+    if place.lists_stats:
+        linux.drop_cached(fd)  # A cached listing brings no stats, and the client would then ask for each by itself.
+    elif place.mount.remote:
+        status(fd, b".", fresh=True)  # Drops the client's cached listing if the server's is newer.
+
+
 def why_unavailable(folder: str, error: OSError) -> str | None:
     """For a folder that could not be opened. None means that it is not there."""
     if is_too_long(folder):

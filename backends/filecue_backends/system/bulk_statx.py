@@ -32,8 +32,11 @@ class _Answers:
 _of_thread = threading.local()
 
 
-def of_regular_files(folder_fd: int, names: list[bytes]) -> bytes | None:
-    """Size, mtime, ctime and inode of each, in 64 bits. None unless all are regular files from 1970 to 2106."""
+def of_regular_files(folder_fd: int, names: list[bytes], *, births: bool = False) -> bytes | None:
+    """Size, mtime, ctime and inode of each, in 64 bits. None unless all are regular files from 1970 to 2106.
+
+    With `births`, the birth time or 0 stands in place of the inode.
+    """
     if not linux.AVAILABLE or _statx is None:
         return None
     if not hasattr(_of_thread, "answers"):
@@ -41,20 +44,20 @@ def of_regular_files(folder_fd: int, names: list[bytes]) -> bytes | None:
     answers, packed = _of_thread.answers, []
     for start in range(0, len(names), _AT_ONCE):
         some = names[start : start + _AT_ONCE]
-        calls = zip(repeat(folder_fd), some, repeat(_AS_LSTAT), repeat(_BASIC_STATS), answers.places)
-        if any(starmap(_statx, calls)) or not (rows := _rows(answers, len(some))):
+        calls = zip(repeat(folder_fd), some, repeat(_AS_LSTAT), repeat(_BASIC_STATS | _BTIME * births), answers.places)
+        if any(starmap(_statx, calls)) or not (rows := _rows(answers, len(some), births)):
             return None
         packed.append(rows)
     return b"".join(packed)
 
 
-def _rows(answers: _Answers, count: int) -> "array[int] | None":
+def _rows(answers: _Answers, count: int, births: bool) -> "array[int] | None":
     words, end = answers.words, count * _WORDS
     if memoryview(words).cast("B")[_TYPE_BYTE : 8 * end : 8 * _WORDS].tobytes().strip(_REGULAR):
         return None
     rows = array("Q", bytes(32 * count))
     rows[0::4], rows[3::4] = words[_SIZE:end:_WORDS], words[_INODE:end:_WORDS]
-    for column, word in ((1, _MTIME), (2, _CTIME)):
+    for column, word in ((1, _MTIME), (2, _CTIME), (3, _BIRTH))[: 2 + births]:
         seconds, nanoseconds = words[word:end:_WORDS], words[word + 1 : end : _WORDS]
         if any(array("I", seconds.tobytes())[1::2]):
             return None

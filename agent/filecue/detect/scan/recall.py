@@ -8,6 +8,7 @@ from os import fsdecode, fsencode
 import msgspec
 
 from filecue.detect.context import Context
+from filecue.detect.settle.diff import reports_existing
 from filecue.detect.tree import Folder
 from filecue.model.options import MonitorOptions
 from filecue.store import files, listings
@@ -76,6 +77,13 @@ class Recall:
         paths = [folder.path for folder in asked]
         found = await context.db.read(files.names_where_few, context.snapshot, paths, _FEW_FILES)
         return {folder: found[folder.path] for folder in asked if folder.path in found}
+
+    async def names_of_trees(self, folders: Collection[Folder]) -> dict[Folder, frozenset[bytes]]:
+        """As `names_where_few`, for a monitor of whole folders, where each stat that is spared is a survey."""
+        context = self._context
+        asked = [folder for folder in folders if not folder.baselines or reports_existing(context.options)]
+        found = await context.db.read(files.names_where_few, context.snapshot, [one.path for one in asked], 10**9)
+        return {folder: found[folder.path] for folder in asked}
 
     def _known(self, folder: Folder, stored: Stored) -> Known | None:
         record = stored.record

@@ -18,6 +18,7 @@ from filecue_backends.listing import Expected
 from filecue_backends.paths import join
 
 _LOOK_FOR_MISSING_ROOT = 0.5
+_BETWEEN_SURVEYS = 2.0  # At least. No event tells of a change below a folder that is taken whole.
 _FOLDERS_BETWEEN_HINTS = 128
 _FILES_FOR_THE_SHARED_SWEEP = 5000
 _FILES_WORTH_A_SECOND_WALK = 50_000
@@ -72,7 +73,7 @@ class Sweeper:
     def go_on(self) -> None:
         """Call after the first scan and `arm`. From now on it walks whenever there is a reason to."""
         self._is_under_way = True
-        is_swept_whole = not self.coverage.polled and _are_few(self._watched())
+        is_swept_whole = not self.coverage.polled and self._are_few(self._watched())
         self._context.engine.sweep.add(self, self.first_walk.seconds if is_swept_whole else 0)
         if self._next_step() < math.inf:
             self._wake()
@@ -110,7 +111,14 @@ class Sweeper:
     def _next_step(self) -> float:
         if self._asked or self._round or self._doubted or self._has_ticked or self.coverage.has_work:
             return 0
-        return min(self._next_poll, self._next_root_look) if self.coverage.polled else math.inf
+        return (
+            min(self._next_poll, self._next_root_look, self._next_survey) if self.coverage.polled else self._next_survey
+        )
+
+    @property
+    def _next_survey(self) -> float:
+        has_watched_trees = self._context.selection.whole and len(self.coverage.polled) < len(self._tree)
+        return self._next_full if has_watched_trees else math.inf
 
     async def _step(self) -> None:
         if self._fault:
@@ -121,10 +129,12 @@ class Sweeper:
         if self._has_ticked:
             self._has_ticked = False
             doubted += await self._with_moved_stamps(watched := self._watched())
-            if not self._round and now + TICK > self._next_full:
+            if not (self._round or self._context.selection.whole) and now + TICK > self._next_full:
                 self._round, self._round_seconds = watched, 0.0
             if not doubted:
                 self._note_scan()
+        if not self._round and now >= self._next_survey:
+            self._round, self._round_seconds = self._watched(), 0.0
         if doubted:
             await self._walk(doubted, is_sweep=True)
         if is_poll:
@@ -153,8 +163,14 @@ class Sweeper:
     def _watched(self) -> list[Folder]:
         return [folder for folder in self._tree.values() if folder not in self.coverage.polled]
 
+    def _are_few(self, folders: list[Folder]) -> bool:
+        """Few enough for the shared sweep."""
+        if self._context.selection.whole or len(folders) > _FOLDERS_BETWEEN_HINTS:
+            return False
+        return sum(one.files for one in folders) <= _FILES_FOR_THE_SHARED_SWEEP
+
     def _rest_after(self, seconds: float) -> None:
-        self._next_full = time.monotonic() + REST * seconds
+        self._next_full = time.monotonic() + max(REST * seconds, _BETWEEN_SURVEYS)
         self._note_scan()
 
     def _note_scan(self) -> None:
@@ -187,7 +203,7 @@ class Sweeper:
     # What the shared sweep asks and tells us:
 
     def on_tick(self) -> list[Folder]:
-        if _are_few(watched := self._watched()):
+        if self._are_few(watched := self._watched()):
             return watched
         self._has_ticked = True
         self._wake()
@@ -266,8 +282,3 @@ class Sweeper:
         self.coverage.forget(folder)
         self.unavailable.pop(folder, None)
         self._pending.folder_gone(folder)
-
-
-def _are_few(folders: list[Folder]) -> bool:
-    """Few enough for the shared sweep."""
-    return len(folders) <= _FOLDERS_BETWEEN_HINTS and sum(one.files for one in folders) <= _FILES_FOR_THE_SHARED_SWEEP

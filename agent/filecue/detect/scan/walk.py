@@ -136,6 +136,9 @@ class Walk:
 
     async def _visits(self, folders: Collection[Folder]) -> list[Visit]:
         recall = self._comparer.recall
+        if self._context.selection.whole:
+            trees = await recall.names_of_trees(folders)
+            return [folder.visit(None, trees.get(folder)) for folder in folders]
         if not recall.is_worth_it(folders):
             return [folder.visit() for folder in folders]
         found = await recall.read(folders, thorough=self._is_thorough)

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable
 from typing import NamedTuple
 
-from filecue.model.text import spellings
+from filecue.model.text import show, spellings
 
 LIMIT = 1 << 20
 _LONGEST_NAME = 255
@@ -83,8 +83,40 @@ def _algorithm(tag: str, digits: int) -> str | None:
 def names(data: bytes) -> set[str]:
     """The names of the files in a list. A lone digest is no list, whatever name stands beside it."""
     listed = _lines(_text(data))
-    found = {re.split(r"[/\\]", one.path)[-1] for one in listed} if len(listed) > 1 else set()
-    return {os.fsdecode(name.encode(errors="surrogateescape")) for name in found if len(name) <= _LONGEST_NAME}
+    return {name for one in listed if len(name := _name_of(one)) <= _LONGEST_NAME} if len(listed) > 1 else set()
+
+
+def members(data: bytes, but: Callable[[str], bool]) -> dict[str, tuple[str, bytes]]:
+    """The algorithm and digest of each file that a manifest names, in its order. Raises ValueError, as `expected` does.
+
+    Folders in the list are the sender's, and are left out. A list that was cut short must not pass for a shorter one.
+    """
+    found: dict[str, tuple[str, bytes]] = {}
+    listed = _lines(text := _text(data))
+    _require_digests(text, listed)
+    last = text.rstrip().rpartition("\n")[2].strip()
+    if not all(one.path for one in listed) or (re.fullmatch(r"(?i)[0-9A-F]+", last) and not _lines(last)):
+        raise ValueError("a digest in it has no file's name")
+    for one in listed:
+        name, digest = _name_of(one), (one.algorithm, one.digest)
+        if name in ("", ".", "..") or len(name) > _LONGEST_NAME or "\0" in name:
+            raise ValueError("it lists something that is no file's name")
+        if not but(name) and found.setdefault(name, digest) != digest:
+            raise ValueError(f"it lists {show(name)} twice, with different digests")
+    if not found:
+        raise ValueError("it lists no file")
+    return found
+
+
+def _name_of(listed: _Listed) -> str:
+    return os.fsdecode(re.split(r"[/\\]", listed.path)[-1].encode(errors="surrogateescape"))
+
+
+def _require_digests(text: str, listed: list[_Listed]) -> None:
+    if not listed and _CUT_SHORT.search(text):
+        raise ValueError("PowerShell has cut its digest short to fit a table; write (Get-FileHash FILE).Hash instead")
+    if not listed:
+        raise ValueError("it has no MD5, SHA-1 or SHA-2 digest in it, nor one that is tagged as SHA-3 or BLAKE2")
 
 
 @functools.lru_cache(maxsize=1)
@@ -111,10 +143,7 @@ def expected(data: bytes, name: str) -> tuple[str, bytes]:
     if usual := _USUAL.fullmatch(data):
         return "sha256", bytes.fromhex(usual[1].decode())
     text, listed, by_ending = _parsed(data)
-    if not listed and _CUT_SHORT.search(text):
-        raise ValueError("PowerShell has cut its digest short to fit a table; write (Get-FileHash FILE).Hash instead")
-    if not listed:
-        raise ValueError("it has no MD5, SHA-1 or SHA-2 digest in it, nor one that is tagged as SHA-3 or BLAKE2")
+    _require_digests(text, listed)
     # A lone digest counts whatever name stands beside it: senders hash a file before they rename it.
     if len(listed) > 1:
         spelt = spellings(os.fsencode(name).decode(errors="surrogateescape"))

@@ -1,7 +1,9 @@
 """A change on its way from the first look to its acknowledgement, and the rule for when it has settled."""
 
 import math
-from collections.abc import Collection
+import operator
+import time
+from collections.abc import Collection, Sequence
 from typing import Literal
 
 import msgspec
@@ -13,8 +15,9 @@ from filecue.model.holds import Hold, HoldKind
 from filecue.model.options import MonitorOptions
 from filecue.model.records import Change, Event, Row
 from filecue.store.files import Update
-from filecue_backends.filesystem import Stat
+from filecue_backends.filesystem import Observation, Stat
 
+_others_of = operator.attrgetter("others")
 BEING_DECIDED = -math.inf  # As an entry's `due`, from when it is taken off the schedule.
 
 
@@ -41,6 +44,10 @@ class Entry(msgspec.Struct, eq=False, gc=False):
     hinted: bool = False  # While it was taken.
     summary: bytes | None = None  # Its folder's, from before the latest look.
     awaits: Collection[str] = ()  # While it is held: the siblings whose change may end that.
+    arrived: int = 0  # In ns since 1970. It is known only for a set or an order.
+    # A set goes as the entry of its first member. These are the others, which are "taken" for as long as it has them.
+    others: "Sequence[Entry]" = ()
+    is_manifest: bool = False
 
     @property
     def event(self) -> Event:
@@ -69,8 +76,12 @@ class Entry(msgspec.Struct, eq=False, gc=False):
 
         On a share that spares the looks, each of which costs more requests than a listing of hundreds of files.
         """
-        kinds = (HoldKind.GATE, HoldKind.CHECKSUM, HoldKind.LINK)
+        kinds = (HoldKind.GATE, HoldKind.CHECKSUM, HoldKind.LINK, HoldKind.SET, HoldKind.SEQUENCE)
         return self.stage == "held" and self.summary is not None and bool(self.hold and self.hold.kind in kinds)
+
+    def reported(self) -> "list[Entry]":
+        """The members of its set, or else itself."""
+        return [self, *(other for other in self.others if not other.is_manifest)]
 
     def change(self, attempt: int = 1) -> Change:
         return Change.of(self.event, self.path, self.stat, attempt)
@@ -88,6 +99,21 @@ class Entry(msgspec.Struct, eq=False, gc=False):
         if evidence and evidence.release:
             return Update(self.path, self.row, after, evidence.past.release, evidence.release)
         return Update(self.path, self.row, after)
+
+
+def with_others(entries: list[Entry]) -> list[Entry]:
+    """With all the rest of their sets."""
+    if not any(map(_others_of, entries)):
+        return entries
+    return [one for entry in entries for one in (entry, *entry.others)]
+
+
+def arrival(seen: Observation, row: Row | None) -> int:
+    """A new file that was last changed by a write has been here since it was made. A rename moves only the ctime."""
+    if seen.stat is None:
+        return time.time_ns()
+    was_made_here = row is None and seen.birth and (seen.stat.mtime == seen.stat.ctime)
+    return min(seen.birth or 0, seen.stat.ctime) if was_made_here else seen.stat.ctime
 
 
 def settled_at(entry: Entry, options: MonitorOptions) -> float:

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 import msgspec
 
@@ -12,6 +12,7 @@ from filecue.detect.settle.samples import Samples
 from filecue.model import siblings
 from filecue.model.options import MonitorOptions
 from filecue.model.records import UNDELIVERED, Mark, Release, Row
+from filecue.model.selection import whole_for
 from filecue.model.text import show
 from filecue.store import files
 from filecue.store.database import Db
@@ -47,6 +48,7 @@ class Evidence(msgspec.Struct, eq=False, gc=False):
     checksum_read: Stat | None = None
     checksum: tuple[str, bytes] | str | None = None  # The algorithm and digest, or what is wrong.
     hashes: dict[str, bytes] = {}
+    algorithms: Collection[str] = ()  # Those that manifests want of it.
     failure: str = ""
     samples: Samples = msgspec.field(default_factory=Samples)
 
@@ -65,15 +67,40 @@ _Unread = tuple[str, Stat, Evidence]
 
 
 class Gates:
-    __slots__ = ("_options", "_since", "needs_evidence", "templates")
+    """`templates` name the siblings that vouch for one version of a file, and that move with it.
+
+    Of *conditions* it only matters whether they are there: those of `unless`, and the gates in a folder.
+    """
+
+    __slots__ = ("_inside", "_options", "_since", "has_conditions", "needs_evidence", "templates", "whole")
 
     def __init__(self, options: MonitorOptions, since: int = 0) -> None:
         """`since` is when the snapshot got these gates."""
-        self._options, self._since = options, since
+        self._options, self._since, self.whole = options, since, whole_for(options)
         named: list[tuple[Role, str | None]] = [("marker", options.marker), ("checksum file", options.checksum)]
-        self.templates = [(role, template) for role, template in named if template]
-        self.templates += [("required file", template) for template in options.requires]
-        self.needs_evidence = bool(self.templates) or options.compare == "content"
+        gates = [(role, template) for role, template in named if template]
+        gates += [("required file", template) for template in options.requires]
+        self.templates = [] if self.whole else gates
+        self._inside = tuple(gates) if self.whole else ()
+        self.has_conditions = bool(self._inside or options.unless)
+        self.needs_evidence = bool(self.templates or options.hashes or (options.set and options.set.manifest))
+
+    def conditions_of(self, path: str) -> list[tuple[Role, str]]:
+        """The role and path of each. What blocks a folder may lie beside it, or in it."""
+        folder, _, name = path.rpartition("/")
+        found = [(role, f"{path}/{siblings.name_for(template, name)}") for role, template in self._inside]
+        for other in (siblings.name_for(template, name) for template in self._options.unless):
+            found += [("blocker", f"{folder}/{other}")] if other != name else []
+            found += [("blocker", f"{path}/{other}")] if self.whole else []
+        return found
+
+    def related_paths(self, path: str) -> list[str]:
+        """All that has to be looked at to judge it."""
+        conditions = self.conditions_of(path) if self.has_conditions else ()
+        return [*(other for _, other in conditions), *self.sibling_paths(path)]
+
+    def conditions(self, path: str, looked: Mapping[str, Observation]) -> list[Sibling]:
+        return [Sibling(role, split(other)[1], looked[other]) for role, other in self.conditions_of(path)]
 
     def siblings_of(self, path: str) -> list[tuple[Role, str, str]]:
         """The role, template and path of each. A file that is its own sibling does not wait for itself."""
@@ -141,8 +168,9 @@ class Gates:
         # A loop holds only the version that it wrote.
         is_outdated = row and row.mark is Mark.LOOPING and seen.stat and not self._is_still(row.stat, seen)
         mark = row.mark if row and not is_outdated else None
+        conditions = self.conditions(path, looked) if self.has_conditions else ()
         if evidence is None or seen.stat is None:
-            return Candidate(seen, False, settle, quiet_for, (), NOT_READ, mark)
+            return Candidate(seen, False, settle, quiet_for, conditions, NOT_READ, mark)
         if evidence.samples or seen.writes_show == "on close":
             evidence.samples.follow(path, seen, self._options, settle)
         self.note_siblings(path, evidence, looked, now, settle)
@@ -160,6 +188,7 @@ class Gates:
             evidence.release = Release(tuple([siblings.version_of(one.seen) for one in found]), seen.stat)
         if path in evidence.samples and evidence.fails_its_checksum:
             evidence.samples[path].doubt(now)
+        found += conditions
         return Candidate(seen, False, settle, quiet_for, found, self.reading(seen.stat, evidence, now), mark)
 
     def reading(self, stat: Stat, evidence: Evidence, now: float) -> Reading:
@@ -180,7 +209,7 @@ class Gates:
         """
 
         async def hashed(file: str, version: Stat) -> bytes | None:
-            data, problem = await fs.digest(file, version, "sha256", share)
+            data, problem = await fs.digest(file, version, "sha256", share, self.whole)
             evidence.failure = problem and f"cannot read {'it' if file == path else show(split(file)[1])}: {problem}"
             return data
 
@@ -201,7 +230,7 @@ class Gates:
         try:
             readable = await self._read_checksums(batch, fs, share) if self._options.checksum else batch
             wanted = [(one, name) for one in readable for name in self._algorithms(one[1], one[2])]
-            hashed = await fs.digest_all([(path, stat, name) for (path, stat, _), name in wanted], share)
+            hashed = await fs.digest_all([(path, stat, name) for (path, stat, _), name in wanted], share, self.whole)
         except Unreachable as error:
             for _, _, evidence in batch:
                 evidence.failure = f"cannot read it: {error}"
@@ -280,6 +309,7 @@ class Gates:
     def _algorithms(self, stat: Stat, evidence: Evidence) -> list[str]:
         """Those by which it has yet to be hashed."""
         wanted = [evidence.checksum[0]] if isinstance(evidence.checksum, tuple) else []
-        if self._options.compare == "content" and stat.size >= self._options.min_size and "sha256" not in wanted:
+        wanted += evidence.algorithms
+        if self._options.hashes and stat.size >= self._options.min_size and "sha256" not in wanted:
             wanted.append("sha256")
         return [name for name in wanted if name not in evidence.hashes] if evidence.hashes else wanted

@@ -10,7 +10,7 @@ from filecue.detect.settle.gates import Evidence, Gates, Past
 from filecue.detect.settle.readiness import Candidate, why_held
 from filecue.model.holds import Hold, HoldKind
 from filecue.model.options import MonitorOptions
-from filecue.model.records import Row
+from filecue.model.records import Release, Row
 from filecue_backends.filesystem import FileSystem, Observation, Stat, Target, Unreachable, Version
 from filecue_backends.paths import Excluded, split
 from filecue_backends.value import Value
@@ -37,6 +37,7 @@ class Judgement(NamedTuple):
     hold: Hold | None
     version: Version | None = None
     ask_again_in: float = 0
+    release: Release | None = None  # What goes on record if it is let through now.
 
 
 class _Trail:
@@ -175,7 +176,9 @@ class Inspector:
         hashes = self._trail(path, stat).evidence.hashes
         if "sha256" not in hashes:
             try:
-                data, problem = await self.fs.digest(path, stat, "sha256", self.place(split(path)[0]).share)
+                data, problem = await self.fs.digest(
+                    path, stat, "sha256", self.place(split(path)[0]).share, self.gates.whole
+                )
             except Unreachable as error:
                 data, problem = None, str(error)
             if data is None:
@@ -187,7 +190,7 @@ class Inspector:
         self, path: str, row: Row | None = None, past: Past | None = None, *, must_rest: bool, read: bool = True
     ) -> Judgement:
         """Apply the whole rule to whatever is at `path`. If it `must_rest`, its quiet counts from our first look."""
-        looked = await self.look([path, *self.gates.sibling_paths(path)])
+        looked = await self.look([path, *self.gates.related_paths(path)])
         seen = looked[path]
         if seen.stat is None:
             return Judgement(seen, why_held(Candidate(seen), self.options))
@@ -207,7 +210,7 @@ class Inspector:
             hold = apply()
         digest = evidence.hashes.get("sha256") if self.options.compare == "content" else None
         is_resting = hold is not None and hold.kind in (HoldKind.SETTLING, HoldKind.SIBLING_BUSY)
-        return Judgement(seen, hold, Version(stat, digest), settle if is_resting else 0)
+        return Judgement(seen, hold, Version(stat, digest), settle if is_resting else 0, evidence.release)
 
     def forget(self, paths: Iterable[str]) -> None:
         for path in paths if self._trails else ():

@@ -3,27 +3,32 @@
 import time
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING
 
 from filecue.detect.context import Context
 from filecue.detect.settle.awaiting import Lack
 from filecue.detect.settle.diff import Verdict, diff, with_content
-from filecue.detect.settle.entries import Entry, must_go_at, next_try, settled_at
+from filecue.detect.settle.entries import Entry, must_go_at, next_try, settled_at, with_others
 from filecue.detect.settle.gates import Evidence, Gates
-from filecue.detect.settle.pending import Hint, PendingChanges
-from filecue.detect.settle.readiness import NOT_READ, Candidate, why_held
-from filecue.detect.tree import look_at
+from filecue.detect.settle.pending import SETTLING, Hint, PendingChanges
+from filecue.detect.settle.readiness import NOT_READ, Candidate, still_changing, why_gated, why_held
+from filecue.detect.tree import look_at, look_near
 from filecue.model.holds import Hold, HoldKind
 from filecue.model.options import MonitorOptions
 from filecue.model.records import Mark
 from filecue.runtime.tasks import Crew
 from filecue.store import files
-from filecue_backends.filesystem import FileSystem, Observation
+from filecue_backends.filesystem import FileSystem, Observation, Unreachable
+from filecue_backends.paths import join
 
-SETTLING = Hold(HoldKind.SETTLING, "settling")
+if TYPE_CHECKING:
+    from filecue.detect.settle.sets import Sets
+
 STILL_CHANGING = Hold(HoldKind.SETTLING, "settling: it is still changing")
 FORGET = Verdict(None, None, must_settle=False)
 _SAMPLING = Hold(HoldKind.UNREAD, "settling by its content, since writes to this share may not show in its stat")
 _READERS = 4
+_REST_AFTER_A_SURVEY = 10  # Times as long as it took, for a folder that is held.
 _SMALL = 32 << 10  # Bytes. Reading such a file costs about as much as looking at it again would.
 _BETWEEN_SPARE_LOOKS = 10.0  # Over all entries. They find what no listing shows, such as a link's target.
 
@@ -34,19 +39,47 @@ class Judge:
     The tracker calls it, one batch at a time. A change that nobody listens for ends in a note to the snapshot.
     """
 
-    __slots__ = ("_context", "_crew", "_options", "_pending", "_readers", "_to_read", "gates")
+    __slots__ = ("_context", "_crew", "_options", "_pending", "_readers", "_to_read", "gates", "sets")
 
     def __init__(self, context: Context, pending: PendingChanges, crew: Crew) -> None:
         self._context, self._options, self._pending, self._crew = context, context.options, pending, crew
         self.gates = Gates(context.options, context.since)
         self._to_read: OrderedDict[Entry, None] = OrderedDict()
         self._readers = 0
+        self.sets: Sets | None = None
+        if context.options.set:
+            from filecue.detect.settle import sets
+
+            self.sets = pending.gatherer = sets.Sets(context, pending)
 
     async def look(self, wanted: Iterable[Hint], fs: FileSystem, *, probe: bool) -> dict[str, Observation]:
-        """At these files and their siblings."""
+        """At these files and their siblings. A lock that has gone is seen before the writes that came under it."""
+        conditions = await self._look_at_conditions(wanted := list(wanted), fs) if self.gates.has_conditions else {}
         if self.gates.templates:
             wanted = [(folder, one) for folder, name in wanted for one in (name, *self.gates.sibling_names(name))]
-        return await look_at(fs, self._context.excluded, wanted, probe=probe)
+        looked = await look_at(fs, self._context.excluded, wanted, probe=probe)
+        return conditions | looked if conditions else looked
+
+    async def _look_at_conditions(self, wanted: list[Hint], fs: FileSystem) -> dict[str, Observation]:
+        paths = (
+            (folder, path) for folder, name in wanted for _, path in self.gates.conditions_of(join(folder.path, name))
+        )
+        return await look_near(fs, self._context.excluded, paths)
+
+    async def worth_a_survey(self, due: list[Entry], fs: FileSystem) -> list[Entry]:
+        """Of these folders. One that a gate still holds is not, since an instrument can fill it for days."""
+        gated = [entry for entry in due if entry.stage == "held" and entry.hold and entry.hold.kind is HoldKind.GATE]
+        looked, now = await self._look_at_conditions([(one.folder, one.name) for one in gated], fs), time.monotonic()
+        try:
+            stamps = await fs.stamps([entry.path for entry in gated], gated[0].folder.share) if gated else []
+        except Unreachable:
+            return due
+        spared = set()
+        for entry, stamp in zip(gated, stamps, strict=True):
+            if stamp and (hold := why_gated(self.gates.conditions(entry.path, looked), self._options)):
+                self._hold(entry, hold, now)
+                spared.add(entry)
+        return [entry for entry in due if entry not in spared]
 
     async def decide(self, due: list[Entry], looked: Mapping[str, Observation]) -> None:
         """`looked` is from a look that has just probed for writers."""
@@ -76,6 +109,29 @@ class Judge:
             for entry in noted:
                 entry.hinted |= entry.path in skipped
             self._pending.finish(noted)
+        if self.sets and (whole := [entry for entry in settled if entry.verdict and entry.verdict.event]):
+            await self._gather(self.sets, whole, now)
+
+    async def _gather(self, sets: "Sets", whole: list[Entry], now: float) -> None:
+        """Members that have rested get one more look, together, before their set is ready."""
+        pending, complete = self._pending, []
+        await sets.add(whole)
+        for members in sets.complete(whole):
+            for member in members:
+                pending.move(member, "taken", still_owed=True)
+            pending.owe(first := members[0])
+            first.others = members[1:]
+            complete.append(first)
+        fresh = set(whole)
+        stale = [first for first in complete if not fresh.issuperset((first, *first.others))]
+        fallen = set(stale).difference(await self.confirm(stale) if stale else ())
+        for first in complete:
+            if first not in fallen:
+                for member in first.others:
+                    member.due = now
+                    pending.move(member, "taken")
+                first.due = now
+                pending.move(first, "ready")
 
     async def _recall(self, entries: list[Entry]) -> None:
         """What the snapshot remembers of their gates. After the look, since a run records a move before it makes it."""
@@ -101,7 +157,7 @@ class Judge:
                 entry.stat, entry.verdict, has_moved = seen.stat, verdict, False
         if entry.verdict is None or has_moved or (seen.kind == "excluded" and entry.verdict != FORGET):
             entry.verdict = None
-            pending.hold(entry, STILL_CHANGING)
+            pending.hold(entry, changing(seen))
             pending.hint(entry.folder, entry.name)
             return False
         if options.settle is None and entry.stat and entry.verdict.must_settle:
@@ -130,6 +186,11 @@ class Judge:
                 self._crew.start_soon(self._read)
         elif not self._set_aside(entry, hold, looked):
             self._hold(entry, hold, now)
+            if (inside := looked[entry.path].inside) and hold.kind is not HoldKind.GATE:
+                if hold.kind is HoldKind.OPEN:  # Its writer may close one file only to begin the next.
+                    entry.quiet_since = now
+                rest = max(now + _REST_AFTER_A_SURVEY * inside.seconds, settled_at(entry, self._options))
+                self._pending.schedule(entry, max(entry.due, rest))
 
     def _facts(self, entry: Entry, looked: Mapping[str, Observation], now: float) -> Candidate | None:
         """For an entry that has had its quiet time. None if nothing can hold it, as nothing holds a delete."""
@@ -137,6 +198,8 @@ class Judge:
         if entry.stat is None or verdict is None or verdict.mark is None:
             return None
         if verdict.event or self.is_gated(entry):
+            if self.sets and entry.evidence:
+                entry.evidence.algorithms = self.sets.algorithms_for(entry)
             return self.gates.candidate(entry.path, entry.row, entry.evidence, looked, now, settle=entry.settle)
         # It is only noted. That waits for a writer if the writer's further work must not be reported as a change.
         reading = self.gates.reading(entry.stat, entry.evidence, now) if entry.evidence else NOT_READ
@@ -147,15 +210,19 @@ class Judge:
         return Candidate(seen, has_passed=True, reading=reading)
 
     def _release(self, entry: Entry, now: float) -> bool:
-        """Make a settled change ready, or return True if the snapshot only has to take note of it."""
+        """Make a settled change ready, or return True if the snapshot only has to take note of it.
+
+        A member of a set is left for `_gather`.
+        """
         assert entry.verdict
         if entry.evidence and self._options.compare == "content" and "sha256" in entry.evidence.hashes:
             entry.verdict = with_content(entry.verdict, entry.row, entry.evidence.hashes["sha256"], self._options)
         if entry.verdict.event is None:
             self._pending.move(entry, "taken", still_owed=True)
             return True
-        entry.due = now
-        self._pending.move(entry, "ready")
+        if self.sets is None:
+            entry.due = now
+            self._pending.move(entry, "ready")
         return False
 
     def is_gated(self, entry: Entry) -> bool:
@@ -177,7 +244,7 @@ class Judge:
         self._hold(entry, hold, now)
 
     def _hold(self, entry: Entry, hold: Hold, now: float) -> None:
-        self._pending.hold(entry, hold, self.gates.sibling_paths(entry.path))
+        self._pending.hold(entry, hold, self.gates.related_paths(entry.path))
         # The more files are held, the less often each is tried, so that trying takes a bounded share of the time.
         longest = max(0.5 if hold.ends_by_itself else 2.0, len(self._pending.entries) / 1000)
         if entry.waits_for_its_folder:
@@ -189,6 +256,10 @@ class Judge:
         self, entries: list[Entry], looked: Mapping[str, Observation], now: float
     ) -> None:
         """They need no quiet time yet, and a great many that had one together would take much memory."""
+        for entry in entries if self.gates.whole and self.gates.has_conditions else ():
+            gate = why_gated(self.gates.conditions(entry.path, looked), self._options)
+            if gate and entry.stat and entry.verdict and entry.verdict.event:
+                self._hold(entry, gate, now)
         lacking = [entry for entry in entries if self._first_lack(entry, looked)]
         await self._recall(lacking)
         for entry in lacking:
@@ -196,8 +267,11 @@ class Judge:
                 self._set_aside(entry, hold, looked)
 
     def _first_lack(self, entry: Entry, looked: Mapping[str, Observation]) -> Lack | None:
-        """Only where a listing would wake it. That of a share can be behind, and none shows a link's target."""
-        is_listed = not (entry.folder.remote or looked[entry.path].is_link)
+        """Only where a listing would wake it. That of a share can be behind, and none shows a link's target.
+
+        For an order, a name alone is too little.
+        """
+        is_listed = not (entry.folder.remote or looked[entry.path].is_link or self._options.is_ordered)
         if entry.stat and entry.verdict and entry.verdict.event and is_listed:
             for role, template, path in self.gates.siblings_of(entry.path):
                 if looked[path].kind == "absent":
@@ -230,23 +304,38 @@ class Judge:
 
     async def confirm(self, entries: list[Entry]) -> list[Entry]:
         """Those of these taken changes that still stand. The others start over."""
-        looked = await self.look(((entry.folder, entry.name) for entry in entries), self._context.fs, probe=True)
-        standing = []
+        wanted = ((entry.folder, entry.name) for entry in with_others(entries))
+        looked, standing = await self.look(wanted, self._context.fs, probe=True), []
         for entry in entries:
-            if self._stands(entry, looked[entry.path]) and self.gates.siblings_stand(entry.evidence, looked):
+            if self._stands(entry, looked) and not (entry.others and self._any_has_fallen(entry.others, looked)):
                 standing.append(entry)
             else:
                 self._pending.give_back(entry, 0, SETTLING)
         return standing
 
-    def _stands(self, entry: Entry, seen: Observation) -> bool:
-        options = self._options
+    async def stand(self, members: list[Entry]) -> bool:
+        looked = await self.look(((entry.folder, entry.name) for entry in members), self._context.fs, probe=True)
+        return not self._any_has_fallen(members, looked)
+
+    def _any_has_fallen(self, members: Iterable[Entry], looked: Mapping[str, Observation]) -> bool:
+        return not all(self._stands(entry, looked) for entry in members)
+
+    def _stands(self, entry: Entry, looked: Mapping[str, Observation]) -> bool:
+        options, seen, gates = self._options, looked[entry.path], self.gates
+        if not gates.siblings_stand(entry.evidence, looked):
+            return False
         if entry.stat is None:
             return seen.stat is None and seen.kind != "unknown"
+        if gates.has_conditions and why_gated(gates.conditions(entry.path, looked), options):
+            return False
         is_same = seen.stat == entry.stat
         # A file that never rests goes as it is, unless a marker or checksum vouched for just one version of it.
         goes_as_it_is = time.monotonic() >= must_go_at(entry, options) and not options.is_vouched_for
         return (is_same or goes_as_it_is) and why_held(Candidate(seen, has_passed=is_same), options) is None
+
+
+def changing(seen: Observation) -> Hold:
+    return Hold(HoldKind.SETTLING, f"settling: {still_changing(seen)}") if seen.inside else STILL_CHANGING
 
 
 def _is_quick_to_read(entry: Entry, facts: Candidate, options: MonitorOptions) -> bool:
@@ -259,7 +348,7 @@ def _is_quick_to_read(entry: Entry, facts: Candidate, options: MonitorOptions) -
             and one.name != options.checksum
         ):
             return False
-    is_nearby = facts.seen.writes_show == "at once" and not entry.folder.remote
+    is_nearby = facts.seen.writes_show == "at once" and not (entry.folder.remote or facts.seen.inside)
     has_samples = bool(entry.evidence and entry.evidence.samples)
     return is_nearby and not has_samples and entry.stat is not None and entry.stat.size <= _SMALL
 

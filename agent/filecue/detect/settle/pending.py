@@ -8,12 +8,12 @@ import time
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from filecue.detect.settle.awaiting import Awaiting
-from filecue.detect.settle.entries import BEING_DECIDED, Entry, Stage
+from filecue.detect.settle.entries import BEING_DECIDED, Entry, Stage, with_others
 from filecue.detect.tree import Folder
-from filecue.model.holds import Hold
+from filecue.model.holds import Hold, HoldKind
 from filecue.model.reports import HeldFile
 from filecue.runtime.tasks import Pulse
 from filecue_backends.paths import join
@@ -21,9 +21,21 @@ from filecue_backends.paths import join
 # Beyond this many, changes are left on the disk, where the next look at their folder finds them again.
 BACKLOG = 10_000
 
+_SPARE_LOOKS_A_SECOND = 5  # At entries that rest, over all of them.
+SETTLING = Hold(HoldKind.SETTLING, "settling")
 K = TypeVar("K")
+V = TypeVar("V")
 Hint = tuple[Folder, str]
 _order = itertools.count()
+
+
+class Gatherer(Protocol):
+    """What puts entries together into sets."""
+
+    def holds(self, entries: Iterable[Entry]) -> Iterator[Hold]:
+        """For entries that are held for their sets: what each lacks now."""
+
+    def forget(self, entry: Entry) -> None: ...
 
 
 class PendingChanges:
@@ -36,6 +48,7 @@ class PendingChanges:
     __slots__ = (
         *("_asleep", "_dependents", "_hints", "_hints_given", "_hints_served", "_limit", "_on_work", "_owed"),
         *("_listings_owed", "_schedule", "_to_list", "awaiting", "entries", "progress", "ration", "ready"),
+        *("_resting", "gatherer"),
     )
 
     def __init__(self, limit: float, on_work: Callable[[], None], *, is_gated: bool) -> None:
@@ -46,6 +59,7 @@ class PendingChanges:
         self.progress = Pulse()  # For consumers, and for sweeps that wait for room.
         # Says which names of a listing are to be looked at now, and sees to the others itself.
         self.ration: Callable[[Folder, list[bytes]], list[bytes]] | None = None
+        self.gatherer: Gatherer | None = None
         self._limit, self._on_work = limit, on_work
         self._hints: dict[str, Hint] = {}
         self._hints_given = self._hints_served = self._listings_owed = 0
@@ -53,6 +67,7 @@ class PendingChanges:
         self._schedule: list[tuple[float, int, Entry]] = []
         self._owed: dict[Entry, None] = {}
         self._asleep: dict[Folder, set[Entry]] = {}  # Those that wait for their folder.
+        self._resting: dict[Folder, set[str]] = {}  # The names of those that no listing need give a hint for.
         self._dependents: dict[str, set[Entry]] = {}  # Held ones, by the path of a sibling.
 
     def __contains__(self, path: str) -> bool:
@@ -116,6 +131,9 @@ class PendingChanges:
         if self.ration and not (names := self.ration(folder, names)):
             return False
         resting = {entry.name for entry in self._asleep.get(folder, ())}
+        if folder.scope.whole:  # A look at one costs a survey, and each is on the schedule anyway.
+            resting |= {entry.name for entry in self.entries.values() if entry.folder is folder}
+        resting = resting | self._resting.get(folder, set()) if resting else self._resting.get(folder, resting)
         awaiting = self.awaiting.names_in(folder) if self.awaiting else ()
         listed = os.fsdecode(b"/".join(names)).split("/")
         return sum(self.hint(folder, name) for name in listed if name not in resting and name not in awaiting) > 0
@@ -153,7 +171,9 @@ class PendingChanges:
         return taken
 
     def is_hinted(self, entry: Entry) -> bool:
-        return entry.hinted or entry.path in self._hints
+        return (
+            entry.hinted or entry.path in self._hints or bool(entry.others and any(map(self.is_hinted, entry.others)))
+        )
 
     def served(self, hints: int) -> None:
         self._hints_served += hints
@@ -188,6 +208,10 @@ class PendingChanges:
             and (entry.stage != "taken" or not (entry.verdict and entry.verdict.event))
             and entry.settles_by <= due_by
         }
+
+    def owe(self, entry: Entry) -> None:
+        """Whoever waits for one settle waits for this entry's next stage too."""
+        self._owed[entry] = None
 
     async def one_settle(self, due_by: float = math.inf, hashing_for: float = math.inf) -> None:
         """Once something is ready, it waits no longer than `hashing_for` for files that are being hashed."""
@@ -233,6 +257,12 @@ class PendingChanges:
             for path in entry.awaits:
                 _discard(self._dependents, path, entry)
             entry.awaits = ()
+            _discard(self._resting, entry.folder, entry.name)
+        if entry.others and stage != "ready" and stage != "taken":  # Its set falls apart, and may be gathered again.
+            others, entry.others = entry.others, ()
+            for other in others:
+                if other.stage == "taken":
+                    self.give_back(other, 0, SETTLING)
         entry.stage, entry.hold = stage, hold
         if self._owed and not still_owed:
             self._owed.pop(entry, None)
@@ -248,8 +278,25 @@ class PendingChanges:
         if entry.waits_for_its_folder:
             self._asleep.setdefault(entry.folder, set()).add(entry)
 
+    def rest(self, entry: Entry, hold: Hold, *, until: float = math.inf, heeds_listings: bool = False) -> None:
+        """Hold one that is whole, and waits for other files. It gets a look before it goes, and few until then."""
+        self.hold(entry, hold)
+        if not heeds_listings:
+            self._resting.setdefault(entry.folder, set()).add(entry.name)
+        self.schedule(entry, min(until, time.monotonic() + max(2.0, len(self.entries) / _SPARE_LOOKS_A_SECOND)))
+
+    def wake(self, entries: Iterable[Entry]) -> None:
+        """Have held ones decided anew, in this order."""
+        for entry in entries:
+            if entry.stage == "held":
+                self.move(entry, "settling", entry.hold)
+                self.owe(entry)
+                self.schedule(entry, time.monotonic())
+
     def drop(self, entry: Entry) -> None:
         self.move(entry, "done")
+        if self.gatherer:
+            self.gatherer.forget(entry)
         del self.entries[entry.path]
         entry.folder.entries -= 1
 
@@ -263,9 +310,10 @@ class PendingChanges:
         self.progress.fire()
         return taken
 
-    def finish(self, entries: Iterable[Entry]) -> None:
+    def finish(self, entries: list[Entry]) -> None:
         """Call once the snapshot has advanced past these."""
-        for entry in entries:
+        for entry in with_others(entries):
+            entry.others = ()
             self.drop(entry)
             entry.folder.rows_changed()
             if entry.hinted:
@@ -285,28 +333,34 @@ class PendingChanges:
         found = [(entry.path, entry.hold) for entry in self.entries.values() if entry.hold and _is_heard(entry)]
         count = len(found) + len(self.awaiting or ())
         found += self.awaiting.first(limit or count) if self.awaiting else ()
-        first = heapq.nsmallest(limit or count, found, key=lambda one: one[0])
-        return count, [HeldFile(Path(path), hold.detail, hold.kind) for path, hold in first]
+        first = dict(heapq.nsmallest(limit or count, found, key=lambda one: one[0]))
+        if self.gatherer:
+            gathered = [self.entries[path] for path, hold in first.items() if hold.kind is HoldKind.SET]
+            first.update(zip((entry.path for entry in gathered), self.gatherer.holds(gathered), strict=True))
+        return count, [HeldFile(Path(path), hold.detail, hold.kind) for path, hold in first.items()]
 
     def long_held(self, before: float, known: Collection[str]) -> Iterator[tuple[str, Hold]]:
-        """Those that have been held since before that monotonic time, and those of `known` that are held at all."""
-        for entry in self.entries.values():
+        """Those that have been held since before that monotonic time, and those of `known` that are held at all.
+
+        Sets have a time of their own.
+        """
+        for entry in (entry for entry in self.entries.values() if not (entry.hold and entry.hold.kind is HoldKind.SET)):
             has_had_its_quiet = entry.stage == "held" or entry.quiet_since > entry.first_seen
             if entry.hold and entry.first_seen <= before and has_had_its_quiet and _is_heard(entry):
                 yield entry.path, entry.hold
         yield from self.awaiting.since_before(before) if self.awaiting else ()
         for path in known:
-            if (hold := self.hold_of(path)) and (path not in self.entries or _is_heard(self.entries[path])):
-                yield path, hold
+            if path in self and (path not in self.entries or _is_heard(self.entries[path])):
+                yield path, self.hold_of(path) or SETTLING  # One that rests is ready for a moment at each look.
 
 
 def _is_heard(entry: Entry) -> bool:
     return entry.verdict is None or entry.verdict.event is not None
 
 
-def _discard(groups: dict[K, set[Entry]], key: K, entry: Entry) -> None:
+def _discard(groups: dict[K, set[V]], key: K, item: V) -> None:
     if group := groups.get(key):
-        group.discard(entry)
+        group.discard(item)
         if not group:
             del groups[key]
 

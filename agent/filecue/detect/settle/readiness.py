@@ -18,13 +18,17 @@ from filecue_backends.value import Value
 _OUTSIDE = "a link that leads out of the pattern's folder (see outside_links)"
 OPEN = Hold(HoldKind.OPEN, "open for writing")
 _UNREAD = Hold(HoldKind.UNREAD, "being hashed")
+MISSING = Hold(HoldKind.ABSENT, "it is not there")
+UNLISTED = Hold(HoldKind.SET, "waiting for a manifest that names it")
+FITS_NO_MEMBER = Hold(HoldKind.SET, "its name fits no member of a set")
+_NAMED = 5
 _LOOP = (
     "its own job has written it again and again, in a loop; set edits_file = true if the job is meant to rewrite it, "
     "or ignore what the job writes beside it; `filecue replay` lets it go"
 )
 
 
-Role = Literal["marker", "checksum file", "required file"]
+Role = Literal["marker", "checksum file", "required file", "blocker"]  # The last is one of `unless`.
 
 
 class Sibling(Value, frozen=True):
@@ -64,14 +68,21 @@ class Candidate(Value, frozen=True):
     mark: Mark | None = None  # What the snapshot says of it.
 
 
+class Member(Value, frozen=True):
+    name: str
+    hold: Hold | None  # Why it cannot go with its set.
+
+
 def why_held(file: Candidate, options: MonitorOptions) -> Hold | None:
     """None means that it is ready. What only time or reading can settle comes last, so that nothing is read in vain."""
     if hold := _of_the_file(file, options):
         return hold
     siblings = () if file.has_passed else file.siblings
-    for sibling in siblings:
-        if hold := _of_a_sibling(sibling, options):
-            return hold
+    if siblings and (hold := why_gated(siblings, options)):
+        return hold
+    if (inside := file.seen.inside) and not file.has_passed and (inside.in_flight or not inside.files):
+        detail = f"{_in_it(inside.in_flight)} has an in-flight name" if inside.in_flight else "it has no file in it yet"
+        return Hold(HoldKind.UNFINISHED, detail)
     if not file.has_passed and file.quiet_for < file.settle:
         return Hold(HoldKind.SETTLING, "settling")
     for sibling in siblings if file.settle else ():
@@ -84,12 +95,45 @@ def why_held(file: Candidate, options: MonitorOptions) -> Hold | None:
     return None if file.reading is NOT_READ else _of_the_content(file.reading, None)
 
 
+def why_gated(siblings: Sequence[Sibling], options: MonitorOptions) -> Hold | None:
+    """The part of `why_held` that needs no look at the file itself."""
+    for sibling in siblings:
+        if hold := _of_a_sibling(sibling, options):
+            return hold
+    return None
+
+
+def why_incomplete(members: Sequence[Member]) -> Hold | None:
+    """A set is ready when each member is, by `why_held`, in a version that has served no other set."""
+    if not (lacking := [(one.name, one.hold) for one in members if one.hold]):
+        return None
+    named = [text.show(name) + ("" if hold is MISSING else f" ({hold.detail})") for name, hold in lacking[:_NAMED]]
+    more = f" and {len(lacking) - _NAMED:,} more" if len(lacking) > _NAMED else ""
+    return Hold(HoldKind.SET, f"its set is waiting for {', '.join(named)}{more}")
+
+
+def mismatch(manifest: str) -> Hold:
+    return Hold(HoldKind.CHECKSUM, f"does not match the manifest {text.show(manifest)}")
+
+
+def still_changing(seen: Observation) -> str:
+    return (
+        f"{_in_it(seen.inside.newest)} has changed last"
+        if seen.inside and seen.inside.newest
+        else "it is still changing"
+    )
+
+
+def _in_it(below: str) -> str:
+    return f"{text.show(below)} in it"
+
+
 def waiting_for(role: Role, name: str) -> Hold:
     return Hold(HoldKind.GATE, f"waiting for {_named(role, name)}")
 
 
 def _named(role: Role, name: str) -> str:
-    return f"the {role} {text.show(name)}"
+    return text.show(name) if role == "blocker" else f"the {role} {text.show(name)}"
 
 
 def _of_the_file(file: Candidate, options: MonitorOptions) -> Hold | None:
@@ -99,15 +143,19 @@ def _of_the_file(file: Candidate, options: MonitorOptions) -> Hold | None:
     if seen.kind == "excluded":
         return Hold(HoldKind.DENIED, "it leads into a folder that is denied, or is filecue's own")
     if seen.stat is None:
-        return Hold(HoldKind.ABSENT, "it is not there" if seen.kind == "absent" else "it is not a regular file")
+        wanted = "a folder" if options.unit == "folder" else "a regular file"
+        return MISSING if seen.kind == "absent" else Hold(HoldKind.ABSENT, f"it is not {wanted}")
+    inside = seen.inside
+    if inside and inside.denied:
+        return Hold(HoldKind.DENIED, f"{_in_it(inside.denied)} leads into a folder that is denied, or is filecue's own")
     if seen.outside and not options.outside_links:
-        return Hold(HoldKind.LINK, _OUTSIDE)
+        return Hold(HoldKind.LINK, f"{_in_it(inside.outside)} is {_OUTSIDE}" if inside and inside.outside else _OUTSIDE)
     if file.mark is Mark.RETURNING:
         return Hold(HoldKind.RETURNING, "a file of this name is being brought back")
     if file.mark is Mark.LOOPING:
         return Hold(HoldKind.LOOP, _LOOP)
     if seen.open_for_writing and not options.allow_open:
-        return OPEN
+        return Hold(HoldKind.OPEN, f"{_in_it(inside.open)} is {OPEN.detail}") if inside else OPEN
     if not file.has_passed and seen.stat.size < options.min_size:
         sizes = f"{text.size(seen.stat.size)}, and min_size is {text.size(options.min_size)}"
         return Hold(HoldKind.TOO_SMALL, f"it has {sizes}")
@@ -117,6 +165,8 @@ def _of_the_file(file: Candidate, options: MonitorOptions) -> Hold | None:
 def _of_a_sibling(sibling: Sibling, options: MonitorOptions) -> Hold | None:
     if sibling.seen.kind == "unknown":
         return Hold(HoldKind.UNAVAILABLE, f"could not look at {sibling}: {sibling.seen.reason}")
+    if sibling.role == "blocker":
+        return None if sibling.seen.kind == "absent" else Hold(HoldKind.GATE, f"waiting for {sibling} to go")
     if sibling.seen.stat is None:
         return waiting_for(sibling.role, sibling.name)
     if sibling.seen.outside and not options.outside_links:

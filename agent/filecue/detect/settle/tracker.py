@@ -7,10 +7,10 @@ from typing import TypeVar
 
 from filecue.detect.context import Context
 from filecue.detect.settle.diff import diff
-from filecue.detect.settle.entries import BEING_DECIDED, Entry, settled_at
+from filecue.detect.settle.entries import BEING_DECIDED, Entry, arrival, settled_at
 from filecue.detect.settle.gates import Evidence
-from filecue.detect.settle.judge import FORGET, SETTLING, STILL_CHANGING, Judge
-from filecue.detect.settle.pending import Hint, PendingChanges
+from filecue.detect.settle.judge import FORGET, Judge, changing
+from filecue.detect.settle.pending import SETTLING, Hint, PendingChanges
 from filecue.detect.settle.samples import needs_a_sample
 from filecue.detect.tree import Folder
 from filecue.model.holds import Hold, HoldKind
@@ -23,6 +23,7 @@ from filecue_backends.filesystem import FileSystem, Observation, Unreachable
 T = TypeVar("T")
 
 _BATCH = 500
+_CLOCK_TICK_NS = 10**7  # By which a ctime can be behind.
 _WORTH_PROCESSES = 20_000
 
 
@@ -60,7 +61,10 @@ class Tracker:
         return 0 if pending.has_hints else pending.next_due()
 
     def _at_once(self, waiting: int) -> int:
-        return waiting if self._pending.is_unbounded and waiting >= _WORTH_PROCESSES else _BATCH
+        """Sets are gathered by one batch at a time."""
+        return (
+            waiting if self._pending.is_unbounded and not self._options.set and waiting >= _WORTH_PROCESSES else _BATCH
+        )
 
     async def _in_batches(self, items: list[T], work: Callable[[list[T], FileSystem], Awaitable[None]]) -> None:
         """Each item is of another path, so batches can go side by side, with their looks in other processes."""
@@ -79,6 +83,8 @@ class Tracker:
         await work_through(self._context.fs)
 
     async def _look_again(self, due: list[Entry], fs: FileSystem) -> None:
+        if self._judge.gates.whole and self._judge.gates.has_conditions:
+            due = await self._judge.worth_a_survey(due, fs)
         for entry in due:
             entry.summary = entry.folder.summary
         looked = await self._judge.look(((entry.folder, entry.name) for entry in due), fs, probe=True)
@@ -154,8 +160,10 @@ class Tracker:
         entry.settle = self._settle_for(entry, seen, now) if verdict.must_settle and options.settle != 0 else 0
         # If it is only the row that has changed, the file's quiet time and its hashes still count.
         if entry.verdict is None or entry.stat != stat:
-            entry.quiet_since = now
+            entry.quiet_since = _last_change(seen, now) if seen.inside else now
             entry.evidence = Evidence.after(entry.evidence) if self._judge.gates.needs_evidence and stat else None
+        if not entry.arrived and (options.is_ordered or options.set):
+            entry.arrived = arrival(seen, row)
         entry.row, entry.stat, entry.verdict, entry.due = row, stat, verdict, BEING_DECIDED
         if entry.settle and verdict.event and needs_a_sample(seen, options, entry.settle):
             entry.evidence = entry.evidence or Evidence()
@@ -163,7 +171,7 @@ class Tracker:
         if is_new:
             entry.hold = self._why_it_settles(entry, seen)
         else:
-            pending.move(entry, "settling", STILL_CHANGING)
+            pending.move(entry, "settling", changing(seen))
         return True
 
     def _settle_for(self, entry: Entry, seen: Observation, now: float) -> float:
@@ -176,7 +184,14 @@ class Tracker:
     def _why_it_settles(self, entry: Entry, seen: Observation) -> Hold:
         if self._options.settle is None and not seen.writers_visible:
             return Hold(HoldKind.SETTLING, f"settling for {duration(entry.settle)}, since its writers cannot be seen")
-        return SETTLING
+        return changing(seen) if seen.inside and seen.inside.newest else SETTLING
+
+
+def _last_change(folder: Observation, now: float) -> float:
+    """On the monotonic clock. A survey takes long, so its ctime is asked wherever that is exact and by our clock."""
+    assert folder.stat
+    is_exact = folder.is_local and folder.writes_show == "at once" and folder.stat.ctime % 10**9
+    return now - max(time.time_ns() - folder.stat.ctime - _CLOCK_TICK_NS, 0) / 1e9 if is_exact else now
 
 
 def _wanted(hints: Iterable[Hint]) -> dict[Folder, set[str]]:

@@ -7,7 +7,7 @@ import anyio
 
 from filecue.detect.context import Context
 from filecue.detect.monitor import Monitor
-from filecue.detect.settle.entries import Entry
+from filecue.detect.settle.entries import Entry, with_others
 from filecue.runtime.tasks import Pulse
 from filecue.store import deliveries, location, snapshots
 from filecue.store.database import Db
@@ -84,7 +84,7 @@ class Ledger:
 
     def acknowledge(self, entries: list[Entry]) -> None:
         """All of them, or after a crash in this very moment, none."""
-        self._note(deliveries.note_of_acknowledgements([entry.update() for entry in entries]))
+        self._note(deliveries.note_of_acknowledgements([entry.update() for entry in with_others(entries)]))
         self._acknowledged += entries
         for entry in entries:
             del self._attempts[entry.path]

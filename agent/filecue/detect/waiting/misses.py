@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 from filecue.detect.monitor import Monitor
 from filecue.model import text
 from filecue.model.patterns import Pattern
-from filecue.model.records import Mark
 from filecue.model.selection import Criteria, Selection
 from filecue.store import deliveries, files
 from filecue_backends.filesystem import Stalled
@@ -28,7 +27,8 @@ _FILTERS: dict[Miss, dict[str, Any]] = {
     Miss("is ignored as in-flight or as clutter (see default_ignores)", is_ignored=True): {"default_ignores": False},
     Miss("is ignored (see ignore)", is_ignored=True): {"ignore_names": (), "ignore_paths": ()},
     Miss("does not match the regex"): {"regex": None},
-    Miss("is a marker or checksum file, which is not reported itself"): {"sibling_templates": ()},
+    Miss("fits no member of the set"): {"members": ()},
+    Miss("is a marker or checksum file, or one of `unless`, which is not reported itself"): {"sibling_templates": ()},
     Miss("differs only in case (see ignore_case)"): {"ignore_case": True},
 }
 
@@ -37,16 +37,19 @@ class Misses:
     """Relaxes one filter after another, and names the one whose lifting lets a file in."""
 
     def __init__(self, criteria: Criteria) -> None:
-        self._relaxed = []
+        self._relaxed, given = [], criteria
         for miss, lifted in _FILTERS.items():
             criteria = criteria._replace(**lifted)
             self._relaxed.append((miss, Selection(criteria)))
+        self._in_any_case = Selection(given._replace(ignore_case=True)) if given.members else None
         self._typed = "".join(map(str, criteria.patterns))
         plain = (Pattern(_spaced(p.fixed), (*map(_spaced, p.segments),)) for p in criteria.patterns)
         self._spaced = Selection(criteria._replace(patterns=tuple(plain)))
 
     def why(self, path: str) -> Miss | None:
         """For a file that is not selected; None if it is not even close."""
+        if self._in_any_case and self._in_any_case.matches(path):
+            return self._relaxed[-1][0]
         miss = next((miss for miss, selection in self._relaxed if selection.matches(path)), None)
         unseen = text.unseen_in(path + self._typed)
         if miss is None and unseen and self._spaced.matches(_spaced(path)):
@@ -68,8 +71,7 @@ async def near_misses(monitor: Monitor, again_as: str) -> list[str]:
     context = monitor.context
     missing = (root.path for root in context.tree.roots if root.missing)
     notes = [text.with_cause(f"{text.show(path)} does not exist", path, "its name") for path in missing]
-    marks = await context.db.read(files.count_by_mark, context.snapshot) if context.options.min_size else {}
-    if small := marks.get(Mark.SMALL, 0) + marks.get(Mark.SMALL_REPLACEMENT, 0):
+    if small := await context.db.read(files.count_small, context.snapshot, context.options.min_size):
         limit = text.size(context.options.min_size)
         notes.append(f"{text.count(small, 'file')} matched but {'is' if small == 1 else 'are'} below {limit}")
     notes += await _delivered_earlier(monitor, again_as)

@@ -13,7 +13,7 @@ import anyio
 import msgspec
 
 from filecue.detect.monitor import Monitor
-from filecue.detect.settle.entries import Entry
+from filecue.detect.settle.entries import Entry, with_others
 from filecue.detect.spec import Spec
 from filecue.detect.waiting import turns
 from filecue.detect.waiting.backlog import Backlog
@@ -77,7 +77,8 @@ class Wait:
         self._spec = Spec(options=options, base=base, name=options.name or name, own_files=own_files, password=password)
         self._only_polls = "it is periodic" if options.periodic else "it looks once" if self._timeout == 0 else None
         self.snapshot = 0  # Its id, once it has been opened.
-        self.found: list[Entry] = []
+        self._chosen: list[Entry] = []
+        self.found: list[Entry] = []  # Those, and the other members of their sets.
         self._summary = WaitResult("timeout", False, [], [], [])
         self.is_blind = False  # A pattern's own folder was unavailable, so a timeout proves nothing.
         self.updates: list[files.Update] = []
@@ -100,8 +101,10 @@ class Wait:
             yield self._summary
 
     def result(self) -> WaitResult:
-        numbers = (self._attempt_at(update).number if self._attempts else 1 for update in self.updates)
-        changes = [entry.change(number) for entry, number in zip(self.found, numbers, strict=True)]
+        if not (self._attempts or self._options.set):
+            return msgspec.structs.replace(self._summary, changes=[entry.change() for entry in self.found])
+        numbered = ((entry, self._attempt_at(entry.update()).number) for entry in self._chosen)
+        changes = [one.change(number) for entry, number in numbered for one in entry.reported()]
         return msgspec.structs.replace(self._summary, changes=changes)
 
     async def acknowledge(self) -> None:
@@ -137,8 +140,9 @@ class Wait:
                     group.start_soon(turns.record_if_named, self._engine, self._spec, monitor)
                 group.start_soon(self._poll_in_time, monitor)
                 self._attempts = await attempts_so_far(monitor.context)
-                chosen = self.found = await self._find(monitor)
-                self.updates = [entry.update() for entry in chosen]
+                chosen = self._chosen = await self._find(monitor)
+                self.found = [one for entry in chosen for one in entry.reported()] if self._options.set else chosen
+                self.updates = [entry.update() for entry in with_others(chosen)]
                 pending, unavailable = monitor.held(), monitor.unavailable()
                 self.is_blind = _is_blind(monitor)
                 if not (chosen or unavailable):  # It has then seen all that is left to deliver.
@@ -282,7 +286,7 @@ def _head_will_do(options: WaitOptions) -> bool:
 
     A file must be known for its later change to be told, and a marker is spent by a version that is never reported.
     """
-    return "create" in options.events and not (options.batch or options.marker)
+    return "create" in options.events and not (options.batch or options.marker or options.set)
 
 
 def _by_path(entries: Iterable[Entry]) -> list[Entry]:
@@ -313,7 +317,7 @@ def _as_many_as_fit(line: list[Entry]) -> list[Entry]:
     """The kernel bounds the arguments of one command. The rest waits for the next run."""
     used = 0
     for index, entry in enumerate(line):
-        used += len(os.fsencode(entry.path)) + 9
-        if used > min(_BYTES_FOR_ARGUMENTS, 1 << 20):
+        used += sum(len(os.fsencode(one.path)) + 9 for one in entry.reported())
+        if index and used > min(_BYTES_FOR_ARGUMENTS, 1 << 20):
             return line[:index]
     return line

@@ -89,7 +89,14 @@ def rewind(cursor: Cursor, to: str | None = None) -> Cursor:
     step = to or cursor.failed_step or cursor.step
     passed = cursor.passed[: cursor.passed.index(step)] if step in cursor.passed else cursor.passed
     skipped = [name for name in cursor.skipped if name in passed]
-    return Cursor(step=step, passed=passed, skipped=skipped, is_bound=cursor.is_bound)
+    return Cursor(
+        step=step,
+        passed=passed,
+        skipped=skipped,
+        is_bound=cursor.is_bound,
+        released=cursor.released,
+        duplicate_of=cursor.duplicate_of,
+    )
 
 
 def postponement(cursor: Cursor) -> float:

@@ -39,4 +39,4 @@ def _before(cron: str, timezone: str | None, deadline: float) -> float:
 
 
 def name_due(expect: Expect, deadline: float) -> str:
-    return dated.fill(expect.match or "*", datetime.fromtimestamp(deadline, clock.zone(expect.timezone)))
+    return dated.fill_name(expect.match or "*", datetime.fromtimestamp(deadline, clock.zone(expect.timezone)))

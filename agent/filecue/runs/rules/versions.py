@@ -90,6 +90,10 @@ def decide(cursor: Cursor, findings: Mapping[str, Finding], *, after_hooks: bool
         return Decision("refused", [], [], refused)
     # A step or a hook may have moved or deleted the file on purpose.
     dropped = [] if after_hooks or cursor.has_finished_a_step else those("gone")
+    if next(iter(findings.values())).checked.place:  # A set goes whole or not at all, and is gathered anew.
+        if superseded := those("taken", "other"):
+            return Decision("superseded", superseded, dropped, [])
+        return Decision("vanished" if dropped else "wait" if those("wait") else "go", [], dropped, those("wait"))
     superseded = those("taken", "other") if cursor.is_bound else those("taken")
     held = those("wait") if cursor.is_bound else those("wait", "other")
     remaining = len(findings) - len(dropped) - len(superseded)

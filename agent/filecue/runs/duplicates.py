@@ -1,0 +1,49 @@
+"""Telling a file that has had its job before."""
+
+import hashlib
+import os
+from collections.abc import Sequence
+
+from filecue.config.schema import MonitorTable
+from filecue.model.runs import Run, RunFile
+from filecue.model.text import composed, show
+from filecue.runs import lifecycle
+from filecue.store import run_files, transfers
+from filecue.store.database import Db
+from filecue.store.run_files import Holder
+from filecue_backends.paths import split
+
+
+def key_for(table: MonitorTable, paths: Sequence[str], hashes: Sequence[bytes | None]) -> bytes | None:
+    """Of one file, or of a set. `paths` has its manifest, and `hashes` has not. None if duplicates do not matter."""
+    options = table.options
+    if table.duplicates == "name":
+        names = composed("/".join(split(path)[1] for path in paths))
+        return hashlib.sha256(b"name/" + os.fsencode(names.casefold() if options.ignore_case else names)).digest()
+    if not (hashes and (table.duplicates or options.compare == "content")) or None in hashes:
+        return None
+    known = [one for one in hashes if one]
+    in_order = sorted(known) if options.set and options.set.manifest else known
+    return known[0] if len(known) == 1 else hashlib.sha256(b"".join(in_order)).digest()
+
+
+def originals(db: Db, table: MonitorTable, source: str, file: RunFile, since: float) -> list[Holder]:
+    """The runs that have done its job since then, or are about to. Under `compare` alone: archived its path."""
+    if file.key is None:
+        return []
+    alike = (one for one in run_files.with_key(db, source, file.key, since) if _does_the_job(one.run))
+    return [one for one in alike if table.duplicates or (one.file.path == file.path and _has_archived(db, one))]
+
+
+def describe(original: Holder) -> str:
+    return f"a duplicate of {show(original.file.path)}, which run {original.run.id} has had"
+
+
+def _does_the_job(run: Run) -> bool:
+    """One whose move alone has failed has done it too."""
+    return run.finished is None or lifecycle.has_done_its_job(run)
+
+
+def _has_archived(db: Db, holder: Holder) -> bool:
+    moves = transfers.of_run(db, holder.run.seq) if lifecycle.has_done_its_job(holder.run) else []
+    return any(one.source == holder.file.path for one in moves)
