@@ -10,6 +10,7 @@ import backlogs
 import bursts
 import calls
 import chart
+import deliveries
 import handlers
 import idle
 import latency
@@ -21,6 +22,7 @@ BENCHMARKS = (
     *(scans.start_up, scans.million, scans.many_folders, scans.loop_stall, latency.latency),
     *(bursts.burst, calls.calls, handlers.handlers, library.watch_rate, library.many_watches),
     *(backlogs.backlog, backlogs.hashes, backlogs.held, bursts.batches, bursts.history, operating.operating),
+    *(deliveries.incomplete_sets, deliveries.large_folder, deliveries.guarded_runs),
     *(idle.monitors, idle.many_monitors, idle.missed_deadlines, idle.idle_million),
 )
 

@@ -94,7 +94,7 @@ def _configuration(far, kinds, variant):
     return "\n".join(tables)
 
 
-def _sync(path):
+def sync(path):
     fd = os.open(path, os.O_RDONLY)
     os.fsync(fd)
     os.close(fd)
@@ -108,7 +108,7 @@ class _Partner:
         self._first, self._staged, self._aborted, self._writing = {}, {}, {}, None
         for folder in (*kinds, "outbox"):
             (site / "in" / folder).mkdir()
-        _sync(site / "in")
+        sync(site / "in")
 
     def send(self, total):
         """The last file stays half-written, and open, until the next call."""
@@ -176,7 +176,7 @@ class _Partner:
         data, is_whole = self._second_version(path), path.parent.name not in _GATED or self._chance.random() < 0.5
         staged = self._site.write(f"in/outbox/{path.name}", data if is_whole else data[:10])
         os.utime(staged, ns=(10**18, 10**18))
-        _sync(staged), _sync(staged.parent)
+        sync(staged), sync(staged.parent)
         self._staged[path] = data, is_whole
 
     def _write(self, path, data):
@@ -188,7 +188,7 @@ class _Partner:
         draft.write_bytes(data)
         if not in_place or path.parent.name == "hashed":
             os.utime(draft, ns=(10**18, 10**18))
-        _sync(draft)
+        sync(draft)
         draft.rename(path)
 
     def _vouch_for(self, path, data):
@@ -198,9 +198,9 @@ class _Partner:
         }
         for name, text in siblings.get(path.parent.name, {}).items():
             (draft := path.with_name(".draft")).write_text(text)
-            _sync(draft)
+            sync(draft)
             draft.rename(path.with_name(name))
-        _sync(path.parent)
+        sync(path.parent)
 
     def _tell(self, path, number, data):
         forms = [data, data + _STAMP] if path.parent.name == "edited" else [data]
@@ -254,7 +254,7 @@ def _application(site):
     return [sys.executable, "application.py", site.state.with_name("application.db")]
 
 
-def _wait_for_orphans(site):
+def wait_for_orphans(site):
     def is_ours(process):
         with contextlib.suppress(psutil.Error):
             return process.name().startswith(("sh", "python", "filecue")) and process.cwd() == str(site.root)
@@ -287,7 +287,7 @@ def _soak(site, far, kinds, files, kills, chance, cut_power):
         time.sleep(chance.uniform(0, 0.6))
         assert application.process.poll() is None, application.log
         agent.kill(), application.kill()
-        _wait_for_orphans(site)
+        wait_for_orphans(site)
         if cut_power:
             partner.finish()
             cut_power()

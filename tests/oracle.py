@@ -1,6 +1,7 @@
 """The judge of a soak. It knows what was sent, and trusts only the jobs' own log and the disk."""
 
 import hashlib
+import itertools
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
@@ -53,3 +54,22 @@ class Oracle:
             "overtaken in mid-run": len(ids.keys() - complete),
             "steps repeated under their own id": lines.total() - len(lines),
         }
+
+
+class DeliveryOracle(Oracle):
+    """A version is the contents of all its files in their order, so one that lacks a file counts as half-written."""
+
+    def __init__(self):
+        super().__init__()
+        self.lines = defaultdict(list)  # For each monitor with an order, the names in that order.
+        self.duplicates = Counter()  # Their contents.
+
+    def judge_deliveries(self, log, archived, quarantined):
+        """`archived` has the contents of each delivery, as far as its files are there."""
+        result = self.judge(log, archived)
+        for names in self.lines.values():
+            places = {name: at for at, name in enumerate(names)}
+            ran = [places[name] for line in log if (name := line.rpartition("/")[2]) in places]
+            assert ran == sorted(ran), f"out of order: {[names[a] for a, b in itertools.pairwise(ran) if a > b]}"
+        assert Counter(quarantined) == self.duplicates, "the quarantine does not have just the duplicates"
+        return {"deliveries": result.pop("files"), "duplicates": self.duplicates.total(), **result}

@@ -9,6 +9,8 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
+import delivery_soak
+
 import mixed_soak
 from harness import Site, until
 from servers import NatsServer
@@ -84,7 +86,8 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--files", type=int, default=10_000)
     args = parser.parse_args()
-    for soak, files in ((mixed_soak.soak, args.files), (crash_the_cluster, args.files // 5)):
+    soaks = ((mixed_soak.soak, 1, 100), (delivery_soak.soak, 2, 50), (crash_the_cluster, 5, 40))
+    for soak, fewer, between_kills in soaks:
         with tempfile.TemporaryDirectory() as folder, contextlib.closing(Site(Path(folder))) as site:
-            kills = max(files // (100 if soak is mixed_soak.soak else 40), 5)
-            print(soak.__name__, soak(site, files, kills, args.seed), flush=True)
+            files = args.files // fewer
+            print(soak.__module__, soak(site, files, max(files // between_kills, 5), args.seed), flush=True)

@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 
+import delivery_soak
 from crashes import Crash, crashing_before
 from filecue_backends.filesystem import Confined, Move, Version
 from filecue_backends.local import moves
@@ -15,7 +16,7 @@ from filecue_backends.paths import Excluded
 
 import mixed_soak
 from namespaces import LoopDisk, cut_power
-from oracle import Oracle, digest
+from oracle import DeliveryOracle, Oracle, digest
 
 
 def test_all_features_at_once_under_kills(site):
@@ -30,6 +31,19 @@ def test_all_features_at_once_under_power_cuts(site):
     disks = [LoopDisk(site, point) for point in (site.state.parent, site / "in", site / "far")]
     result = mixed_soak.soak(site, files=100, kills=5, seed=2, far=site / "far", cut_power=lambda: cut_power(*disks))
     assert result["files"] == 100
+
+
+def test_deliveries_under_kills(site):
+    result = delivery_soak.soak(site, deliveries=150, kills=6, seed=1)
+    assert result["resent"] > 10 and result["overtaken in mid-run"] > 5
+
+
+@pytest.mark.private
+@pytest.mark.needs("mkfs.ext4")
+def test_deliveries_under_power_cuts(site):
+    disks = [LoopDisk(site, point) for point in (site.state.parent, site / "in", site / "far")]
+    result = delivery_soak.soak(site, 80, kills=5, seed=2, far=site / "far", cut_power=lambda: cut_power(*disks))
+    assert result["deliveries"] > 70
 
 
 @pytest.mark.private
@@ -76,3 +90,22 @@ def test_the_oracle_sees_each_broken_promise(log, archived, verdict):
     log = [line.replace("OLD", digest(b"old")).replace("NEW", digest(b"new")) for line in log]
     with pytest.raises(AssertionError, match=verdict) if verdict else contextlib.nullcontext():
         assert oracle.judge(log, archived)["resent"] == 1
+
+
+@pytest.mark.parametrize(
+    ("ran", "archived", "quarantined", "verdict"),
+    [
+        ("a b", [b"a1a2", b"b"], [b"b"], None),
+        ("b a", [b"a1a2", b"b"], [b"b"], "out of order"),
+        ("a b", [b"a1", b"b"], [b"b"], "archived unread or half"),
+        ("a b", [b"a1a2", b"b"], [], "just the duplicates"),
+    ],
+)
+def test_the_oracle_sees_what_is_wrong_with_deliveries(ran, archived, quarantined, verdict):
+    oracle, sent = DeliveryOracle(), {"a": b"a1a2", "b": b"b"}
+    for name, data in sent.items():
+        oracle.sent(name, 1, [data], ["s"]), oracle.lines["m"].append(name)
+    oracle.duplicates.update([b"b"])
+    log = [f"{name} s {digest(sent[name])} /{name}" for name in ran.split()]
+    with pytest.raises(AssertionError, match=verdict) if verdict else contextlib.nullcontext():
+        assert oracle.judge_deliveries(log, archived, quarantined)["duplicates"] == 1
