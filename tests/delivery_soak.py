@@ -71,7 +71,7 @@ class _Partner:
             path, file, rest = self._writing
             with file:
                 file.write(rest)
-            sync(path), sync(path.parent), sync(path.parent.parent)
+                sync(path), sync(path.parent), sync(path.parent.parent)
         self._writing = None
         for folder, name in list(self._markers.items()):
             if not any(path in self._files[name] for path, _ in self._unsent):
@@ -142,7 +142,9 @@ class _Partner:
 
     def _put(self, path, data):
         (draft := self._site / "in/draft").write_bytes(data)
-        sync(draft), draft.rename(path), sync(path.parent)
+        sync(draft), draft.rename(path)
+        with contextlib.suppress(FileNotFoundError):  # A folder can be archived as soon as it has its marker.
+            sync(path.parent)
 
 
 def _meddle(site, far, agent, chance):

@@ -28,6 +28,7 @@ class Journal:
         self.found: list[FoundFile] = []
         self.pid: int | None = None  # Of its latest command.
         self.is_in_a_convoy = False
+        self.is_awaited = False  # The next run of its line can start only after its end.
         self._queue, self._config = run_queue, config
         self._notes: list[Callable[[Db], object]] = []
         self._attempts: list[history.Record] = []
@@ -51,7 +52,7 @@ class Journal:
         entry = _Entry(run, self.files, self._notes, self._attempts, on_problem)
         self._notes, self._attempts = [], []
         linger = _END_LINGERS_IN_A_CONVOY if self.is_in_a_convoy and run.status == "succeeded" else _END_LINGERS
-        return self.db.write_alike(_store, entry, linger=0 if run.finished is None else linger)
+        return self.db.write_alike(_store, entry, linger=0 if run.finished is None or self.is_awaited else linger)
 
     async def park(self, delay: float = 0, why: str | None = None) -> None:
         """Put the run back into the queue, where it takes no slot."""

@@ -65,6 +65,7 @@ class Runner:
         self._chain = config.job(run.source, run.route, run.chain)
         self._table, self._is_bare = config.sources.get(run.source), config.is_bare(run.source, run.route, run.chain)
         self._monitor = config.monitors.get(run.source)
+        self._is_ordered = self._monitor is not None and self._monitor.is_ordered
         self._source = services.sources.find(run.source) if run.source else None
         self._steps = Steps(services.queue, services.actions, slot, is_bare=self._is_bare)
         self._sure_step = self._sure_first_step()
@@ -134,7 +135,7 @@ class Runner:
             return Outcome.AGAIN
         look, sure_step = await self._look(), self._sure_step
         max_runs, on_problem = self._chain.max_runs if self._chain else None, live.current.settings.on_problem
-        needs_a_turn = self._monitor is not None and self._monitor.is_ordered and not run.cursor.duplicate_of
+        needs_a_turn = self._is_ordered and not run.cursor.duplicate_of
         request = Request(run.seq, look, max_runs, on_problem, sure_step.name if sure_step else None, needs_a_turn)
         if (result := await self._db.write_alike(admission.admit, request)) is None:
             return Outcome.AGAIN
@@ -177,7 +178,7 @@ class Runner:
 
     async def _work(self, journal: Journal) -> Outcome:
         run, convoy = journal.run, self.slot.convoy
-        journal.is_in_a_convoy = convoy is not None
+        journal.is_in_a_convoy, journal.is_awaited = convoy is not None, self._is_ordered
         if convoy and self._sure_step and self._sure_step.handler:
             await convoy.line_up(run.seq, attempt_name(run), journal.files, is_local=self._is_local)
         cursor, archive = run.cursor, None
