@@ -28,6 +28,13 @@ def test_of_two_that_land_together_one_runs(site, keys):
     assert land(site) == [] and site.files("in") == ["a.csv", "b.csv"]
 
 
+def test_a_queued_run_is_an_original_only_while_its_file_is_there(site):
+    site.configure(monitor("duplicates = 'content'\nexisting = true")), site.cli("pause", "m")
+    land(site, a="same"), land(site, b="same"), (site / "in/a.csv").rename(site / "in/c.csv"), land(site)
+    assert "is queued for" in runs(site, status="duplicate")[0]["error"] and site.cli("resume", "m")
+    assert land(site) == ["c=same"] and fates(site) == ["vanished", "duplicate", "succeeded"]
+
+
 def test_by_name(site):
     site.configure(monitor("duplicates = 'name'\narchive = 'done'"))
     assert len(land(site, a="1", b="1")) == 2 and land(site, a="22") == [] and fates(site)[-1] == "duplicate"

@@ -35,7 +35,7 @@ def waited(site, *flags, code=0):
 def test_a_folder_waits_for_its_marker_and_its_writers_and_is_archived_whole(site):
     site.agent(folders("marker = 'Done.txt'\narchive = 'in/done'"))
     site.write("in/plain.txt"), site.write("in/run/deep/a"), site.write("in/run/b.part")
-    assert held(site, "run") == "waiting for the marker Done.txt"
+    assert held(site, "run") == "waiting for the marker Done.txt in it"
     with (site / "in/run/deep/a").open("a"):
         site.write("in/run/Done.txt")
         until(lambda: held(site, "run") == "deep/a in it is open for writing")
@@ -86,7 +86,9 @@ def test_what_counts_as_a_change(site, change, is_one):
 def test_what_holds_a_folder(site):
     (site / "in/run").mkdir()
     assert waited(site, code=1) == ["it has no file in it yet"]
-    site.write("in/run/a"), (site / "in/run/link").symlink_to("/etc/passwd")
+    site.write("in/run/a")
+    assert waited(site, "--marker", "a", code=1) == ["it has no file in it yet, but for its marker"]
+    (site / "in/run/link").symlink_to("/etc/passwd")
     assert "link in it is a link that leads out" in waited(site, code=1)[0]
     (site / "in/run/link").unlink(), site.write("in/run.aria2")
     assert waited(site, "--unless", "{name}.aria2", code=1) == ["waiting for run.aria2 to go"]

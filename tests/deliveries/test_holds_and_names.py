@@ -70,13 +70,12 @@ def test_named_groups_become_parameters_and_stay_text(site):
     assert land(site) == ["b|"]
 
 
-def test_a_value_from_a_name_chooses_no_folder(site):
-    wait = "wait = { path = 'in/{params.to}/agent.toml', timeout = 0 }"
-    site.configure(
-        monitor(
-            "regex = 'a(?P<to>.*).csv'\nexisting = true", job=f"chain = 'c'\n[[chains.c.steps]]\nname = 'w'\n{wait}"
-        )
-    )
+@pytest.mark.parametrize(
+    "action", ["wait = { path = 'in/{params.to}/agent.toml', timeout = 0 }", "run = ['ls', 'in/{params.to}/']"]
+)
+def test_a_value_from_a_name_chooses_no_folder(site, action):
+    job = f"chain = 'c'\n[[chains.c.steps]]\nname = 's'\n{action}"
+    site.configure(monitor("regex = 'a(?P<to>.*).csv'\nexisting = true", job=job))
     land(site, **{"a..": ""})
     assert "would lead to another folder" in runs(site, status="failed")[0]["error"]
 

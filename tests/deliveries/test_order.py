@@ -98,6 +98,12 @@ def test_a_sequence_starts_at_its_lowest_number_and_holds_what_is_out_of_turn(si
     assert runs(site, cause="release")[1]["released"] == "waiting for number 14 of the sequence"
 
 
+def test_a_sender_may_start_counting_anew(site):
+    site.configure(monitor(SEQUENCE)), land(site, P_98="", P_99=""), site.agent()
+    site.write("in/P_2.csv"), site.write("in/P_1.csv"), held(site, "P_1.csv"), site.cli("reset", "m", "--sequence")
+    assert site.has_lines("ran", 4)[2:] == ["P_1.csv=x", "P_2.csv=x"] and len(runs(site)) == 4
+
+
 def test_duplicates_are_judged_before_order_and_fill_their_numbers(site):
     site.configure(monitor(SEQUENCE + "duplicates = 'content'\narchive = 'done'\nquarantine = 'failed'"))
     assert land(site, P_1="a") and land(site, P_1="a", P_3="c", P_4="a", P_5="e") == []

@@ -62,6 +62,14 @@ def test_the_unchanged_members_of_a_superseded_set_serve_its_successor(site):
     assert fates(site) == ["superseded", "succeeded"] and site.files("in") == []
 
 
+def test_a_set_with_a_member_that_is_resent_during_its_last_step_stays_together(site):
+    site.configure(monitor(FIXED + "archive = 'done'", job="shell = '[ -e did ] || { : > did; echo 22 > in/a.csv; }'"))
+    land(site, a="1", b="1"), land(site)
+    assert fates(site) == ["succeeded"] and site.files("in") == ["a.csv", "b.csv"] and site.files("done") == []
+    site.cli("replay", "in/a.csv"), land(site)
+    assert fates(site)[-1] == "succeeded" and site.lines("done/a.csv") + site.lines("done/b.csv") == ["22", "1"]
+
+
 @pytest.mark.parametrize(("resent", "ran"), [({"a": "22"}, "b=1 a=22"), ({"a": "22", "b": "22"}, "b=22 a=22")])
 def test_a_resend_while_its_set_is_queued_gives_one_run(site, resent, ran):
     site.configure(monitor(FIXED)), site.cli("pause", "m")
@@ -139,7 +147,12 @@ def test_a_manifest_may_come_last_and_a_member_be_mended(site, keys):
     ("text", "why"),
     [
         ("", "no MD5"),
-        (listing(a="a") + "d41d8cd98f", "has no file's name"),
+        (listing(a="a") + "d41d8cd98f", "line 2 is damaged"),
+        (listing(b="b")[1:] + listing(a="a"), "line 1 is damaged"),
+        (listing(b="b").replace("9", "x", 1) + listing(a="a"), "line 1 is damaged"),
+        (listing(a="a") + "MD5 (b.csv) = 92eb", "line 2 is damaged"),
+        (listing(a="a") + "0" * 32, "has no file's name"),
+        (listing(a="a", **{"M\udcfcller": "m"}), "is the list not in UTF-8?"),
         (listing(a="a") + listing(a="b"), "twice"),
         (listing(a="a") + listing(**{"../secret": "s"}), "waiting for secret.csv"),
         (listing(a="a") + listing(b="b").replace(".csv", ".xml"), "the pattern does not match it"),

@@ -138,3 +138,20 @@ def test_a_job_that_appends_to_its_file_does_not_trigger_itself(site, share):
     site.configure(f"[monitors.m]\npath = '{share.ours}/*'\nsettle = 0.5\n{job}\narchive = 'done'")
     site.cli("run", "--once")
     assert (site / "done/a").read_bytes() == BLOCK + b"\n" and site.query("SELECT count(*) FROM runs") == 1
+
+
+async def test_a_folder_that_another_client_fills_slowly_is_archived_whole(site, share):
+    (share.theirs / "in/run/sub").mkdir(parents=True)
+    file = (share.theirs / "in/run/sub/a").open("wb", buffering=0)
+    (share.theirs / "in/run/b").write_bytes(BLOCK)
+    agent, seen = filecue.Agent(state=site.state), []
+
+    @agent.on(share.ours / "in/*", unit="folder", settle=3, poll=0.5, archive=share.ours / "done")
+    async def take(job):
+        seen.append((job.path / "sub/a").read_bytes())
+
+    async with agent:
+        await asyncio.to_thread(fill, file, 6, sets_size=share.kind == "smb")
+        await eventually(lambda: site.query("SELECT count(*) FROM runs WHERE status = 'succeeded'"))
+    assert seen == [BLOCK * 6] == [(share.server / "done/run/sub/a").read_bytes()]
+    assert os.listdir(share.server / "in") == []

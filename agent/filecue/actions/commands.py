@@ -77,6 +77,7 @@ def arguments(context: StepContext, command: Command) -> list[str]:
         if argument == "{paths}":
             argv += (file.path for file in context.files)
         else:
+            context.refuse_to_climb(argument)
             argv.append(placeholders.fill(argument, context.value_of))
     if not argv:
         raise StepError("the command is empty")
@@ -110,6 +111,7 @@ def environment(context: StepContext, command: Command) -> dict[bytes, bytes]:
     for name in (*params, *step.params, *run.params):
         ours[b"FILECUE_PARAM_" + re.sub(r"\W", "_", name).upper().encode()] = params[name]
     for name, value in command.env.items():
+        context.refuse_to_climb(value)
         ours[name.encode()] = placeholders.fill(value, context.value_of)
     return _inherited(context.config) | {name: os.fsencode(value) for name, value in ours.items()}
 

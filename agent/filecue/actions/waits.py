@@ -16,7 +16,7 @@ from filecue.model.options import WaitOptions
 from filecue.model.runs import FoundFile, RunFile
 from filecue.model.text import show
 from filecue.runs import found
-from filecue.runs.context import StepContext, StepError
+from filecue.runs.context import StepContext
 from filecue.runs.rules.cursor import SUCCESS, Result, failure
 from filecue.runtime.engine import Engine
 from filecue.store import run_files
@@ -87,9 +87,7 @@ def _options(context: StepContext) -> WaitOptions:
         return text and placeholders.fill(text, context.value_of)
 
     def as_a_path(text: str, value_of: Callable[[str], str]) -> str:
-        for part in text.split("/"):
-            if placeholders.names_in(part) and placeholders.fill(part, value_of) in (".", ".."):
-                raise StepError(f"{show(text)} would lead to another folder, since {show(part)} is only dots")
+        context.refuse_to_climb(text)
         path = placeholders.fill(text, value_of)
         return f"./{path}" if path.startswith("~") and not text.startswith("~") else path
 

@@ -113,7 +113,8 @@ def read(table: type[T], patterns: tuple[Any, ...], keywords: Mapping[str, Any],
     known = {alias for name, key in keys(table).items() for alias in (name, *key.aliases)}
     for key in [key for key in rest if key not in known]:
         shown = value if isinstance(value := rest.pop(key), str | int | float) else None
-        place.complain("unknown key" + suggestion(key, list(typed.__annotations__)), key, shown)
+        advice = f"; see set. {_HELP['set']}" if key in ("member", "members", "manifest") else None
+        place.complain("unknown key" + (advice or suggestion(key, list(typed.__annotations__))), key, shown)
     flat = [item for pattern in patterns for item in values.items(pattern)]
     for item in flat:
         if isinstance(item, int | float):

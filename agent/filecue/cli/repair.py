@@ -135,13 +135,19 @@ def resume(name: str, target: Target, as_json: bool) -> None:
 
 @click.command()
 @click.argument("name")
+@click.option("--sequence", is_flag=True, help="Only forget how far its sequence has come.")
 @target_options
 @common.json_option
-def reset(name: str, target: Target, as_json: bool) -> None:
+def reset(name: str, sequence: bool, target: Target, as_json: bool) -> None:
     """Forget a snapshot, so that its next scan is a first run.
 
-    NAME is a monitor, or the name of a watch or wait. Queued runs and history stay.
+    NAME is a monitor, or the name of a watch or wait. Queued runs and history stay. With `existing`, the files that
+    are still there are reported again.
     """
+    if sequence:
+        operate(target, lambda operations: operations.reset_sequence(name))
+        confirm(as_json, {"reset": text.show(name), "at_next_start": False}, f"The sequence of {name} starts anew.")
+        return
     is_done = operate(target.config(or_state=True), lambda operations: operations.reset(name), needs_agent=False)
     shown = text.show(name)
     later = f"{shown} is active, and goes on as it is. Its snapshot is forgotten when it is next started."

@@ -19,7 +19,19 @@ from filecue.ops.views import AttemptOutput, RunView
 from filecue.runs import queue
 from filecue.runs.recovery import recover
 from filecue.runtime.engine import Engine
-from filecue.store import controls, definitions, history, location, ownership, parts, run_files, runs, shares, snapshots
+from filecue.store import (
+    controls,
+    definitions,
+    history,
+    lines,
+    location,
+    ownership,
+    parts,
+    run_files,
+    runs,
+    shares,
+    snapshots,
+)
 from filecue.store.database import Db
 from filecue.store.history import Filter
 from filecue_backends.system import bell
@@ -232,6 +244,13 @@ class Operations:
             while await self.agent_is_up() and name in await db.read(snapshots.to_reset):
                 await anyio.sleep(0.05)
         return True
+
+    async def reset_sequence(self, name: str) -> None:
+        """It starts again at the lowest number that it then holds or finds. What has had its run stays known."""
+        await self._require_source(name)
+        if not (name in self.config.monitors and self.config.monitors[name].sequence):
+            raise RefusedError(f"{show(name)} has no sequence")
+        await self._db.write(lines.forget_position, name)
 
     async def _reset_wait(self, name: str) -> bool:
         """A wait step has its snapshot in our state, and `filecue wait` may have its own in the default one."""

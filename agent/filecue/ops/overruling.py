@@ -118,7 +118,11 @@ class _Overruling:
             raise PathMissingError(f"there is no file {show(own.path)}")
         if own.event is None:
             is_new = own.judged.seen.stat is None or (own.hold and own.hold.kind is HoldKind.TOO_SMALL)
-            raise self._refusal(own.hold.detail if own.hold and is_new else "it is not held; `filecue replay` runs it")
+            raise self._refusal(
+                own.hold.detail
+                if own.hold and is_new
+                else "it is not held; `filecue explain` says what has become of it"
+            )
         for part in delivery.parts:
             if part.hold is None or part.hold.kind in (HoldKind.ABSENT, HoldKind.TOO_SMALL):
                 continue

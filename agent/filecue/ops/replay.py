@@ -80,7 +80,7 @@ async def _replay_set(engine: Engine, config: Config, inquiry: Inquiry, path: st
     """The whole set that the file has last served. If a member has changed since, the monitor gathers it anew."""
     latest = next(iter(await engine.db.read(run_files.holders, inquiry.name, path)), None)
     earlier = mover if mover and mover.source == inquiry.name else latest and latest.run
-    if earlier is None or (mover is None and any(one.path == path for one in (await gather(inquiry, path)).present)):
+    if earlier is None:
         raise RefusedError(f"{show(path)} has served no set of {inquiry.name} yet; see `filecue explain` and `release`")
     if earlier.finished is None:
         raise RefusedError(f"the set of {show(path)} has a run that has not ended: {earlier.id}")

@@ -49,6 +49,7 @@ class Archive:
                 planned = [*(one for one in earlier if one.has_arrived), *plan.transfers]
                 journal.note(lambda db: transfers.save(db, run.seq, planned))
                 journal.note(plan.record)
+                self.touched.update(plan.doubted)
                 run.cursor.phase, run.cursor.postponed = "moves", 0
                 await journal.commit()
         return await self._carry_out(planned)

@@ -10,12 +10,14 @@ from typing import NamedTuple
 
 import msgspec
 
+from filecue.config import placeholders
 from filecue.config.config import Config
 from filecue.config.schema import Chain, Step, check_size
 from filecue.model.errors import FilecueError
 from filecue.model.job import Job
 from filecue.model.records import Change, change_json
 from filecue.model.runs import Attempt, Run, RunFile, without_manifest
+from filecue.model.text import show
 from filecue.runs.convoy import Convoy
 from filecue.runs.custody import Custody
 from filecue.runs.journal import Journal
@@ -111,6 +113,14 @@ class StepContext:
         size = str(file.stat.size if file.stat else 0)
         known = {"name": name, "stem": os.path.splitext(name)[0], "dir": folder, "size": size}
         return known.get(placeholder, file.event)
+
+    def refuse_to_climb(self, path: str) -> None:
+        """For a text with placeholders that may be a path. A file's name can make a word or a group be two dots."""
+        for part in path.split("/") if "/" in path and "{" in path else ():
+            if placeholders.names_in(part) and placeholders.fill(part, self.value_of) == "..":
+                files = (*self.journal.files, *(one.file for one in self.journal.found))
+                if any(".." in split(file.path)[1] for file in files):
+                    raise StepError(f"{show(path)} would lead to another folder, since {show(part)} is two dots")
 
     def job(self, files: list[Change]) -> Job:
         run, result = self.run, self.result

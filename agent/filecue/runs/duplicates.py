@@ -1,8 +1,9 @@
 """Telling a file that has had its job before."""
 
 import hashlib
+import math
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from filecue.config.schema import MonitorTable
 from filecue.model.runs import Run, RunFile
@@ -35,8 +36,15 @@ def originals(db: Db, table: MonitorTable, source: str, file: RunFile, since: fl
     return [one for one in alike if table.duplicates or (one.file.path == file.path and _has_archived(db, one))]
 
 
+def yet_to_begin(db: Db, source: str, keys: Iterable[bytes | None]) -> list[Holder]:
+    """The queued runs with those keys. Their files may have been renamed, deleted or rewritten since."""
+    holders = (one for key in {*keys} if key for one in run_files.with_key(db, source, key, math.inf))
+    return [one for one in holders if one.run.status == "queued" and not one.run.cursor.is_bound and one.file.stat]
+
+
 def describe(original: Holder) -> str:
-    return f"a duplicate of {show(original.file.path)}, which run {original.run.id} has had"
+    run, path = original.run, show(original.file.path)
+    return f"a duplicate of {path}, which run {run.id} {'has had' if run.cursor.is_bound else 'is queued for'}"
 
 
 def _does_the_job(run: Run) -> bool:

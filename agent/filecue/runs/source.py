@@ -15,6 +15,7 @@ from filecue_backends.paths import Excluded
 class Plan(NamedTuple):
     transfers: list[Transfer]
     record: Callable[[Db], object]  # Belongs in the transaction that stores them.
+    doubted: Iterable[str] = ()  # The source should look at these again.
 
 
 class Home(Protocol):

@@ -15,6 +15,7 @@ from filecue.store.database import Db
 from filecue.store.lines import Place
 
 FOR_ITS_TURN = "for its turn"
+_FREES = "`filecue retry` or `cancel` frees the line"
 
 
 class Unready(NamedTuple):
@@ -70,7 +71,7 @@ def pass_on(
         if (run is None or lifecycle.gives_way(run)) and (heir := lines.successor(db, source, place)):
             lines.set_rank(db, heir, min(heir.rank, place.rank))
         elif run and run.status == "failed":
-            return _held_up(db, source, f"run {run.id}, which has failed; `filecue retry` or `cancel` frees the line")
+            return _held_up(db, source, f"run {run.id}, which has failed on {show(place.path)}; {_FREES}")
         elif (run is None or run.status == "superseded") and (place.path in unready or is_owed(db, place.path)):
             return _held_up(db, source, _named(place.path, unready))
         lines.leave(db, place)

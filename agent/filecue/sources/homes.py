@@ -101,6 +101,9 @@ class WatchedHome(BaseHome):
     ) -> AsyncIterator[Plan | None]:
         going = self._plainly(files, folder, earlier)
         if is_a_set(files) and going:
+            if not earlier and (stays := await self._if_it_has_to_stay(run, files)):
+                yield stays
+                return
             going = await self._side_by_side(run, going, earlier)
         if not (shared := self._folders_with_gates(files)):
             yield self._plan(run, files, going, {}) if folder else None
@@ -116,6 +119,23 @@ class WatchedHome(BaseHome):
             for path in planner.stayed:
                 log.info("run %s leaves %s where it is, for the files that require it", run.id, show(path))
             yield self._plan(run, files, planner.going, planner.left)
+
+    async def _if_it_has_to_stay(self, run: Run, files: list[RunFile]) -> Plan | None:
+        """A set moves whole or not at all. A member that was sent again during its last step cannot go with it."""
+        compared = await self._inspector.compare({file.path: file.version for file in files}, patient=False)
+        for path, found in compared.items():
+            if found.hold and found.relation in ("same", "unsure"):
+                raise Postponed.by_hold(path, found.hold)
+        if not (newer := {path: found for path, found in compared.items() if found.relation == "other"}):
+            return None
+        log.warning("run %s leaves its set where it is, since %s has changed", run.id, show(next(iter(newer))))
+
+        def record(db: Db) -> None:
+            for path, found in newer.items():
+                if found.version:
+                    SnapshotWriter(db, self._snapshot).owe(run, path, found.version, found.seen.birth)
+
+        return Plan([], record, list(newer))
 
     async def _side_by_side(self, run: Run, going: dict[str, Going], earlier: list[Transfer]) -> dict[str, Going]:
         """If any name of a set is taken, all take the run's id. After a `retry`, the rest follow the first."""

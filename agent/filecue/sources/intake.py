@@ -4,6 +4,7 @@ The agent and `filecue release` both come through here. All of it runs inside on
 """
 
 import time
+from collections.abc import Collection
 
 from filecue.config.config import Config
 from filecue.config.schema import END, MonitorTable
@@ -59,6 +60,7 @@ class Intake:
         self._table, self._settings = config.monitors[source], config.settings
         self.position = self._stored = lines.position(db, snapshot) if self._table.sequence else None
         self.ended: list[StatusChange] = []
+        self.in_vain: Collection[int] = ()  # Queued runs whose files are no longer there, and which are no originals.
 
     def finish(self) -> None:
         if self.position and self.position != self._stored:
@@ -108,6 +110,7 @@ class Intake:
     def _original_of(self, arrival: Arrival) -> Holder | Hold | None:
         db, file = self._db, arrival.file
         found = duplicates.originals(db, self._table, self._source, file, time.time() - self._settings.history)
+        found = [one for one in found if one.run.seq not in self.in_vain or one.run.cursor.is_bound]
         own = [one.run for one in found if one.file.path == file.path and one.run.finished is None]
         if found and (twin := run_files.queued_for(db, self._source, file.path)):
             waiting = runs.get(db, twin[0])

@@ -1,6 +1,7 @@
 """Keeping the line of a monitor with an order moving, by what the monitor has found and holds."""
 
 import functools
+import math
 from collections.abc import Iterable
 
 from filecue.config.schema import MonitorTable
@@ -27,7 +28,7 @@ class Line:
         self._is_stale, self._turn = True, turns.Turn()
         self._unready: dict[str, Unready] = {}
         self._position: Position | None = None
-        self._after_the_gap: dict[Entry, int] = {}
+        self._out_of_turn: dict[Entry, int] = {}
 
     async def open(self) -> None:
         """Call before its runs may start. Files that came while it was down may belong ahead of them."""
@@ -99,19 +100,21 @@ class Line:
         numbers = (number_of(self._table, [self._monitor.first_path(entry), entry.path]) for entry in coming)
         return min((number for number in numbers if number is not None), default=None)
 
-    def hold_after_the_gap(self, entries: Iterable[Entry], number: int) -> None:
-        self._after_the_gap |= dict.fromkeys(entries, number)
+    def note_out_of_turn(self, entries: Iterable[Entry], number: int) -> None:
+        self._out_of_turn |= dict.fromkeys(entries, number)
 
     def reached(self, position: Position | None) -> None:
         """Wake the files that are next now, and tell the others what they wait for."""
-        if position is None or position == self._position:
+        if position == self._position:
             return
         self._position, pending = position, self._monitor.pending
-        held = {one: number for one, number in self._after_the_gap.items() if one.stage != "done"}
-        last = sequences.first_missing(position, set(held.values()))
-        self._after_the_gap = {one: number for one, number in held.items() if number > last}
-        pending.wake(sorted(held.keys() - self._after_the_gap.keys(), key=held.__getitem__))
-        for entry, number in self._after_the_gap.items():
-            if entry.hold and entry.hold.kind is HoldKind.SEQUENCE:
+        held = {one: number for one, number in self._out_of_turn.items() if one.stage != "done"}
+        # With no position, it has been reset, and any of them may be the first.
+        first = position.awaited if position else 0
+        last = sequences.first_missing(position, set(held.values())) if position else math.inf
+        self._out_of_turn = {one: number for one, number in held.items() if not first <= number <= last}
+        pending.wake(sorted(held.keys() - self._out_of_turn.keys(), key=held.__getitem__))
+        for entry, number in self._out_of_turn.items():
+            if position and entry.hold and entry.hold.kind is HoldKind.SEQUENCE:
                 entry.hold = sequences.why_out_of_turn(number, position)
         pending.progress.fire()

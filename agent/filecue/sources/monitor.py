@@ -145,6 +145,8 @@ class MonitorSource(SupervisedSource):
         for entry in entries if len(queueing.offered) < len(entries) else ():
             if entry not in queueing.offered:
                 log.warning("%s: no route matches %s", self.name, show(entry.path))
+        if config.monitors[self.name].duplicates:
+            await queueing.check_originals(self._runs.inspector)
         members = {entry: with_others([entry]) for entry in queueing.numbers}
 
         def enqueue(db: Db, current: list[Entry]) -> Queued:
@@ -163,7 +165,7 @@ class MonitorSource(SupervisedSource):
             run_queue.announce(change.run, change.files)
         if line:
             for entry in queued.declined.keys() & members.keys():
-                line.hold_after_the_gap(members[entry], queueing.numbers[entry])
+                line.note_out_of_turn(members[entry], queueing.numbers[entry])
             line.reached(queued.position)
             line.stir()
         self._around.counters.count_changes(self.name, (entry.event for entry in queued.changes))

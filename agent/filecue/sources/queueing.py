@@ -6,10 +6,11 @@ from typing import NamedTuple
 from filecue.config.config import Config
 from filecue.detect.monitor import Monitor
 from filecue.detect.settle.entries import Entry, with_others
+from filecue.detect.settle.inspector import Inspector
 from filecue.model.holds import Hold
 from filecue.model.records import Mark
 from filecue.model.runs import Position, RunFile
-from filecue.runs import arrivals, queue
+from filecue.runs import arrivals, duplicates, queue
 from filecue.runs.observer import StatusChange
 from filecue.runs.queue import Arrival
 from filecue.runs.rules.cursor import MOST_ROUNDS
@@ -45,6 +46,7 @@ class Queueing:
         self._rounds_of, self._lowest_number = rounds_of, lowest_number
         self._may_loop = not self._table.options.takes_changing_files  # A log changes during every run.
         entries.sort(key=lambda entry: (entry.stat.ctime if entry.stat else 0, entry.path))
+        self._in_vain: set[int] = set()
         self.numbers: dict[Entry, int] = {}
         if self._table.sequence:
             numbered = ((entry, number_of(self._table, [x.path for x in with_others([entry])])) for entry in entries)
@@ -61,6 +63,13 @@ class Queueing:
             files.append(RunFile(entry.path, entry.event, entry.stat, entry.digest if by_content else None, rounds))
         hashes = [entry.digest for entry in first.reported()] if self._context.options.hashes else ()
         return arrivals.of(self._config, self._name, files, hashes)
+
+    async def check_originals(self, inspector: Inspector) -> None:
+        """Or a file that is renamed while its run is queued would be a duplicate of itself, and get no job at all."""
+        keys = [arrival.file.key for arrival in self.offered.values()]
+        queued = await self._context.db.read(duplicates.yet_to_begin, self._name, keys)
+        now = await inspector.compare({one.file.path: one.file.version for one in queued}, patient=False)
+        self._in_vain = {one.run.seq for one in queued if now[one.file.path].relation in ("gone", "other")}
 
     def store(self, db: Db, current: list[Entry]) -> Queued:
         table, going, looping = self._table, {}, []
@@ -80,6 +89,7 @@ class Queueing:
             ended = queue.enqueue(db, self._name, [*going.values()], table.batch, self._config.settings.on_problem)
             return Queued(current, [*going.values()], looping, ended, {})
         intake, declined = Intake(db, self._config, self._name, self._context.snapshot, self._lowest_number), {}
+        intake.in_vain = self._in_vain
         for entry, arrival in going.items():
             if isinstance(hold := intake.take(arrival, min(one.arrived for one in with_others([entry]))), Hold):
                 declined[entry] = hold

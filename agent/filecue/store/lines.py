@@ -94,6 +94,11 @@ def position(db: Db, snapshot: int) -> Position | None:
     return Position(awaited[0], frozenset(number for number, is_awaited in rows if not is_awaited)) if rows else None
 
 
+def forget_position(db: Db, source: str) -> None:
+    query = "DELETE FROM sequences WHERE snapshot IN (SELECT id FROM snapshots WHERE owner = 'agent' AND name = ?)"
+    db.execute(query, (fsencode(source),))
+
+
 def set_position(db: Db, snapshot: int, new: Position) -> None:
     db.execute("DELETE FROM sequences WHERE snapshot = ?", (snapshot,))
     rows = [(snapshot, new.awaited, True), *((snapshot, number, False) for number in new.filled)]

@@ -66,6 +66,7 @@ class _Mover:
         self._from, self._name = split(one.source.path)
         self._to = split(one.target.path)[0]
         self._aside, self._copy = PRIVATE_PREFIX + one.tag, f"{PRIVATE_PREFIX}{one.tag}.copy"
+        self._doomed = self._aside + ".gone"
         self._blamed, self._may_return = self._from, one.may_return
         self._source: OpenFolder | None = None
         self._target: OpenFolder | None = None
@@ -86,6 +87,8 @@ class _Mover:
             if error.errno in PASSING_ERRORS or self._is_in_use(error):
                 raise
             problem = "another file has its name" if isinstance(error, FileExistsError) else describe(error)
+            if self._source and self._move.whole and os.path.lexists(left := join(self._source.real, self._doomed)):
+                problem = f"it is copied, but what is left of it, {left}, cannot be deleted: {problem}"
             return Moved(None, problem=problem, kept_at=(yield from self._give_up()))
 
     def _is_in_use(self, error: OSError) -> bool:
@@ -184,12 +187,11 @@ class _Mover:
         if not self._move.whole:
             folder.unlink(private_name)
             return
-        doomed = self._aside + ".gone"
-        yield from copies.remove_tree(folder.fd, doomed, self._blamed)
+        yield from copies.remove_tree(folder.fd, self._doomed, self._blamed)
         if folder.has(private_name):
-            folder.rename_to_private(private_name, doomed)
+            folder.rename_to_private(private_name, self._doomed)
             folder.sync()
-            yield from copies.remove_tree(folder.fd, doomed, self._blamed)
+            yield from copies.remove_tree(folder.fd, self._doomed, self._blamed)
 
     def _finish_copy(self, target: OpenFolder) -> Generator[str, None, Moved]:
         # The order matters: while the copy has its private name, a repeat knows that it is whole.

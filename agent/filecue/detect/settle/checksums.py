@@ -27,6 +27,7 @@ _FORMS = (
 _HEADING = re.compile(r"(?:SHA\d+|MD5) hash of (?:file )?(?P<name>.+):")
 _PATH_LINE = re.compile(r"Path +: (?P<name>.+)")
 _CUT_SHORT = re.compile(rf"(?m)^{_TAG} +[0-9A-F]+(\.\.\.|\u2026)")
+_MEANT_AS_A_DIGEST = rf'(?i)\\?(?:[0-9A-F]+$|[0-9A-F]{{8}}|\w{{24,}}\s|"?{_TAG}(?:$| ?\(|"|\s+[0-9A-F]+\b))'
 _USUAL = re.compile(rb"([0-9a-f]{64})(?: [ *][ -~]+)?\n?")  # What sha256sum writes for one file. Most are just that.
 _ESCAPES = {"\\\\": "\\", "\\n": "\n", "\\r": "\r"}
 
@@ -89,13 +90,15 @@ def names(data: bytes) -> set[str]:
 def members(data: bytes, but: Callable[[str], bool]) -> dict[str, tuple[str, bytes]]:
     """The algorithm and digest of each file that a manifest names, in its order. Raises ValueError, as `expected` does.
 
-    Folders in the list are the sender's, and are left out. A list that was cut short must not pass for a shorter one.
+    Folders in the list are the sender's, and are left out. A damaged list must not pass for a shorter one.
     """
     found: dict[str, tuple[str, bytes]] = {}
     listed = _lines(text := _text(data))
     _require_digests(text, listed)
-    last = text.rstrip().rpartition("\n")[2].strip()
-    if not all(one.path for one in listed) or (re.fullmatch(r"(?i)[0-9A-F]+", last) and not _lines(last)):
+    for number, line in enumerate(map(str.strip, re.split(r"\r\n?|\n", text)), 1):
+        if re.match(_MEANT_AS_A_DIGEST, line) and not _lines(line):
+            raise ValueError(f"its line {number} is damaged or cut short")
+    if not all(one.path for one in listed):
         raise ValueError("a digest in it has no file's name")
     for one in listed:
         name, digest = _name_of(one), (one.algorithm, one.digest)

@@ -5,6 +5,7 @@ facts.
 """
 
 import math
+import re
 from collections.abc import Sequence
 from typing import Literal
 
@@ -12,7 +13,7 @@ from filecue.model import text
 from filecue.model.holds import Hold, HoldKind
 from filecue.model.options import MonitorOptions
 from filecue.model.records import Mark
-from filecue_backends.filesystem import Observation
+from filecue_backends.filesystem import Inside, Observation
 from filecue_backends.value import Value
 
 _OUTSIDE = "a link that leads out of the pattern's folder (see outside_links)"
@@ -80,9 +81,8 @@ def why_held(file: Candidate, options: MonitorOptions) -> Hold | None:
     siblings = () if file.has_passed else file.siblings
     if siblings and (hold := why_gated(siblings, options)):
         return hold
-    if (inside := file.seen.inside) and not file.has_passed and (inside.in_flight or not inside.files):
-        detail = f"{_in_it(inside.in_flight)} has an in-flight name" if inside.in_flight else "it has no file in it yet"
-        return Hold(HoldKind.UNFINISHED, detail)
+    if file.seen.inside and not file.has_passed and (hold := _of_a_folder(file.seen.inside, options)):
+        return hold
     if not file.has_passed and file.quiet_for < file.settle:
         return Hold(HoldKind.SETTLING, "settling")
     for sibling in siblings if file.settle else ():
@@ -107,9 +107,15 @@ def why_incomplete(members: Sequence[Member]) -> Hold | None:
     """A set is ready when each member is, by `why_held`, in a version that has served no other set."""
     if not (lacking := [(one.name, one.hold) for one in members if one.hold]):
         return None
-    named = [text.show(name) + ("" if hold is MISSING else f" ({hold.detail})") for name, hold in lacking[:_NAMED]]
+    named = [text.show(name) + _aside(name, hold) for name, hold in lacking[:_NAMED]]
     more = f" and {len(lacking) - _NAMED:,} more" if len(lacking) > _NAMED else ""
     return Hold(HoldKind.SET, f"its set is waiting for {', '.join(named)}{more}")
+
+
+def _aside(name: str, hold: Hold) -> str:
+    if hold is not MISSING:
+        return f" ({hold.detail})"
+    return " (is the list not in UTF-8?)" if re.search(r"[\udc80-\udcff]", name) else ""
 
 
 def mismatch(manifest: str) -> Hold:
@@ -162,13 +168,22 @@ def _of_the_file(file: Candidate, options: MonitorOptions) -> Hold | None:
     return None
 
 
+def _of_a_folder(inside: Inside, options: MonitorOptions) -> Hold | None:
+    if inside.in_flight:
+        return Hold(HoldKind.UNFINISHED, f"{_in_it(inside.in_flight)} has an in-flight name")
+    if inside.files <= bool(options.marker):
+        return Hold(HoldKind.UNFINISHED, "it has no file in it yet" + ", but for its marker" * inside.files)
+    return None
+
+
 def _of_a_sibling(sibling: Sibling, options: MonitorOptions) -> Hold | None:
     if sibling.seen.kind == "unknown":
         return Hold(HoldKind.UNAVAILABLE, f"could not look at {sibling}: {sibling.seen.reason}")
     if sibling.role == "blocker":
         return None if sibling.seen.kind == "absent" else Hold(HoldKind.GATE, f"waiting for {sibling} to go")
     if sibling.seen.stat is None:
-        return waiting_for(sibling.role, sibling.name)
+        hold = waiting_for(sibling.role, sibling.name)
+        return hold._replace(detail=f"{hold.detail} in it") if options.unit == "folder" else hold
     if sibling.seen.outside and not options.outside_links:
         return Hold(HoldKind.GATE, f"{sibling} is {_OUTSIDE}")
     if sibling.is_spent:
