@@ -151,3 +151,14 @@ def test_a_crash_at_any_call_of_a_move_leaves_the_folder_whole_in_one_place(site
         if not has_crashed:
             break
     assert fatal >= (15 if is_far else 4)
+
+
+@pytest.mark.private
+@pytest.mark.needs("setpriv")
+@pytest.mark.parametrize("is_far", [False, True])
+def test_a_read_only_folder_is_archived_as_it_is(site, far, is_far):
+    archive = far if is_far else site / "done"
+    site.configure(folders(f"archive = '{archive}'")), site.write("in/run/sub/a")
+    (site / "in/run/sub").chmod(0o555), (site / "in/run").chmod(0o555)
+    site.wrapper = ["setpriv", "--bounding-set=-dac_override"]
+    assert land(site) and os.listdir(site / "in") == [] and (archive / "run").stat().st_mode & 0o777 == 0o555

@@ -49,7 +49,9 @@ def test_a_member_with_a_gate_of_its_own_has_to_be_named(site):
     assert land(site) == ["a_1=a b_1=b"]
 
 
-@pytest.mark.parametrize("archive", ["in/done/{date:%Y/%m}", "in/{date:%Y/%m}", "in/done-{date}", "{date:%Y}/x"])
+@pytest.mark.parametrize(
+    "archive", ["in/done/{date:%Y/%m}", "in/{date:%Y/%m}", "in/done-{date}", "{date:%Y}/x", "in/{date:%b}"]
+)
 def test_a_dated_archive_of_any_day_is_never_seen(site, archive):
     def on(day):
         return time.strftime(archive.replace("{date}", "%Y-%m-%d").replace("{date:", "").replace("}", ""), day)

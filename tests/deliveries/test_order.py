@@ -1,6 +1,7 @@
 """Runs that go one at a time, by arrival, by name or by number."""
 
 import signal
+import sys
 import time
 
 import pytest
@@ -128,3 +129,24 @@ def test_a_failed_run_that_holds_up_the_line_outlasts_the_history(site):
     site.configure("[agent]\nhistory = 0.01\n" + monitor(BY_NAME)), site.write("fails/b.csv")
     assert land(site, a="", b="", c="") == ["a=", "b="]
     site.agent(), until(lambda: fates(site) == ["failed", "queued"], pause=0.3)
+
+
+def test_a_backlog_larger_than_the_usual_bound_starts_at_its_lowest_number(site):
+    small = "import filecue.detect.monitor as d, filecue.cli.main as m; d.BACKLOG = 5; m.main()"
+    site.configure(monitor(SEQUENCE)), [site.write(f"in/P_{number}.csv", "") for number in range(90, 130)]
+    assert site.spawn(sys.executable, "-c", small, "run", "--once").end() == 0
+    assert site.lines("ran") == [f"P_{number}.csv=" for number in range(90, 130)]
+
+
+def test_a_sequence_waits_for_a_placeholder_and_not_for_a_file_with_no_route(site):
+    site.configure(monitor(SEQUENCE + "min_size = 1", job=f"[[monitors.m.routes]]\nmatch = 'P*'\n{JOB}"))
+    assert land(site, P_1="", P_2="b", xP_3="c", P_4="d") == []
+    assert land(site, P_1="a") == ["P_1=a", "P_2=b", "P_4=d"]
+
+
+def test_a_release_that_gives_a_duplicate_frees_the_line_too(site):
+    site.agent(monitor(BY_NAME + "unless = '{name}.lock'\nduplicates = 'content'"))
+    site.write("in/a.csv", "same"), site.wait_for_ends(1), site.write("in/b.csv.lock"), site.write("in/b.csv", "same")
+    site.write("in/c.csv", "c"), held(site, "b.csv")
+    assert "a duplicate of" in site.cli("release", "in/b.csv").stdout
+    assert site.has_lines("ran", 2) == ["a.csv=same", "c.csv=c"]

@@ -95,6 +95,24 @@ def test_retry_and_replay_take_the_whole_set(site):
     assert site.files("done") == ["EU_1.csv", "US_1.csv"]
 
 
+def test_retry_takes_a_corrected_member_and_leaves_a_set_that_was_replayed(site):
+    site.configure(monitor(REGIONS + "quarantine = 'failed'\nduplicates = 'name'")), site.write("fails/US_1.csv")
+    assert land(site, EU_1="bad", US_1="u") and land(site, EU_1="good") == []
+    (site / "fails/US_1.csv").unlink(), site.cli("retry", "--failed")
+    assert land(site) == ["US_1=u EU_1=good"]
+    site.write("in/EU_1.csv", "mended"), site.cli("replay", "in/EU_1.csv")
+    assert land(site) == ["US_1=u EU_1=mended"]
+    site.configure(monitor(REGIONS)), site.write("fails/US_2.csv"), land(site, EU_2="e", US_2="u")
+    (site / "fails/US_2.csv").unlink(), site.cli("replay", "in/US_2.csv")
+    assert land(site) and site.json("retry", "--failed")["queued"] == []
+
+
+def test_one_file_is_never_two_members(site):
+    site.configure(monitor(MANIFEST)), site.write("in/x.md5", listing(a="same", A="same"))
+    assert land(site, a="same") == [] and site.explain("in/a.csv")["state"] == "set"
+    assert land(site, A="same") == ["a=same A=same"]
+
+
 def test_an_incomplete_set_is_one_problem_and_goes_on_waiting(site):
     toml = ALARM + monitor("set = { members = ['A_{n}.csv', 'B_{n}.csv', 'C_{n}.csv'], within = 0.3 }")
     site.write("in/B_1.csv", "b"), site.write("in/C_1.csv", "c")

@@ -1,6 +1,7 @@
 """Sequences, the names of members, and dated folders."""
 
 import re
+from datetime import date
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -37,7 +38,9 @@ def test_no_name_makes_the_search_for_words_take_long():
     assert members.fit("_" * 255) is None
 
 
-@given(st.dates(), st.lists(st.sampled_from("ymdjHMSVUWuwaAbB"), min_size=1, max_size=4))
+@given(
+    st.dates(date(1970, 1, 1), date(2099, 1, 1)), st.lists(st.sampled_from("ymdjHMSVUWuwaAbB"), min_size=1, max_size=4)
+)
 def test_a_monitor_knows_its_dated_folder_of_any_day(day, directives):
     template = dated.folder("in/50%-{date:%" + ".%".join(directives) + "/%m}")
     above, name, _ = dated.fill(template, day).split("/")

@@ -320,6 +320,8 @@ class Daemon:
             source.on_orders()
         for run, files in await self.engine.db.write(_take_unannounced) if has_unannounced else ():
             self.queue.announce(run, files)
+            if its := self._sources.find(run.source):  # `release` and `cancel` write to its snapshot too.
+                its.look_again(file.path for file in files)
 
     async def _report(self) -> None:
         while True:

@@ -8,8 +8,10 @@ from filecue.model import values
 DATE = re.compile(r"\{date(?::([^{}]*))?\}")
 _USUAL = "%Y-%m-%d"
 # What each directive gives. A monitor has to know its own folders of any date, so there can be no others in those.
-_GIVES = {"Y": r"\d{4}", "G": r"\d{4}", "j": r"\d{3}", "u": r"\d", "w": r"\d", "F": r"\d{4}-\d\d-\d\d"}
-_GIVES |= dict.fromkeys("ymdHMSVUW", r"\d\d") | dict.fromkeys("aAbB", r"[^\W\d]+\.?")
+_GIVES = dict.fromkeys("YG", r"(?:19|20)\d\d") | {"F": r"(?:19|20)\d\d-[01]\d-[0-3]\d", "y": r"\d\d"}
+_GIVES |= {"m": "(?:0[1-9]|1[0-2])", "d": r"[0-3]\d", "j": r"[0-3]\d\d", "u": "[1-7]", "w": "[0-6]", "H": r"[0-2]\d"}
+_GIVES |= dict.fromkeys("MSVUW", r"[0-5]\d")
+_NAMES = "aAbB"
 
 
 def fill(template: str, day: date) -> str:
@@ -30,8 +32,8 @@ def folder(value: object) -> str:
     template = values.path(value)
     for found in DATE.finditer(template):
         directives = re.findall(r"%(.?)", found[1] or _USUAL)
-        if not directives or not _GIVES.keys() >= {*directives}:
-            raise ValueError(f"{found[0]} needs some of %{' %'.join(_GIVES)}, and takes no other %")
+        if not directives or not {*_GIVES, *_NAMES} >= {*directives}:
+            raise ValueError(f"{found[0]} needs some of %{' %'.join([*_GIVES, *_NAMES])}, and takes no other %")
     if (first := DATE.search(template)) and ".." in fill(template[first.start() :], date.today()).split("/"):
         raise ValueError('".." cannot follow a date')
     return template
@@ -45,11 +47,18 @@ def fixed_part(template: str) -> str:
 def first_name(template: str) -> str:
     """A regular expression for the names that a template with a date can give in its `fixed_part`."""
     pieces = re.split(r"%(.)", _split(template)[1].partition("/")[0])
-    return "".join(_GIVES.get(piece, "%") if at % 2 else re.escape(piece) for at, piece in enumerate(pieces))
+    return "".join(_what_it_gives(piece) if at % 2 else re.escape(piece) for at, piece in enumerate(pieces))
 
 
 def starts_a_name(template: str) -> bool:
     return _split(template)[1].startswith("%")
+
+
+def _what_it_gives(directive: str) -> str:
+    if directive not in _NAMES:
+        return _GIVES.get(directive, "%")
+    days = (date(2001, month, day) for month in range(1, 13) for day in range(1, 8))
+    return f"(?:{'|'.join(sorted({re.escape(day.strftime('%' + directive)) for day in days}))})"
 
 
 def _split(template: str) -> tuple[str, str]:

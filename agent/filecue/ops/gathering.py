@@ -4,12 +4,11 @@ from typing import NamedTuple
 
 from filecue.detect.settle.diff import diff
 from filecue.detect.settle.inspector import Judgement
-from filecue.detect.settle.readiness import FITS_NO_MEMBER, UNLISTED, Member, mismatch, why_incomplete
-from filecue.detect.settle.rosters import UNMATCHED, Roster, read_manifests
+from filecue.detect.settle.readiness import FITS_NO_MEMBER, INCOMPLETE, UNLISTED, Member, mismatch, why_incomplete
+from filecue.detect.settle.rosters import UNMATCHED, Roster, folded, read_manifests
 from filecue.model import naming
 from filecue.model.holds import Hold, HoldKind
 from filecue.model.records import Event, Mark
-from filecue.model.text import composed
 from filecue.ops.inquiry import Inquiry, Stored
 from filecue_backends.paths import join, split
 
@@ -46,13 +45,13 @@ async def gather(inquiry: Inquiry, path: str) -> Delivery:
     folder = split(path)[0]
     names = sorted(await inquiry.inspector.fs.names(folder, inquiry.inspector.place(folder).share))
     find = _manifests_naming if options.set.manifest else _sets_with
-    folds = options.ignore_case or bool(options.set.manifest)
-    spelt = {_folded(name, folds): name for name in names} | {name: name for name in names}
+    spelt = {folded(name, options): name for name in names} | {name: name for name in names}
     deliveries = []
     for roster in await find(inquiry, path, names):
-        its = (spelt.get(name) or spelt.get(_folded(name, folds), name) for _, name in map(split, roster.paths))
-        parts = [await _member(inquiry, join(folder, name), roster) for name in its]
-        deliveries += [Delivery(parts, roster.problem)] if any(part.path == path for part in parts) else []
+        its = (spelt.get(name) or spelt.get(folded(name, options), name) for _, name in map(split, roster.paths))
+        parts = [await _member(inquiry, join(folder, name), roster) for name in dict.fromkeys(its)]
+        lacks_one = INCOMPLETE if len(parts) < len(roster.paths) else None
+        deliveries += [Delivery(parts, roster.problem or lacks_one)] if any(part.path == path for part in parts) else []
     alone = Delivery([await _part(inquiry, path)], UNLISTED if options.set.manifest else FITS_NO_MEMBER)
     return min(deliveries, key=lambda one: sum(part.hold is not None for part in one.parts), default=alone)
 
@@ -99,8 +98,4 @@ async def _manifests_naming(inquiry: Inquiry, path: str, names: list[str]) -> li
     parts = [await _part(inquiry, join(folder, name)) for name in ([own] if own in lists else lists)]
     safe = [(part.path, part.judged.seen.stat) for part in parts if part.judged.seen.stat and not part.hold]
     rosters = await read_manifests(inquiry.inspector.fs, options, safe, inquiry.inspector.place(folder).share)
-    return [one for one in rosters if one.manifest == path or _folded(own, True) in one.digests]
-
-
-def _folded(name: str, in_any_case: bool) -> str:
-    return composed(name).lower() if in_any_case else composed(name)
+    return [one for one in rosters if one.manifest == path or folded(own, options) in one.digests]

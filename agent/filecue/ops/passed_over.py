@@ -25,5 +25,6 @@ def count(db: Db, owner: snapshots.Owner, name: str, config: Config | None = Non
     if table and table.routes and not table.options.set and all(route.match != "*" for route in table.routes):
         any_route = "|".join(patterns.segment_regex(route.match, dot_names=True) for route in table.routes)
         unrouted = Names("(?i)" * table.options.ignore_case + f"(?!{any_route})")
-        no_route = sum(len([*unrouted.filter(names)]) for names in files.names(db, snapshot.id, snapshot.min_size))
+        known = files.names(db, snapshot.id, at_least=snapshot.min_size)
+        no_route = sum(len([*unrouted.filter(names)]) for names in known)
     return PassedOver(files.count_small(db, snapshot.id, snapshot.min_size), no_route)

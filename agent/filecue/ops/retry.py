@@ -33,7 +33,7 @@ class TakenOverError(RefusedError):
 
 
 def _later_run(db: Db, run: Run, files: list[RunFile]) -> Run | None:
-    if len(files) != 1 or not run.source:
+    if not run.source or (len(files) != 1 and not is_a_set(files)):
         return None
     later = history.find(db, history.Filter(run.source, path=files[0].path), -1, after=run.seq)
     return next((other for other in later if other.status not in ("cancelled", "vanished")), None)
@@ -68,7 +68,7 @@ class Retry:
             raise TakenOverError(run, double)
         files = [file for file in all_files if run.source and file.stat]
         inspector = await self._inspector(run.source)
-        back = await ways_back.plan(self._db, inspector, run, [file.path for file in files])
+        back = await ways_back.plan(self._db, inspector, run, await _to_bring_back(inspector, files))
         away = {one.target: one for one in back if one.leader is None}
         in_place = await self._compare(run, inspector, [file for file in files if file.path not in away])
         is_gone = not cursor.has_finished_a_step and any(one.relation == "gone" for one in in_place.values())
@@ -168,6 +168,16 @@ class Retry:
             return [replay.queue_apart(db, follower, unversioned, back)]
 
         return await self._db.write(write)
+
+
+async def _to_bring_back(inspector: Inspector, files: list[RunFile]) -> list[str]:
+    """Not a member of a set that has been sent again, if its name or a manifest says that it is for this very set."""
+    paths, options = [file.path for file in files], inspector.options
+    if not (options.set and is_a_set(files)):
+        return paths
+    looked = await inspector.look(paths)
+    resent = [path for path in paths if looked[path].stat and (options.set.manifest or options.params_of([path]))]
+    return [path for path in paths if path not in resent or len(resent) == len(paths)]
 
 
 def _require_unchanged(db: Db, run: Run) -> Run:

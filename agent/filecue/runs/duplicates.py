@@ -3,7 +3,7 @@
 import hashlib
 import math
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from filecue.config.schema import MonitorTable
 from filecue.model.runs import Run, RunFile
@@ -28,12 +28,12 @@ def key_for(table: MonitorTable, paths: Sequence[str], hashes: Sequence[bytes | 
     return known[0] if len(known) == 1 else hashlib.sha256(b"".join(in_order)).digest()
 
 
-def originals(db: Db, table: MonitorTable, source: str, file: RunFile, since: float) -> list[Holder]:
+def originals(db: Db, table: MonitorTable, source: str, file: RunFile, since: float) -> Iterator[Holder]:
     """The runs that have done its job since then, or are about to. Under `compare` alone: archived its path."""
-    if file.key is None:
-        return []
-    alike = (one for one in run_files.with_key(db, source, file.key, since) if _does_the_job(one.run))
-    return [one for one in alike if table.duplicates or (one.file.path == file.path and _has_archived(db, one))]
+    path = None if table.duplicates else file.path
+    for one in run_files.with_key(db, source, file.key, since, path) if file.key else ():
+        if _does_the_job(one.run) if table.duplicates else _has_archived(db, one):
+            yield one
 
 
 def yet_to_begin(db: Db, source: str, keys: Iterable[bytes | None]) -> list[Holder]:

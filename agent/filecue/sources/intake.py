@@ -17,7 +17,7 @@ from filecue.runs.observer import StatusChange
 from filecue.runs.queue import Arrival
 from filecue.runs.rules import sequences
 from filecue.sources.snapshot import SnapshotWriter
-from filecue.store import lines, run_files, runs, snapshots
+from filecue.store import files, lines, run_files, runs, snapshots
 from filecue.store.database import Db
 from filecue.store.run_files import Holder
 from filecue_backends.paths import split
@@ -98,29 +98,39 @@ class Intake:
         run.cursor = cursor
         queue.enqueue_apart(self._db, run, arrival.files)
         if (number := number_of(self._table, [file.path for file in arrival.files])) is not None:
-            self.position = sequences.after_no_run(self._position_for(number), number)
+            self.fill(number)
         return run
 
+    def fill(self, number: int) -> None:
+        """Its file has come, and gets no job."""
+        self.position = sequences.after_no_run(self._position_for(number), number)
+
     def _position_for(self, number: int | None) -> Position:
-        known = [one for one in (number, self._lowest) if one is not None]
-        if self.position is None and known:
-            self.position = Position(min(known))
+        if self.position is None:  # A file that is still too small has been found too.
+            small = files.names(self._db, self._snapshot, below=self._table.options.min_size)
+            found = (number, self._lowest, *(number_of(self._table, [name]) for names in small for name in names))
+            lowest = min((one for one in found if one is not None), default=None)
+            self.position = None if lowest is None else Position(lowest)
         return self.position or Position(0)
 
     def _original_of(self, arrival: Arrival) -> Holder | Hold | None:
-        db, file = self._db, arrival.file
-        found = duplicates.originals(db, self._table, self._source, file, time.time() - self._settings.history)
-        found = [one for one in found if one.run.seq not in self.in_vain or one.run.cursor.is_bound]
-        own = [one.run for one in found if one.file.path == file.path and one.run.finished is None]
-        if found and (twin := run_files.queued_for(db, self._source, file.path)):
-            waiting = runs.get(db, twin[0])
-            if waiting and waiting.cause == "replay":
-                return None
-        # A run whose own file has been sent again may yet be superseded, and then nothing would do its job.
-        settled = [one for one in found if one.run not in own or lifecycle.has_done_its_job(one.run)]
-        if not settled and (busy := [run for run in own if not lifecycle.gives_way(run)]):
-            return Hold(HoldKind.CONSUMER, f"it is a duplicate if run {busy[0].id} succeeds, which is under way")
-        return next(iter(settled), None)
+        file, under_way = arrival.file, None
+        since = time.time() - self._settings.history
+        for one in duplicates.originals(self._db, self._table, self._source, file, since):
+            run = one.run
+            if run.seq in self.in_vain and not run.cursor.is_bound:
+                continue
+            if one.file.path != file.path or lifecycle.has_done_its_job(run):
+                return None if self._is_replayed(file.path) else one
+            # A run whose own file has been sent again may yet be superseded, and then nothing would do its job.
+            under_way = under_way or (None if lifecycle.gives_way(run) else run)
+        return Hold(HoldKind.CONSUMER, f"it is a duplicate if run {under_way.id} succeeds") if under_way else None
+
+    def _is_replayed(self, path: str) -> bool:
+        """Whether an operator has asked for a run that has yet to be given a version of the file."""
+        for run, _ in run_files.holders(self._db, self._source, path)[:1]:
+            return run.cause == "replay" and run.status in ("queued", "superseded") and not run.cursor.is_bound
+        return False
 
     def _set_aside(self, arrival: Arrival, original: Holder) -> Run:
         self._supersede_twins(arrival)

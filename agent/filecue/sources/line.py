@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from filecue.config.schema import MonitorTable
 from filecue.detect.monitor import Monitor
 from filecue.detect.settle.entries import Entry
-from filecue.model.holds import HoldKind
+from filecue.model.holds import Hold, HoldKind
 from filecue.model.records import Mark
 from filecue.model.runs import Position, Run, RunFile
 from filecue.runs import turns
@@ -27,6 +27,7 @@ class Line:
         self._around, self._name, self._table, self._monitor = around, name, table, monitor
         self._is_stale, self._turn = True, turns.Turn()
         self._unready: dict[str, Unready] = {}
+        self._known: dict[Entry, tuple[Hold | None, Unready]] = {}  # Thousands may be held through many turns.
         self._position: Position | None = None
         self._out_of_turn: dict[Entry, int] = {}
 
@@ -36,6 +37,7 @@ class Line:
         def write(db: Db) -> None:
             lines.unrank_but(db, self._name, rank_of(self._table, ["/"], 0)[:1])
             turns.take_back(db, self._name)
+            lines.join_all(db, self._name)
 
         await self._around.engine.db.write_unsynced(write)
 
@@ -50,9 +52,14 @@ class Line:
     async def move(self) -> None:
         monitor, db = self._monitor, self._around.engine.db
         await monitor.pending.all_hints_served()
-        if not (self.may_move and monitor.has_scanned) or monitor.sweeper.has_put_off_folders:
+        if not (self.may_move and monitor.has_scanned):
             return
-        unready = {entry.path: self._as_unready(entry) for entry in self._coming()}
+        known = self._known
+        self._known = {
+            entry: its if (its := known.get(entry)) and its[0] is entry.hold else (entry.hold, self._as_unready(entry))
+            for entry in self._coming()
+        }
+        unready = {entry.path: its[1] for entry, its in self._known.items()}
         if not self._is_stale and unready == self._unready:
             return
         self._is_stale, self._unready = False, unready
@@ -70,7 +77,8 @@ class Line:
     def _coming(self) -> Iterable[Entry]:
         """The changes that may get a run. A file that is still too small may be the start of one."""
         config = self._around.config.current
-        has_routes = self._name in config.monitors and not self._table.options.set  # A set goes by its first member.
+        table = config.monitors.get(self._name)
+        has_routes = table and table.routes and not table.options.set  # A set goes by its first member.
         for entry in self._monitor.pending.entries.values():
             verdict = entry.verdict
             may_be_reported = verdict is None or verdict.event or verdict.mark is Mark.SMALL

@@ -31,7 +31,7 @@ from filecue.sources.base import SupervisedSource, Surroundings, log
 from filecue.sources.intake import needs_intake
 from filecue.sources.line import Line
 from filecue.sources.monitor_runs import MonitorRuns
-from filecue.sources.queueing import Queued, Queueing
+from filecue.sources.queueing import Queued, Queueing, in_order
 from filecue.store import deadlines
 from filecue.store.database import Db
 from filecue_backends.filesystem import Observation
@@ -73,7 +73,9 @@ class MonitorSource(SupervisedSource):
     async def serve(self) -> None:
         engine, since = self._around.engine, self._around.wanted_since.get(self.name)
         table = self._around.config.current.monitors.get(self.name)
-        self._monitor = self._latest = await Monitor.start(engine, self._spec, self._crew, wanted_since=since)
+        bounded = not self._spec.options.is_ordered  # Any file of a backlog may be the first in an order.
+        self._monitor = await Monitor.start(engine, self._spec, self._crew, bounded=bounded, wanted_since=since)
+        self._latest = self._monitor
         if table and table.is_ordered:
             self._line, self._taking_turns = Line(self._around, self.name, table, self._monitor), anyio.Lock()
             await self._line.open()
@@ -101,14 +103,17 @@ class MonitorSource(SupervisedSource):
 
     async def _take(self) -> float:
         while (monitor := self._monitor) and self._may_take(monitor):
-            if not self._around.config.current.monitors[self.name].actions():
+            table = self._around.config.current.monitors[self.name]
+            if not table.actions():
                 await self._print(monitor, await monitor.take(_PER_COMMIT))
             elif self._taking_turns:
                 await monitor.pending.all_hints_served()  # A sequence starts at the lowest of them all.
                 async with self._taking_turns:
-                    await self._queue(monitor, monitor.take_unconfirmed(len(monitor.pending.ready)))
+                    entries = in_order(table, monitor.take_unconfirmed(len(monitor.pending.ready)))
+                    for start in range(0, len(entries), _PER_COMMIT):
+                        await self._queue(monitor, entries[start : start + _PER_COMMIT])
             else:
-                await self._queue(monitor, monitor.take_unconfirmed(_PER_COMMIT))
+                await self._queue(monitor, in_order(table, monitor.take_unconfirmed(_PER_COMMIT)))
         await self.pass_the_turn()
         return math.inf
 
@@ -121,7 +126,7 @@ class MonitorSource(SupervisedSource):
         table = self._around.config.current.monitors.get(self.name)
         if not (monitor.has_ready and table and self._takes_more):
             return False
-        if self._line and not (monitor.has_scanned or monitor.pending.is_backed_up):
+        if self._line and not monitor.has_scanned:
             return False
         return bool(table.actions()) or not self.is_paused
 
@@ -246,14 +251,13 @@ class MonitorSource(SupervisedSource):
                 self._recent.ended(file.path, now)
         if self._for_runs and change.run.status != "queued":
             self._for_runs.inspector.forget(file.path for file in change.files)
-        is_usual = change.run.cause == "change" and not (self._may_decline or self._line)
-        if not is_usual and change.run.status != "running" and (monitor := self._monitor):
+        if (self._may_decline or self._line) and change.run.status != "running" and (monitor := self._monitor):
             self._follow_up(monitor, change)
 
     def _follow_up(self, monitor: Monitor, change: StatusChange) -> None:
         """What a run's new status means for the files that are held."""
         run, paths = change.run, [file.path for file in change.files]
-        if run.cause in ("release", "cancel") or (run.status == "superseded" and is_a_set(change.files)):
+        if run.status == "superseded" and is_a_set(change.files):
             self.look_again(paths)
         declined = [entry for entry in map(monitor.pending.entries.get, paths) if entry and _is_declined(entry)]
         if declined:

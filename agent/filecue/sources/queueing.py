@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from filecue.config.config import Config
+from filecue.config.schema import MonitorTable
 from filecue.detect.monitor import Monitor
 from filecue.detect.settle.entries import Entry, with_others
 from filecue.detect.settle.inspector import Inspector
@@ -15,7 +16,7 @@ from filecue.runs.observer import StatusChange
 from filecue.runs.queue import Arrival
 from filecue.runs.rules.cursor import MOST_ROUNDS
 from filecue.sources import loops
-from filecue.sources.intake import Intake, needs_intake, number_of
+from filecue.sources.intake import Intake, needs_intake, number_of, rank_of
 from filecue.sources.snapshot import SnapshotWriter
 from filecue.store.database import Db
 
@@ -27,6 +28,20 @@ class Queued(NamedTuple):
     ended: list[StatusChange]
     declined: dict[Entry, Hold]
     position: Position | None = None
+
+
+def in_order(table: MonitorTable, entries: list[Entry]) -> list[Entry]:
+    """As their runs are to start. Of two with the same content, the first is then the original."""
+    entries.sort(key=lambda entry: (entry.stat.ctime if entry.stat else 0, entry.path))
+    if table.sequence:
+        entries.sort(key=lambda entry: _number(table, entry) or 0)
+    elif table.order:
+        entries.sort(key=lambda entry: rank_of(table, [entry.path], entry.arrived))
+    return entries
+
+
+def _number(table: MonitorTable, first: Entry) -> int | None:
+    return number_of(table, [entry.path for entry in with_others([first])])
 
 
 class Queueing:
@@ -41,19 +56,13 @@ class Queueing:
         rounds_of: Callable[[str, int], int],
         lowest_number: int | None,
     ) -> None:
-        """It sorts `entries`. `rounds_of` is `RecentRuns.rounds_by_deriving`."""
+        """`rounds_of` is `RecentRuns.rounds_by_deriving`."""
         self._config, self._name, self._table, self._context = config, name, config.monitors[name], monitor.context
         self._rounds_of, self._lowest_number = rounds_of, lowest_number
         self._may_loop = not self._table.options.takes_changing_files  # A log changes during every run.
-        entries.sort(key=lambda entry: (entry.stat.ctime if entry.stat else 0, entry.path))
         self._in_vain: set[int] = set()
-        self.numbers: dict[Entry, int] = {}
-        if self._table.sequence:
-            numbered = ((entry, number_of(self._table, [x.path for x in with_others([entry])])) for entry in entries)
-            self.numbers = {entry: number for entry, number in numbered if number is not None}
-            entries.sort(key=lambda entry: self.numbers.get(entry, 0))
-        elif self._table.order == "name":  # Of two with the same content, the first in the line is the original.
-            entries.sort(key=lambda entry: entry.name)
+        numbered = ((entry, _number(self._table, entry)) for entry in (entries if self._table.sequence else ()))
+        self.numbers = {entry: number for entry, number in numbered if number is not None}
         self.offered = {entry: arrival for entry in entries if (arrival := self._arrival(entry))}
 
     def _arrival(self, first: Entry) -> Arrival | None:
@@ -90,8 +99,11 @@ class Queueing:
             return Queued(current, [*going.values()], looping, ended, {})
         intake, declined = Intake(db, self._config, self._name, self._context.snapshot, self._lowest_number), {}
         intake.in_vain = self._in_vain
-        for entry, arrival in going.items():
-            if isinstance(hold := intake.take(arrival, min(one.arrived for one in with_others([entry]))), Hold):
+        for entry in current:
+            if (arrival := going.get(entry)) is None:
+                if entry in self.numbers and entry not in self.offered:  # It has no route.
+                    intake.fill(self.numbers[entry])
+            elif isinstance(hold := intake.take(arrival, min(one.arrived for one in with_others([entry]))), Hold):
                 declined[entry] = hold
         intake.finish()
         taken = [arrival for entry, arrival in going.items() if entry not in declined]

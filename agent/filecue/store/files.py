@@ -186,8 +186,9 @@ def count_small(db: Db, snapshot: int, min_size: int) -> int:
     return int(db.execute(query, (snapshot, min_size)).fetchone()[0]) if min_size else 0
 
 
-def names(db: Db, snapshot: int, min_size: int) -> Iterator[list[str]]:
-    """Of the files that are large enough, folder by folder."""
-    query = """SELECT CAST(group_concat(name, '/') AS BLOB) FROM files
-               WHERE folder IN (SELECT id FROM folders WHERE snapshot = ?) AND size >= ? GROUP BY folder"""
-    return (fsdecode(joined).split("/") for (joined,) in db.execute(query, (snapshot, min_size)))
+def names(db: Db, snapshot: int, *, at_least: int = 0, below: int = 2**62) -> Iterator[list[str]]:
+    """Of the files of such a size, folder by folder."""
+    query = """SELECT CAST(group_concat(name, '/') AS BLOB) FROM files WHERE size >= ? AND size < ?
+               AND folder IN (SELECT id FROM folders WHERE snapshot = ?) GROUP BY folder"""
+    rows = db.execute(query, (at_least, below, snapshot)) if at_least < below else ()
+    return (fsdecode(joined).split("/") for (joined,) in rows)

@@ -27,6 +27,17 @@ def join(db: Db, source: str, path: str, run: int | None, rank: bytes | None) ->
     db.execute(query, (source, rank, fsencode(path), run))
 
 
+def join_all(db: Db, source: str) -> None:
+    """The runs that were queued before the monitor had an order."""
+    db.execute(
+        """INSERT OR IGNORE INTO line (source, path, run)
+           SELECT runs.source, path, seq FROM runs JOIN run_files ON run = seq
+           WHERE status = 'queued' AND runs.source = ? AND place <= 1
+           AND json_extract(cursor, '$.duplicate_of') IS NULL""",
+        (source,),
+    )
+
+
 def leave(db: Db, place: Place) -> None:
     db.execute("DELETE FROM line WHERE id = ?", (place.id,))
 

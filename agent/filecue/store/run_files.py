@@ -1,7 +1,7 @@
 """The files of runs, and those that their wait steps found."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from os import fsdecode, fsencode
 from typing import Literal, NamedTuple
 
@@ -160,16 +160,17 @@ def holders(db: Db, source: str, path: str) -> list[Holder]:
     return [Holder(runs.decode(run), _file(packed)[1]) for packed, run in rows]
 
 
-def with_key(db: Db, source: str, key: bytes, since: float) -> list[Holder]:
+def with_key(db: Db, source: str, key: bytes, since: float, path: str | None = None) -> Iterator[Holder]:
     """The source's runs with such a file that had not ended by then, and are no duplicates. The oldest is first."""
-    rows = db.execute(
-        f"""SELECT {_FILE}, {runs.COLUMNS} FROM run_files INDEXED BY run_files_by_key CROSS JOIN runs ON seq = run
-            WHERE run_files.source = ? AND key = ? AND ifnull(finished, ?) >= ?
-            AND status NOT IN ('duplicate', 'superseded', 'vanished') AND json_extract(cursor, '$.duplicate_of') IS NULL
-            ORDER BY run""",
-        (source, key, since, since),
-    )
-    return [Holder(runs.decode(run), _file(packed)[1]) for packed, run in rows]
+    index, of_a_path = ("run_files_by_key", "? IS NULL") if path is None else ("run_files_by_path", "path = ?")
+    query = f"""SELECT {_FILE}, {runs.COLUMNS} FROM run_files INDEXED BY {index} CROSS JOIN runs ON seq = run
+        WHERE run_files.source = ? AND key = ? AND {of_a_path} AND ifnull(finished, ?) >= ? AND run > ?
+        AND status NOT IN ('duplicate', 'superseded', 'vanished') AND json_extract(cursor, '$.duplicate_of') IS NULL
+        ORDER BY run LIMIT 1"""
+    after = 0  # One at a time, since the first mostly settles it, and thousands of files can be alike.
+    while row := db.execute(query, (source, key, path and fsencode(path), since, since, after)).fetchone():
+        after, file = _file(row[0])
+        yield Holder(runs.decode(row[1]), file)
 
 
 def rounds_of_run_at(db: Db, sources: list[str], path: str, moment: float, grain: float) -> int | None:

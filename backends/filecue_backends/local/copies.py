@@ -46,22 +46,26 @@ def copy_tree(source_fd: int, name: str, target_fd: int, new_name: str, blamed: 
 
 
 def remove_tree(parent_fd: int, name: str, blamed: str, depth: int = 0) -> Iterator[str]:
-    try:
-        fd = open_below(parent_fd, name)
-    except FileNotFoundError:
-        return
-    try:
-        with contextlib.suppress(OSError):  # Instruments make their finished folders read-only.
-            os.chmod(fd, stat.S_IMODE(os.fstat(fd).st_mode) | 0o700)
+    with writable(parent_fd, name) as fd:
         files, folders, others = yield from entries_of(fd, blamed, depth)
         for file in files + others:
             os.unlink(file, dir_fd=fd)
             yield blamed
         for folder in folders:
             yield from remove_tree(fd, folder, blamed, depth + 1)
-    finally:
-        os.close(fd)
     os.rmdir(name, dir_fd=parent_fd)
+
+
+@contextlib.contextmanager
+def writable(parent_fd: int, name: str) -> Iterator[int]:
+    """Instruments make their finished folders read-only, and such a one can neither be emptied nor leave its parent."""
+    with contextlib.ExitStack() as stack:
+        stack.callback(os.close, fd := open_below(parent_fd, name))
+        if not (mode := stat.S_IMODE(os.fstat(fd).st_mode)) & stat.S_IWUSR:
+            with contextlib.suppress(OSError):
+                os.chmod(fd, mode | stat.S_IWUSR)
+                stack.callback(os.chmod, fd, mode)
+        yield fd
 
 
 def _copy_attributes(original: os.stat_result, fd: int) -> None:

@@ -187,7 +187,8 @@ class _Mover:
         if not self._move.whole:
             folder.unlink(private_name)
             return
-        yield from copies.remove_tree(folder.fd, self._doomed, self._blamed)
+        if folder.has(self._doomed):
+            yield from copies.remove_tree(folder.fd, self._doomed, self._blamed)
         if folder.has(private_name):
             folder.rename_to_private(private_name, self._doomed)
             folder.sync()
@@ -202,12 +203,13 @@ class _Mover:
 
     def _land(self, folder: OpenFolder, private_name: str, target: OpenFolder) -> Generator[str, None, Moved]:
         name = split(self._move.target.path)[1]
-        try:
-            folder.rename(private_name, target, name)
-        except FileExistsError:
-            if self._move.needs_its_name:
-                raise
-            folder.rename(private_name, target, name := second_name(name, self._move.tag))
+        with copies.writable(folder.fd, private_name) if self._move.whole else contextlib.nullcontext():
+            try:
+                folder.rename(private_name, target, name)
+            except FileExistsError:
+                if self._move.needs_its_name:
+                    raise
+                folder.rename(private_name, target, name := second_name(name, self._move.tag))
         return Moved(join(target.path, name), (yield from self._observe(target, name)))
 
     def _let_go(self, source: OpenFolder) -> Moved:

@@ -18,8 +18,9 @@ from filecue_backends.value import Value
 
 _OUTSIDE = "a link that leads out of the pattern's folder (see outside_links)"
 OPEN = Hold(HoldKind.OPEN, "open for writing")
-_UNREAD = Hold(HoldKind.UNREAD, "being hashed")
+UNREAD = Hold(HoldKind.UNREAD, "being hashed")
 MISSING = Hold(HoldKind.ABSENT, "it is not there")
+INCOMPLETE = Hold(HoldKind.SET, "its set is incomplete")
 UNLISTED = Hold(HoldKind.SET, "waiting for a manifest that names it")
 FITS_NO_MEMBER = Hold(HoldKind.SET, "its name fits no member of a set")
 _NAMED = 5
@@ -197,7 +198,7 @@ def _of_the_content(reading: Reading, checksum: Sibling | None) -> Hold | None:
     if reading.failure:
         return Hold(HoldKind.UNAVAILABLE, reading.failure)
     if reading.is_due:
-        return _UNREAD
+        return UNREAD
     if reading.is_resting:
         return Hold(HoldKind.SETTLING, "settling")
     if checksum and reading.unusable:

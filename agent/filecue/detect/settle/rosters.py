@@ -25,6 +25,11 @@ class Roster(NamedTuple):
         return self.digests.get(name) or self.digests[composed(name).lower()]
 
 
+def folded(name: str, options: MonitorOptions) -> str:
+    """What all spellings of a member's name have in common. A Windows sender may list it in another letter case."""
+    return composed(name).lower() if options.ignore_case or (options.set and options.set.manifest) else composed(name)
+
+
 async def read_manifests(
     fs: FileSystem, options: MonitorOptions, manifests: list[tuple[str, Stat]], share: str | None
 ) -> list[Roster]:

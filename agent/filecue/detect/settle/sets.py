@@ -7,16 +7,23 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from filecue.detect.context import Context
 from filecue.detect.settle.entries import Entry
 from filecue.detect.settle.pending import PendingChanges
-from filecue.detect.settle.readiness import FITS_NO_MEMBER, MISSING, UNLISTED, Member, mismatch, why_incomplete
-from filecue.detect.settle.rosters import UNMATCHED, Roster, read_manifests
+from filecue.detect.settle.readiness import (
+    FITS_NO_MEMBER,
+    INCOMPLETE,
+    MISSING,
+    UNLISTED,
+    UNREAD,
+    Member,
+    mismatch,
+    why_incomplete,
+)
+from filecue.detect.settle.rosters import UNMATCHED, Roster, folded, read_manifests
 from filecue.model import naming
 from filecue.model.holds import LONG_HOLD, Hold, HoldKind
-from filecue.model.text import composed
 from filecue_backends.paths import join, split
 
 # The hold of an entry that is ready but for its set. What the set lacks is worked out only when somebody asks.
-GATHERED = Hold(HoldKind.SET, "its set is incomplete")
-_UNREAD = Hold(HoldKind.UNREAD, "being hashed")
+GATHERED = INCOMPLETE
 
 
 class Sets:
@@ -29,8 +36,7 @@ class Sets:
     def __init__(self, context: Context, pending: PendingChanges) -> None:
         assert context.options.set
         self._context, self._pending, self._options = context, pending, context.options.set
-        self._ignore_case = context.options.ignore_case
-        self._members = naming.members(self._options.members, self._ignore_case)
+        self._members = naming.members(self._options.members, context.options.ignore_case)
         self._respelt: dict[str, Entry] = {}  # By `_key`, where that is not the path.
         self._lists: dict[str, Roster] = {}  # By the path of a manifest that has been ready.
         self._named_in: dict[str, set[str]] = {}  # Those paths, by the `_key` of each member.
@@ -66,11 +72,13 @@ class Sets:
         new = {entry.path for entry in entries}
         for roster in self._rosters_of(entries):
             if roster.manifest in new:  # A member that was ready before its manifest has not been hashed yet.
-                unread = (self._entry(path) for path in roster.paths if self._lack(roster, path) is _UNREAD)
+                unread = (self._entry(path) for path in roster.paths if self._lack(roster, path) is UNREAD)
                 self._pending.wake(entry for entry in unread if entry and entry.path != roster.manifest)
             # From the end, since files mostly come in the order of their list.
             if not roster.problem and not any(self._lack(roster, path) for path in reversed(roster.paths)):
-                yield [*filter(None, map(self._entry, roster.paths))]
+                members = dict.fromkeys(filter(None, map(self._entry, roster.paths)))
+                if len(members) == len(roster.paths):  # Two names can lead to one file, which serves only one.
+                    yield list(members)
 
     def holds(self, entries: Iterable[Entry]) -> Iterator[Hold]:
         """For each that is `GATHERED`, what its set lacks."""
@@ -152,14 +160,14 @@ class Sets:
             is_unmatched = roster.manifest and not self._context.selection.matches(path)
             return UNMATCHED if is_unmatched else (None if entry else self._pending.hold_of(path)) or MISSING
         if entry.hold is not GATHERED or entry.stage != "held":
-            return entry.hold if entry.hold and entry.hold is not GATHERED else _UNREAD if entry.hold else MISSING
+            return entry.hold if entry.hold and entry.hold is not GATHERED else UNREAD if entry.hold else MISSING
         if path == roster.manifest:
-            return None if entry.stat == roster.stat else _UNREAD
+            return None if entry.stat == roster.stat else UNREAD
         if not roster.manifest:
             return None if self._is_as_named(entry, roster.paths) else MISSING
         algorithm, listed = roster.digest_of(split(path)[1])
         actual = entry.evidence.hashes.get(algorithm) if entry.evidence else None
-        return _UNREAD if actual is None else None if actual == listed else mismatch(split(roster.manifest)[1])
+        return UNREAD if actual is None else None if actual == listed else mismatch(split(roster.manifest)[1])
 
     def _is_as_named(self, entry: Entry, paths: Sequence[str]) -> bool:
         """A name that was made from one template may fit another better, and then belongs to another set."""
@@ -171,9 +179,8 @@ class Sets:
         return entries.get(path) or entries.get(key) or self._respelt.get(key)
 
     def _key(self, path: str) -> str:
-        """A Windows sender may list a file in another letter case."""
         folder, name = split(path)
-        return join(folder, composed(name).lower() if self._ignore_case or self._options.manifest else composed(name))
+        return join(folder, folded(name, self._context.options))
 
     def _list_of(self, entry: Entry) -> Roster | None:
         roster = self._lists.get(entry.path)
