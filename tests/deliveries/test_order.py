@@ -150,3 +150,9 @@ def test_a_release_that_gives_a_duplicate_frees_the_line_too(site):
     site.write("in/c.csv", "c"), held(site, "b.csv")
     assert "a duplicate of" in site.cli("release", "in/b.csv").stdout
     assert site.has_lines("ran", 2) == ["a.csv=same", "c.csv=c"]
+
+
+def test_a_run_once_queues_a_whole_backlog_although_it_is_paused(site):
+    site.configure(monitor(SEQUENCE)), site.cli("pause", "m")
+    land(site, **{f"P_{number}": "" for number in range(1500)})
+    assert site.query("SELECT count(*) FROM runs") == 1500

@@ -112,6 +112,11 @@ class SupervisedSource(abc.ABC):
         return self.name in self._around.queue.paused
 
     @property
+    def _takes_none(self) -> bool:
+        """Whether it leaves ready changes where they are."""
+        return self.is_paused
+
+    @property
     def is_starting(self) -> bool:
         """Whether the costly part of its start is still to be done."""
         return not (self.is_ready or self.failure or (self._monitor and self._monitor.has_scanned))
@@ -144,7 +149,7 @@ class SupervisedSource(abc.ABC):
         self._takes_more = True
         if monitor := self._monitor:
             self.wake()
-            await monitor.caught_up(takes_none=lambda: self.is_paused)
+            await monitor.caught_up(takes_none=lambda: self._takes_none)
         self._takes_more = False
 
     @property

@@ -122,13 +122,15 @@ class MonitorSource(SupervisedSource):
             async with self._taking_turns:
                 await self._line.move()
 
-    def _may_take(self, monitor: Monitor) -> bool:
+    @property
+    def _takes_none(self) -> bool:
+        """A pause holds runs, so only a monitor that prints has to leave its changes."""
         table = self._around.config.current.monitors.get(self.name)
-        if not (monitor.has_ready and table and self._takes_more):
-            return False
-        if self._line and not monitor.has_scanned:
-            return False
-        return bool(table.actions()) or not self.is_paused
+        return table is None or (self.is_paused and not table.actions())
+
+    def _may_take(self, monitor: Monitor) -> bool:
+        is_too_early = self._line is not None and not monitor.has_scanned
+        return monitor.has_ready and self._takes_more and not (is_too_early or self._takes_none)
 
     async def _print(self, monitor: Monitor, entries: list[Entry]) -> None:
         reported = [one for entry in entries for one in entry.reported()]
