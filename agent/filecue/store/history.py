@@ -134,8 +134,8 @@ def failures(db: Db, since: float) -> dict[str, int]:
 
 def prune(db: Db, finished_before: float, limit: int) -> int:
     """A run that holds up a line stays."""
-    old = "SELECT seq FROM runs WHERE finished < ? AND NOT EXISTS (SELECT 1 FROM line WHERE run = seq) LIMIT ?"
-    query = f"DELETE FROM runs WHERE seq IN ({old})"
+    holds_up = "status = 'failed' AND EXISTS (SELECT 1 FROM line WHERE run = seq)"
+    query = f"DELETE FROM runs WHERE seq IN (SELECT seq FROM runs WHERE finished < ? AND NOT ({holds_up}) LIMIT ?)"
     return db.execute(query, (finished_before, limit)).rowcount
 
 

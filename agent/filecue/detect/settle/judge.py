@@ -110,28 +110,7 @@ class Judge:
                 entry.hinted |= entry.path in skipped
             self._pending.finish(noted)
         if self.sets and (whole := [entry for entry in settled if entry.verdict and entry.verdict.event]):
-            await self._gather(self.sets, whole, now)
-
-    async def _gather(self, sets: "Sets", whole: list[Entry], now: float) -> None:
-        """Members that have rested get one more look, together, before their set is ready."""
-        pending, complete = self._pending, []
-        await sets.add(whole)
-        for members in sets.complete(whole):
-            for member in members:
-                pending.move(member, "taken", still_owed=True)
-            pending.owe(first := members[0])
-            first.others = members[1:]
-            complete.append(first)
-        fresh = set(whole)
-        stale = [first for first in complete if not fresh.issuperset((first, *first.others))]
-        fallen = set(stale).difference(await self.confirm(stale) if stale else ())
-        for first in complete:
-            if first not in fallen:
-                for member in first.others:
-                    member.due = now
-                    pending.move(member, "taken")
-                first.due = now
-                pending.move(first, "ready")
+            await self.sets.gather(whole, now, self.confirm)
 
     async def _recall(self, entries: list[Entry]) -> None:
         """What the snapshot remembers of their gates. After the look, since a run records a move before it makes it."""
@@ -212,7 +191,7 @@ class Judge:
     def _release(self, entry: Entry, now: float) -> bool:
         """Make a settled change ready, or return True if the snapshot only has to take note of it.
 
-        A member of a set is left for `_gather`.
+        A member of a set is left for `Sets.gather`.
         """
         assert entry.verdict
         if entry.evidence and self._options.compare == "content" and "sha256" in entry.evidence.hashes:

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Sequence
 
 from filecue.detect.context import Context
 from filecue.detect.settle.entries import Entry
@@ -24,6 +24,7 @@ from filecue_backends.paths import join, split
 
 # The hold of an entry that is ready but for its set. What the set lacks is worked out only when somebody asks.
 GATHERED = INCOMPLETE
+_Confirm = Callable[[list[Entry]], Awaitable[list[Entry]]]  # As `Judge.confirm`.
 
 
 class Sets:
@@ -46,8 +47,29 @@ class Sets:
         key = self._key(entry.path)
         return {self._lists[path].digest_of(entry.name)[0] for path in self._named_in.get(key, ())}
 
-    async def add(self, entries: list[Entry]) -> None:
-        """They are ready by themselves. Call `complete` next."""
+    async def gather(self, whole: list[Entry], now: float, confirm: _Confirm) -> None:
+        """Take in entries that are ready by themselves. Members that have rested get one more look with their set."""
+        pending, complete = self._pending, []
+        await self._add(whole)
+        for members in self._complete(whole):
+            for member in members:
+                pending.move(member, "taken", still_owed=True)
+            pending.owe(first := members[0])
+            first.others = members[1:]
+            complete.append(first)
+        fresh = set(whole)
+        stale = [first for first in complete if not fresh.issuperset((first, *first.others))]
+        fallen = set(stale).difference(await confirm(stale) if stale else ())
+        for first in complete:
+            if first not in fallen:
+                for member in first.others:
+                    member.due = now
+                    pending.move(member, "taken")
+                first.due = now
+                pending.move(first, "ready")
+
+    async def _add(self, entries: list[Entry]) -> None:
+        """Know their spellings, and read the manifests among them."""
         for entry in entries:
             if (key := self._key(entry.path)) != entry.path:
                 self._respelt[key] = entry
@@ -65,7 +87,7 @@ class Sets:
             del self._respelt[key]
         self._forget_list(entry.path)
 
-    def complete(self, entries: list[Entry]) -> Iterator[list[Entry]]:
+    def _complete(self, entries: list[Entry]) -> Iterator[list[Entry]]:
         """The sets that these have completed. The caller takes the members of each before it asks for the next."""
         for entry in entries:
             self._rest(entry)
