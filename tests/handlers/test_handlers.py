@@ -13,6 +13,7 @@ from blockbuster import blockbuster_ctx
 import filecue
 from filecue.actions import handlers
 from filecue.daemon.daemon import Daemon
+from filecue_backends.system import linux
 
 from harness import eventually, names, until
 
@@ -224,13 +225,23 @@ async def test_on_problem_takes_a_function(site):
     assert "a function of the application" in site.cli("show", "on_problem").stdout
 
 
-async def test_it_does_not_block_the_loop_and_leaves_no_task(site, agent):
+@pytest.mark.parametrize(
+    ("pattern", "keys"),
+    [
+        ("in/1", {}),
+        ("in/1", {"set": {"members": ["a{n}"]}, "archive": "done/{date:%Y}"}),
+        ("in/1", {"sequence": r"(\d+)", "duplicates": "content"}),
+        ("in/*", {"unit": "folder", "archive": "done"}),
+    ],
+)
+async def test_it_does_not_block_the_loop_and_leaves_no_task(site, agent, pattern, keys):
     jobs, before = asyncio.Queue(), asyncio.all_tasks()
-    site.write("in/a")
+    site.write("in/1/a1")
+    linux._has_cap_lease.cache_clear()  # Or an earlier test would have done this read for it.
     with blockbuster_ctx():
         async with agent:
-            await agent.add(jobs.put, site / "in", settle=0, existing=True)
-            assert (await jobs.get()).monitor == "put"
+            await agent.add(jobs.put, site / pattern, settle=0, existing=True, **keys)
+            assert (await asyncio.wait_for(jobs.get(), 45)).monitor == "put"
             await agent.remove("put")
     assert asyncio.all_tasks() == before
 

@@ -70,6 +70,7 @@ class Engine:
         """
         opening.refuse_unsafe_fork()
         async with _machinery.use(shares_loop, functools.partial(_running, shares_loop)) as machinery:
+            await machinery.host.learn_rights()
             locate = locate or (lambda: location.find(settings.state))
             path, identity = await _prepare(machinery.host, locate) if remembers else (location.IN_MEMORY, None)
             # An agent waits for a full disk and ends that wait when it stops, which is right for nobody else.

@@ -52,6 +52,11 @@ class LocalHost:
         self._helpers: dict[tuple[str, str | None], Helpers | None] = {}
         self._logging_in, self._reading_proc = asyncio.Lock(), asyncio.Lock()
         self._being_written: tuple[float, dict[str, set[str]]] = (-math.inf, {})
+        self.leases_any_file = False
+
+    async def learn_rights(self) -> None:
+        """They are read from /proc, which is no work for the loop. Until then, the fewest are assumed."""
+        self.leases_any_file = await self.threads.submit(lambda: linux.may_lease(owner=-1))
 
     def files(self) -> FileSystem:
         return LocalFileSystem(self, Disk(self.traffic))
@@ -109,7 +114,7 @@ class LocalFileSystem:
     @property
     def traits(self) -> Traits:
         is_direct = self._disk.helpers is None
-        return Traits(sees_all_writers=is_direct and linux.may_lease(owner=-1), is_direct=is_direct)
+        return Traits(sees_all_writers=is_direct and self._host.leases_any_file, is_direct=is_direct)
 
     async def log_in(self, user: str, password: str | None) -> None:
         self._disk.helpers = await self._host.helpers_for(user, password)
