@@ -10,7 +10,6 @@ from collections import defaultdict
 from pathlib import Path
 
 import delivery_soak
-
 import mixed_soak
 from harness import Site, until
 from servers import NatsServer
@@ -86,8 +85,11 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--files", type=int, default=10_000)
     args = parser.parse_args()
-    soaks = ((mixed_soak.soak, 1, 100), (delivery_soak.soak, 2, 50), (crash_the_cluster, 5, 40))
-    for soak, fewer, between_kills in soaks:
+    for name, soak, fewer, between_kills in (
+        ("mixed", mixed_soak.soak, 1, 100),
+        ("deliveries", delivery_soak.soak, 2, 50),
+        ("cluster", crash_the_cluster, 5, 40),
+    ):
         with tempfile.TemporaryDirectory() as folder, contextlib.closing(Site(Path(folder))) as site:
             files = args.files // fewer
-            print(soak.__module__, soak(site, files, max(files // between_kills, 5), args.seed), flush=True)
+            print(name, soak(site, files, max(files // between_kills, 5), args.seed), flush=True)

@@ -3,7 +3,6 @@
 import pytest
 
 from delivery_tables import ALARM, JOB, fates, held, land, monitor, runs
-
 from harness import until
 
 GUARDED = "duplicates = 'content'\narchive = 'done'\nquarantine = 'failed'\n"

@@ -7,13 +7,13 @@ import shutil
 import pytest
 
 from crashes import Crash, crashing_before
-from delivery_tables import fates, held, land, monitor
 from filecue.model.options import MonitorOptions
 from filecue.model.selection import whole_for
 from filecue_backends.filesystem import Confined, Move, Version
 from filecue_backends.local import look, moves, tree_looks
 from filecue_backends.paths import Excluded
 
+from delivery_tables import fates, held, land, monitor
 from harness import until
 
 LIST = """shell = '''echo $FILECUE_EVENT ${FILECUE_PATH##*/} $(cd "$FILECUE_PATH" && find . -type f | sort) >> ran

@@ -5,9 +5,10 @@ import tomllib
 
 import pytest
 
-from delivery_tables import JOB, held, land, monitor, runs
 from filecue.config.load import from_tables
 from filecue.model.errors import ConfigError
+
+from delivery_tables import JOB, held, land, monitor, runs
 
 SET = "set = { members = ['a_{n}.csv', 'b_{n}.csv'] }\n"
 

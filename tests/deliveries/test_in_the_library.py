@@ -5,8 +5,8 @@ import asyncio
 import pytest
 
 import filecue
-from delivery_tables import listing
 
+from delivery_tables import listing
 from harness import eventually
 
 

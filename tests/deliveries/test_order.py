@@ -7,7 +7,6 @@ import time
 import pytest
 
 from delivery_tables import JOB, fates, held, land, monitor, runs
-
 from harness import until
 
 SEQUENCE = r"sequence = 'P_(\d+)\D'" + "\n"

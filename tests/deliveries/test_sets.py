@@ -5,7 +5,6 @@ import signal
 import pytest
 
 from delivery_tables import ALARM, JOB, fates, held, land, listing, monitor, runs
-
 from harness import names, until
 
 REGIONS = "set = { members = ['US_{day}.csv', 'EU_{day}.csv'] }\n"

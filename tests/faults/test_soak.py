@@ -7,13 +7,13 @@ import subprocess
 
 import pytest
 
-import delivery_soak
 from crashes import Crash, crashing_before
 from filecue_backends.filesystem import Confined, Move, Version
 from filecue_backends.local import moves
 from filecue_backends.local.stats import stat_of
 from filecue_backends.paths import Excluded
 
+import delivery_soak
 import mixed_soak
 from namespaces import LoopDisk, cut_power
 from oracle import DeliveryOracle, Oracle, digest
