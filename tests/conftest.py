@@ -6,17 +6,19 @@ import sys
 import tempfile
 from pathlib import Path
 
-import hypothesis
 import pytest
 
 from harness import Site
 from namespaces import INSIDE
 
 os.environ["PATH"] += ":/usr/sbin:/sbin"
-hypothesis.settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(hypothesis.HealthCheck)
-)
-hypothesis.settings.load_profile("seeded")
+if not os.environ.get(INSIDE):  # Each private test starts pytest anew, and none of them needs this.
+    import hypothesis
+
+    hypothesis.settings.register_profile(
+        "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(hypothesis.HealthCheck)
+    )
+    hypothesis.settings.load_profile("seeded")
 
 
 def pytest_configure(config):

@@ -131,13 +131,9 @@ class Site:
 
     def cli(self, *args, code=0, **options):
         argv, usual = [*self.wrapper, FILECUE, *map(str, args)], {"cwd": self.root, "env": self.env}
-        # Whatever decides how an interpreter starts needs a new one. In a namespace or guest, forks save little.
+        # Whatever decides how an interpreter starts needs a new one. In the guest, forks save little.
         is_special = options or self.wrapper or self.env.get("PYTHONPATH") != os.environ.get("PYTHONPATH")
-        if (
-            is_special
-            or {"FILECUE_BIN", "FILECUE_TEST_NAMESPACE", "FILECUE_TEST_GUEST"} & os.environ.keys()
-            or not warm.COMMANDS & set(argv[1:2])
-        ):
+        if is_special or {"FILECUE_BIN", "FILECUE_TEST_GUEST"} & os.environ.keys() or not warm.COMMANDS & {*argv[1:2]}:
             usual |= {"capture_output": True, "errors": "surrogateescape", "timeout": 2 * PATIENCE}
             done = subprocess.run(argv, **usual | options)
         else:

@@ -1,7 +1,7 @@
-"""Running an operating command in a fork of an interpreter that has already imported it.
+"""Running a command to its end in a fork of an interpreter that has already imported it.
 
-The tests ask for `status` or `history` many hundred times, and the imports would take a third of the suite's time. It
-is still a process of its own. The manual's examples start each of these commands in the usual way.
+The tests do that a few thousand times, and the imports would take half of the suite's time. It is still a process of
+its own. Whatever runs in the background, and the manual's examples, start in the usual way.
 """
 
 import functools
@@ -11,9 +11,10 @@ import subprocess
 import sys
 import tempfile
 
-COMMANDS = {"explain", "history", "logs", "status"}
+COMMANDS = {"explain", "history", "logs", "run", "status", "wait"}
 COMMANDS |= {"cancel", "pause", "release", "replay", "resume", "retry", "skip", "submit"}
-_MODULES = ["warm", *(f"filecue.cli.{name}" for name in ("main", "chains", "history", "inspect", "repair"))]
+_MODULES = ["warm", "filecue.daemon.daemon", "psutil", "watchfiles"]
+_MODULES += [f"filecue.cli.{name}" for name in ("main", "chains", "history", "inspect", "repair", "run", "wait")]
 
 
 @functools.cache
