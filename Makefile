@@ -14,7 +14,7 @@ demo: $(INSTALLED)
 	@PATH="$(abspath $(BIN)):$$PATH" sh examples/demo.sh
 
 test: $(INSTALLED)
-	$(BIN)/pytest -q -n 5 --dist worksteal $(ARGS)
+	$(BIN)/pytest -q -n 7 --dist worksteal $(ARGS)
 
 test-shares: $(INSTALLED)
 	$(BIN)/python tests/shares/guest.py .venv/guest $(ARGS)
