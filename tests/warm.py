@@ -1,7 +1,7 @@
 """Running a command to its end in a fork of an interpreter that has already imported it.
 
-The tests do that a few thousand times, and the imports would take half of the suite's time. It is still a process of
-its own. Whatever runs in the background, and the manual's examples, start in the usual way.
+The tests run many short commands, which would spend most of their time on imports. It is still a process of its own.
+Whatever runs in the background, and the manual's examples, start in the usual way.
 """
 
 import functools
@@ -13,7 +13,7 @@ import tempfile
 
 COMMANDS = {"explain", "history", "logs", "run", "status", "wait"}
 COMMANDS |= {"cancel", "pause", "release", "replay", "resume", "retry", "skip", "submit"}
-_MODULES = ["warm", "filecue.daemon.daemon", "psutil", "watchfiles"]
+_MODULES = ["warm", "psutil", "watchfiles"]
 _MODULES += [f"filecue.cli.{name}" for name in ("main", "chains", "history", "inspect", "repair", "run", "wait")]
 
 

@@ -15,7 +15,7 @@ from filecue.actions import handlers
 from filecue.daemon.daemon import Daemon
 from filecue_backends.system import linux
 
-from harness import eventually, names, until
+from harness import PATIENCE, eventually, names, until
 
 
 async def ended(site, count):
@@ -241,7 +241,7 @@ async def test_it_does_not_block_the_loop_and_leaves_no_task(site, agent, patter
     with blockbuster_ctx():
         async with agent:
             await agent.add(jobs.put, site / pattern, settle=0, existing=True, **keys)
-            assert (await asyncio.wait_for(jobs.get(), 45)).monitor == "put"
+            assert (await asyncio.wait_for(jobs.get(), PATIENCE)).monitor == "put"
             await agent.remove("put")
     assert asyncio.all_tasks() == before
 
