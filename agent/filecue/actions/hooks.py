@@ -86,7 +86,7 @@ async def _steady(engine: Engine, context: StepContext) -> Result:
     exit_code = parameter("exit_code", values.whole(0, 255), "1")
     paths = [file.path for file in context.files if file.event != "delete"]
     if context.params.get("monitor_file_change_location") or not context.files:
-        paths = [context.config.absolute(parameter("location", values.path))]
+        paths = [values.absolute(parameter("location", values.path), context.config.base_of(context.step))]
     try:
         restless = await still_changing(engine.files(), paths, timeout, interval)
     except PathMissingError as error:

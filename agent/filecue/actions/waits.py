@@ -27,7 +27,7 @@ async def run_wait(engine: Engine, context: StepContext) -> Result:
         return SUCCESS
     context.give_up_slot()
     context.is_waiting = True
-    options, base = _options(context), context.config.base
+    options, base = _options(context), context.config.base_of(context.step)
     # Each step is a consumer of its own, whatever else waits for the same files.
     name = f"{context.run.chain}/{context.step.name}:{Spec(options=options, base=base).snapshot_name()}"
     wait = Wait(engine, options, base, name=name, tell=context.say, existing_as="existing = true")
@@ -71,7 +71,7 @@ async def run_wait(engine: Engine, context: StepContext) -> Result:
 
 async def _still_there(engine: Engine, context: StepContext, options: WaitOptions, name: str) -> list[FoundFile]:
     """What the step has delivered for this run's file before, if all of it stands unchanged."""
-    base, own = context.config.base, context.journal.files[0].path
+    base, own = context.config.base_of(context.step), context.journal.files[0].path
     named = [pattern.fixed for pattern in options.patterns_from(base) if not pattern.segments]
     earlier = await engine.db.read(found.earlier, context.step.name, options.name or name, own, named)
     compared = await found.compare(engine, Chain(steps=(context.step,)), base, earlier)

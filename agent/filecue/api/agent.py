@@ -45,6 +45,8 @@ class Agent:
         concurrency: How many runs go on at once. Default: 4.
         grace: How long running handlers have when the block is left. Default: 30s.
         on_problem: An async function, which gets a job when a run fails, a folder is lost or a file is late.
+        held_alarm: How long a file may be held before that is a problem. Default: 1h.
+        calendars: Working days for `expect`, by name, as in {"bank": {"holidays": "ECB"}}.
         locks: How many may hold each lock, as in {"database": 2}. Default: one.
         deny: Folders that are never read.
         history, retention: How long ended runs and unused snapshots are kept. Default: 30d and 400d.

@@ -18,8 +18,10 @@ class AgentKeywords(TypedDict, total=False):
     poll_interval: Duration
     grace: Duration
     on_problem: HandlerFunction | None
+    held_alarm: Duration
     listen: str | None
     locks: Mapping[str, int]
+    calendars: Mapping[str, Mapping[str, object]]
 
 
 class HandlerKeywords(OptionKeywords, total=False):

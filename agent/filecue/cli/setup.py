@@ -68,8 +68,8 @@ def _missing_programs(config: Config) -> Iterator[str]:
     jobs = [*config.chains.values(), *(job for source in config.sources for _, job in config.jobs_of(source))]
     hooks = (command for hook in config.hooks.values() for command in (hook.before, hook.after) if command)
     commands = [*(step for job in jobs for step in job.steps if "PATH" not in step.env), *hooks]
-    for program in sorted({command.run[0] for command in commands if command.run}):
-        located = os.path.join(config.base, program) if "/" in program else program
+    for program, base in sorted({(command.run[0], config.base_of(command)) for command in commands if command.run}):
+        located = os.path.join(base, program) if "/" in program else program
         if not placeholders.names_in(program) and not shutil.which(located):
             yield f"{show(program)} is not found, or is not executable"
 

@@ -10,6 +10,7 @@ import msgspec
 
 from filecue.config.checks import Checks
 from filecue.config.config import Config
+from filecue.config.includes import Written
 from filecue.config.load import NO_HANDLERS, Handlers
 from filecue.config.schema import NOT_A_NAME, Chain, Document, Handler, MonitorTable, Step, is_a_name
 from filecue.config.tables import Place, keyword
@@ -27,9 +28,9 @@ _WITHOUT_EFFECT = {
 
 
 def from_keywords(keywords: Mapping[str, Any], program: str, base: str, handlers: Handlers = NO_HANDLERS) -> Config:
-    """`keywords` are the keys of `[agent]`, and `locks`. `program` is the source file that makes the agent."""
+    """`keywords` are the keys of `[agent]`, `locks` and `calendars`. `program` is the file that makes the agent."""
     place, rest, chains = Place(spell=keyword), dict(keywords), {}
-    document = place.read(Document, {"locks": rest.pop("locks", None)})
+    document = place.read(Document, {key: rest.pop(key, None) for key in ("locks", "calendars")})
     if callable(function := rest.get("on_problem")):
         if mistake := _mistake_in(function):
             place.complain(mistake, "on_problem")
@@ -39,7 +40,7 @@ def from_keywords(keywords: Mapping[str, Any], program: str, base: str, handlers
     document = msgspec.structs.replace(document, agent=settings, chains=chains, monitors=dict(handlers))
     config = Config(program, base, document, {}, has_file=False)
     config.warnings += [place.say(why, key) for key, why in _WITHOUT_EFFECT.items() if rest.get(key) is not None]
-    Checks(config, place, {}, str).run()
+    Checks(config, place, Written(), str).run()
     place.raise_problems()
     return config
 
@@ -65,6 +66,8 @@ def read_handler(handler: Handler, patterns: Sequence[Any], keywords: Mapping[st
         place.complain(mistake)
     if rest.pop("env", None):
         place.complain("is for commands, and a handler runs in this process; use params", "env")
+    if rest.pop("run_as", None):
+        place.complain("is for commands, and a handler runs in this process", "run_as")
     for key in ("archive", "quarantine"):
         if isinstance(folder := rest.get(key), str) and re.search(PLACEHOLDER.regex, dated.DATE.sub("", folder)):
             place.complain(ONLY_DATES, key, folder)
@@ -79,7 +82,7 @@ def adding(config: Config, name: str, table: MonitorTable) -> Config:
     """With one more handler. Only that is checked."""
     require_free(name, config.sources)
     place, larger = Place(), config.with_monitors({**config.monitors, name: table})
-    Checks(larger, place, {}, str).run_on_handler(name)
+    Checks(larger, place, Written(), str).run_on_handler(name)
     place.raise_problems()
     return larger
 

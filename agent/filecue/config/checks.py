@@ -1,13 +1,16 @@
 """What must hold between the tables of a configuration."""
 
+import math
 import re
+import time
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping
-from datetime import date
+from datetime import datetime
 from typing import Any
 
 from filecue.config import placeholders
 from filecue.config.config import Config
+from filecue.config.includes import Written
 from filecue.config.routes import ERROR_STATE, Routes
 from filecue.config.schema import (
     ALL_CHAINS,
@@ -16,6 +19,7 @@ from filecue.config.schema import (
     STEADY,
     Chain,
     Command,
+    Expect,
     MonitorTable,
     Source,
     Step,
@@ -25,23 +29,26 @@ from filecue.config.schema import (
 )
 from filecue.config.tables import Place
 from filecue.model import dated, patterns
+from filecue.model.calendars import EVERY_DAY
 from filecue.model.text import suggestion, unseen_in
+from filecue.model.timetable import Timetable
 
 _OF_A_SHELL = ("|", "||", "&&", ">", ">>", "2>", "2>&1", "<")
 
 
 class Checks:
-    def __init__(self, config: Config, place: Place, raw: Mapping[str, Any], real: Callable[[str], str]) -> None:
-        self._config, self._place, self._raw, self._real = config, place, raw, real
+    def __init__(self, config: Config, place: Place, written: Written, real: Callable[[str], str]) -> None:
+        self._config, self._place, self._real = config, place, real
+        self._raw, self._files, self._origins = written
 
     def run(self) -> None:
         config, top = self._config, self._place
         self._check_names()
-        if not top.problems:  # Only then is it known to be no deeper than its schema.
-            self._unseen_characters(top, self._raw)
+        for place, raw in () if top.problems else self._files:  # Only then are they no deeper than their schema.
+            self._unseen_characters(place, raw)
         self._alert_chain(top.inside("agent") if config.has_file else top, "on_problem", config.settings.on_problem)
         for name, hook in config.hooks.items():
-            place = top.inside("hooks", name)
+            place = self._at("hooks", name)
             if name == STEADY and hook.before:
                 place.complain("is built in; it takes only order, enforce, except and after", "before")
             if name != STEADY and not self._raw["hooks"][name].keys() & {"before", "after"}:
@@ -55,7 +62,7 @@ class Checks:
             self._unused_tables()
         for name, source in config.sources.items():
             if not source.handler:
-                self._source(top.inside("monitors" if name in config.monitors else "inboxes", name), name, source)
+                self._source(self._at("monitors" if name in config.monitors else "inboxes", name), name, source)
             elif name in self._written("monitors") or name in self._written("inboxes"):
                 top.of_handler(name).complain("the file has a monitor or inbox of this name; give the handler another")
             else:
@@ -63,6 +70,9 @@ class Checks:
 
     def run_on_handler(self, name: str) -> None:
         self._source(self._place.of_handler(name), name, self._config.monitors[name])
+
+    def _at(self, kind: str, name: str) -> Place:
+        return self._origins.get((kind, name), self._place).inside(kind, name)
 
     def _written(self, kind: str) -> Mapping[str, Any]:
         tables = self._raw.get(kind)
@@ -80,12 +90,12 @@ class Checks:
         self._config.warnings.append(place.say(message))
 
     def _check_names(self) -> None:
-        for kind in ("monitors", "inboxes", "chains", "hooks"):
+        for kind in ("monitors", "inboxes", "chains", "hooks", "calendars", "notifiers"):
             for name in self._written(kind):
                 if not is_a_name(name):
-                    self._place.inside(kind, name).complain(NOT_A_NAME)
+                    self._at(kind, name).complain(NOT_A_NAME)
                 if kind == "inboxes" and name in self._written("monitors"):
-                    self._place.inside(kind, name).complain("a monitor has the same name")
+                    self._at(kind, name).complain("a monitor has the same name")
 
     def _unseen_characters(self, place: Place, table: Mapping[str, Any]) -> None:
         """They can be meant, as in a file's name. More often they have been pasted in place of a space."""
@@ -103,10 +113,10 @@ class Checks:
         jobs = [*config.chains.items(), *(job for source in config.sources for job in config.jobs_of(source))]
         reached = {hook for name, job in jobs for step in job.steps for hook, _ in config.hooks_for(name, step)}
         for name in (name for name, hook in config.hooks.items() if hook.enforce and name not in reached):
-            self._warn(self._place.inside("hooks", name), "enforce matches no step")
+            self._warn(self._at("hooks", name), "enforce matches no step")
         named = {lock for _, job in jobs for step in job.steps for lock in step.locks}
         for name in (name for name in config.locks if name not in named):
-            self._warn(self._place.inside("locks", name), "no action names this lock" + suggestion(name, named))
+            self._warn(self._at("locks", name), "no action names this lock" + suggestion(name, named))
 
     def _command(self, place: Place, command: Command) -> None:
         scripts = set(placeholders.scripts_in(command.run))
@@ -132,11 +142,15 @@ class Checks:
             self._refer(place, "hooks", hook, "hook", [STEADY, *self._declared("hooks")])
         if task.publish and "nats" not in self._raw:
             place.complain("needs a [nats] table", "publish", task.publish)
+        for notifier in task.notify:
+            self._refer(place, "notify", notifier, "notifier", self._declared("notifiers"))
+        for mistake in placeholders.mistakes(task.message or ""):
+            place.complain(mistake, "message", task.message)
         if isinstance(task, Work):
             self._refer(place, "chain", task.chain, "chain", self._declared("chains"))
 
     def _chain(self, name: str, chain: Chain) -> None:
-        place = self._place.inside("chains", name)
+        place = self._at("chains", name)
         if name not in self._written("chains"):  # It is an application's function.
             return
         written = self._raw["chains"][name]["steps"]
@@ -152,6 +166,14 @@ class Checks:
                 place.complain(f"this route never ends: {' -> '.join(cycle)}")
             for unreached in routes.unreached():
                 self._warn(place, f'nothing leads to the step "{unreached}"')
+        if chain.schedule:
+            self._timetable(place, chain.calendar, self._config.schedules[name])
+            self._has_no_file(place, "schedule", name, "")
+
+    def _timetable(self, place: Place, calendar: str | None, timetable: Timetable) -> None:
+        self._refer(place, "calendar", calendar, "calendar", self._declared("calendars"))
+        if calendar and timetable.after(time.time() // 3600 * 3600) == math.inf:
+            self._warn(place, f"none of its times to come falls on a working day of {calendar}")
 
     def _step(self, place: Place, chain: Chain, step: Step, names: list[str]) -> None:
         self._task(place, step)
@@ -205,7 +227,7 @@ class Checks:
         config = self._config
         denied, own = ([*map(self._real, paths)] for paths in (config.settings.deny, config.own_folders(name)))
         for text in monitor.options.path if denied or own else ():
-            pattern = patterns.parse(text, config.base)
+            pattern = patterns.parse(text, config.base_of(monitor))
             if problem := pattern.inside(self._real(pattern.fixed), denied, own):
                 place.complain(problem, "path", text)
         for chain, job in config.jobs_of(name) if monitor.has_several_files else ():
@@ -214,31 +236,37 @@ class Checks:
                 place.complain(f"a {key} has many files, but {use}; use {{paths}} or FILECUE_RUN_FILE", key)
         if monitor.options.unit == "folder" and any(task.trigger or task.publish for task in config.tasks_of(name)):
             place.complain("trigger and publish hand on files, and an inbox takes no folder", "unit", "folder")
-        if expect := monitor.expect:
-            self._alert_chain(place.inside("expect"), "chain", expect.chain)
-            written = {} if monitor.handler else self._raw["monitors"][name]["expect"]
-            if not (expect.chain or config.settings.on_problem or "chain" in written):
-                place.inside("expect").complain(
-                    f"is required, unless {'the agent' if monitor.handler else '[agent]'} has on_problem", "chain"
-                )
-            try:
-                patterns.checked(dated.fill_name(expect.match or "*", date.today()))
-            except ValueError as error:
-                place.inside("expect").complain(str(error), "match", expect.match)
+        if monitor.expect:
+            self._expect(place.inside("expect"), name, monitor.expect, is_a_handlers=bool(monitor.handler))
+
+    def _expect(self, place: Place, name: str, expect: Expect, *, is_a_handlers: bool) -> None:
+        self._alert_chain(place, "chain", expect.chain)
+        written = {} if is_a_handlers else self._raw["monitors"][name]["expect"]
+        if not (expect.chain or self._config.settings.on_problem or "chain" in written):
+            place.complain(f"is required, unless {'the agent' if is_a_handlers else '[agent]'} has on_problem", "chain")
+        self._timetable(place, expect.calendar, self._config.deadlines_of(expect))
+        try:
+            patterns.checked(dated.fill_name(expect.match or "*", datetime.now(), EVERY_DAY.shift))
+        except ValueError as error:
+            place.complain(str(error), "match", expect.match)
 
     def _alert_chain(self, place: Place, key: str, name: str | None) -> None:
         self._refer(place, key, name, "chain", self._declared("chains"))
-        chain = self._config.chains.get(name or "")
-        if name and chain and not any(step.wait for step in chain.steps):
+        if name in self._config.chains:
+            self._has_no_file(place, key, name, "; use {params.path}")
+
+    def _has_no_file(self, place: Place, key: str, name: str, advice: str) -> None:
+        chain = self._config.chains[name]
+        if not any(step.wait for step in chain.steps):
             for use in self._uses_of_one_file(name, chain, in_scripts=False):
-                place.complain(f"this run has no file, but {use}; use {{params.path}}", key, name)
+                place.complain(f"this run has no file, but {use}{advice}", key, name if advice else None)
 
     def _uses_of_one_file(self, name: str, chain: Chain, *, in_scripts: bool = True) -> Iterator[str]:
         for step in chain.steps:
             hooks = [part for _, hook in self._config.hooks_for(name, step) for part in (hook.before, hook.after)]
             for command in filter(None, (step, *hooks)):
                 who = f'the step "{step.name}"' if command is step else f'a hook of the step "{step.name}"'
-                texts = [*command.run, *command.env.values(), *(_wait_texts(step) if command is step else ())]
+                texts = [*command.run, *command.env.values(), *(_texts_of(step) if command is step else ())]
                 for found in (found for text in texts for found in placeholders.names_in(text)):
                     if found in placeholders.OF_ONE_FILE:
                         yield f"{who} uses {{{found}}}"
@@ -248,3 +276,8 @@ class Checks:
 
 def _wait_texts(step: Step) -> list[str]:
     return [*step.wait.path, step.wait.name or "", step.wait.output_file or ""] if step.wait else []
+
+
+def _texts_of(step: Step) -> list[str]:
+    """Those with placeholders that only a step has, and no hook."""
+    return [*_wait_texts(step), step.message or ""]

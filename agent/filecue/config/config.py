@@ -2,6 +2,7 @@
 
 import fnmatch
 import functools
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
@@ -12,7 +13,9 @@ from filecue.config.schema import (
     ALL_CHAINS,
     STEADY,
     Chain,
+    Command,
     Document,
+    Expect,
     Hook,
     MonitorTable,
     Route,
@@ -22,12 +25,14 @@ from filecue.config.schema import (
     Work,
 )
 from filecue.model import dated, patterns, values
+from filecue.model.calendars import EVERY_DAY
 from filecue.model.errors import ConfigError
 from filecue.model.text import show, suggestion
+from filecue.model.timetable import Timetable
 from filecue_backends.paths import within
 
 TRIGGER_NAMES = ("*.trigger", ".*.trigger")
-_INHERITED = ("timeout", "retries", "retry_delay", "on_interrupt", "trigger_counter_reset", "edits_file")
+_INHERITED = ("timeout", "retries", "retry_delay", "on_interrupt", "trigger_counter_reset", "edits_file", "run_as")
 _MOST_CACHED = 512
 
 K = TypeVar("K")
@@ -58,6 +63,7 @@ class Config:
         self.monitors, self.inboxes, self.chains = document.monitors, document.inboxes, document.chains
         self.hooks = {STEADY: Hook(), **document.hooks}
         self.nats, self.locks = document.nats, document.locks
+        self.calendars, self.notifiers = document.calendars, document.notifiers
         self.variables = variables  # What `${NAME}` stood for.
         self.sources: dict[str, Source] = {**self.monitors, **self.inboxes}
         self._routes: _Cache[int, tuple[Routes, Chain]] = _Cache()
@@ -84,6 +90,35 @@ class Config:
 
     def absolute(self, path: str) -> str:
         return values.absolute(path, self.base)
+
+    def base_of(self, table: Command) -> str:
+        """The folder of the file that has it, where its patterns start and its command runs."""
+        return table.base or self.base
+
+    def deadlines_of(self, expect: Expect) -> Timetable:
+        return Timetable((expect.by,), expect.timezone, self.calendars.get(expect.calendar or "", EVERY_DAY))
+
+    @functools.cached_property
+    def schedules(self) -> dict[str, Timetable]:
+        return {
+            name: Timetable(chain.schedule, chain.timezone, self.calendars.get(chain.calendar or "", EVERY_DAY))
+            for name, chain in self.chains.items()
+            if chain.schedule
+        }
+
+    @functools.cached_property
+    def alarm_chains(self) -> frozenset[str]:
+        named = (self.settings.on_problem, *(table.expect.chain for table in self.monitors.values() if table.expect))
+        return frozenset(filter(None, named))
+
+    def commands(self) -> Iterator[Command]:
+        """Every table that may have one."""
+        for table in self.sources.values():
+            yield from (table, *table.routes)
+        for chain in self.chains.values():
+            yield from chain.steps
+        for hook in self.hooks.values():
+            yield from filter(None, (hook.before, hook.after))
 
     def route_for(self, source: str, file_name: str) -> tuple[str, str | None] | None:
         """The name of the chain for a file and the `match` of its route, or None if no route takes it."""
@@ -157,10 +192,8 @@ class Config:
         """As `in/done-{date}` does, and `in/{date}` where `in` is watched. All of `in/done` is the monitor's own."""
         if not (dated.DATE.search(template) and source in self.monitors):
             return False
-        above, watched = (
-            self.absolute(dated.fixed_part(template)),
-            self.monitors[source].options.patterns_from(self.base),
-        )
+        above, monitor = self.absolute(dated.fixed_part(template)), self.monitors[source]
+        watched = monitor.options.patterns_from(self.base_of(monitor))
         return not dated.starts_a_name(template) or any(within(pattern.fixed, above) for pattern in watched)
 
     def hooks_for(self, chain: str, step: Step) -> list[tuple[str, Hook]]:
@@ -197,7 +230,7 @@ class Config:
     def patterns_of(self, source: str) -> list[str]:
         """What it watches, in absolute form. It tells a monitor or inbox apart whatever its name is."""
         if monitor := self.monitors.get(source):
-            return sorted(set(map(str, monitor.options.patterns_from(self.base))))
+            return sorted(set(map(str, monitor.options.patterns_from(self.base_of(monitor)))))
         inbox = self.inboxes[source]
         if inbox.triggers:
             return [f"{self.absolute(inbox.triggers)}/{name}" for name in TRIGGER_NAMES]
@@ -228,6 +261,7 @@ class Config:
         waits = [step.wait for chain in self.chains.values() for step in chain.steps if step.wait]
         names = [options.password_env for options in (*(m.options for m in self.monitors.values()), *waits)]
         names += [self.nats.password_env, self.nats.token_env] if self.nats else []
+        names += [notifier.url_env for notifier in self.notifiers.values()]
         return frozenset(name for name in names if name)
 
 
@@ -260,4 +294,7 @@ def _build_job(source: str, table: Source, work: Work, chain: Chain | None) -> C
     if work is not table:  # A route's parameters beat its monitor's, as a monitor's beat a step's.
         outer = msgspec.structs.replace(table, params=table.params | work.params)
         steps = [_inherit(step, outer) for step in steps]
+    if isinstance(table, MonitorTable) and (user := table.options.user) and os.geteuid() == 0:
+        # That user decides what is in the files, and where their links lead.
+        steps = [step if step.run_as else msgspec.structs.replace(step, run_as=user) for step in steps]
     return msgspec.structs.replace(chain, steps=tuple(steps))

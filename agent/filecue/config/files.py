@@ -12,6 +12,7 @@ from filecue.model.options import Settings
 from filecue.model.text import one_line, show, with_cause
 
 TOML_LIMIT = 8 << 20
+NAMED_TABLES = ("monitors", "inboxes", "chains", "hooks", "locks", "calendars", "notifiers")
 _MOST_IN_A_KEY, _MOST_KEYS = 64, 250_000
 _KEY_PART = r"""(?>[\w-]+|'[^'\n]*'|"(?>[^"\\\n]+|\\.)*")"""  # a, 'a' or "a"
 _DOTTED = rf"{_KEY_PART}(?:[ \t]*+\.[ \t]*+{_KEY_PART}){{,{_MOST_IN_A_KEY}}}"  # Up to one part too many.
@@ -82,7 +83,7 @@ def folder_of(path: str) -> str:
 
 def read_settings(path: str) -> Settings:
     """Only the `[agent]` table, which is all that `wait` takes from a configuration."""
-    raw, place = read_toml(path), Place(show(path), paths=TypedPaths(os.environ.get))
-    for table in raw.keys() - {"agent", "monitors", "inboxes", "chains", "hooks", "locks", "nats"}:
+    raw, place = read_toml(path), Place(path, paths=TypedPaths(os.environ.get))
+    for table in raw.keys() - {"agent", "nats", "include", "defaults", *NAMED_TABLES}:
         place.complain('unknown key; settings belong in the table "[agent]"', table)
     return place.inside("agent").require(Settings, raw.get("agent", {})).starting_at(folder_of(path))

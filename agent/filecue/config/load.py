@@ -7,13 +7,13 @@ from typing import Any
 
 import msgspec
 
+from filecue.config import includes
 from filecue.config.checks import Checks
 from filecue.config.config import Config
 from filecue.config.files import folder_of, read_toml
-from filecue.config.schema import Document, MonitorTable
+from filecue.config.schema import MonitorTable
 from filecue.config.tables import Place
 from filecue.config.typed_paths import TypedPaths, ValueOf
-from filecue.model.text import show
 
 Handlers = Mapping[str, MonitorTable]  # An application's monitors, by name.
 NO_HANDLERS: Handlers = MappingProxyType({})
@@ -34,11 +34,10 @@ def from_tables(
 ) -> Config:
     """`value_of` gives what `${NAME}` in a path stands for."""
     paths = TypedPaths(value_of)
-    place = Place(show(path), paths=paths)
-    document = place.read(Document, raw)
-    assert document is not None
-    document = msgspec.structs.replace(document, monitors={**document.monitors, **handlers})
+    place = Place(path, paths=paths)
+    joined = includes.read_all(raw, path, place)
+    document = msgspec.structs.replace(joined.document, monitors={**joined.document.monitors, **handlers})
     config = Config(os.path.abspath(path), folder_of(path), document, paths.variables)
-    Checks(config, place, raw, real).run()
+    Checks(config, place, joined.written, real).run()
     place.raise_problems()
     return config

@@ -8,6 +8,7 @@ from typing import Annotated, ClassVar, Literal, NamedTuple
 
 from filecue.config import placeholders
 from filecue.model import clock, dated, naming, patterns, values
+from filecue.model.calendars import Calendar
 from filecue.model.job import Job
 from filecue.model.options import Inline, Key, MonitorOptions, Nested, Settings, Table, WaitOptions
 
@@ -100,6 +101,12 @@ def _server(value: object) -> str:
     return url if "://" in url else f"nats://{url}"
 
 
+def _variable(value: object) -> str:
+    if not re.fullmatch(r"[A-Za-z_]\w*", name := values.text(value), re.ASCII):
+        raise ValueError("must be the name of the environment variable that has the URL")
+    return name
+
+
 class Handler(NamedTuple):
     """An application's function, as an action."""
 
@@ -114,6 +121,8 @@ class Command(Table, frozen=True, kw_only=True):
     env: Annotated[dict[str, str], Key(read_params)] = {}
     timeout: Annotated[float | None, Key(values.interval)] = None
     edits_file: Annotated[bool | None, Key(values.switch)] = None
+    run_as: Annotated[str | None, Key(values.text)] = None
+    base: str | None = None  # The folder of the included file that has this table.
 
     CHOICES: ClassVar[tuple[str, ...]] = ("run", "shell", "call")  # The keys that ask for an action.
 
@@ -133,6 +142,8 @@ class Task(Command, frozen=True, kw_only=True):
     trigger: Annotated[str | None, Key(values.path, holds="path")] = None
     trigger_counter_reset: Annotated[Literal["daily", "never"] | None, Key(values.choice("daily", "never"))] = None
     publish: Annotated[str | None, Key(_subject)] = None
+    notify: Annotated[tuple[str, ...], Key(values.several(values.text, at_least_one=True))] = ()
+    message: Annotated[str | None, Key(_script)] = None
     retries: Annotated[int | None, Key(values.whole(0, 1000))] = None
     retry_delay: Annotated[float | None, Key(values.duration)] = None
     on_interrupt: Annotated[Literal["repeat", "fail"] | None, Key(values.choice("repeat", "fail"))] = None
@@ -141,10 +152,15 @@ class Task(Command, frozen=True, kw_only=True):
     locks: Annotated[tuple[str, ...], Key(values.several(_lock_name))] = ()
     handler: Handler | None = None  # It has no key, since only an application can give one.
 
-    CHOICES: ClassVar[tuple[str, ...]] = (*Command.CHOICES, "trigger", "publish")
+    CHOICES: ClassVar[tuple[str, ...]] = (*Command.CHOICES, "trigger", "publish", "notify")
 
     def actions(self) -> list[str]:
         return ["handler", *super().actions()] if self.handler else super().actions()
+
+    def conflicts(self) -> Iterator[str]:
+        yield from super().conflicts()
+        if self.message and not self.notify:
+            yield "message goes with notify"
 
 
 class Step(Task, frozen=True, kw_only=True):
@@ -174,6 +190,8 @@ class Chain(Table, frozen=True, kw_only=True):
     late: Annotated[tuple[time, time] | None, Key(clock.window)] = None
     finish_by: Annotated[time | None, Key(clock.time_of_day)] = None
     timezone: Annotated[str | None, Key(clock.zone_name)] = None
+    schedule: Annotated[tuple[str, ...], Key(values.several(clock.cron, at_least_one=True))] = ()
+    calendar: Annotated[str | None, Key(values.text)] = None
 
     @property
     def has_critical_step(self) -> bool:
@@ -182,6 +200,8 @@ class Chain(Table, frozen=True, kw_only=True):
     def conflicts(self) -> Iterator[str]:
         if not 0 < len(self.steps) <= 1000:
             yield "needs from 1 to 1,000 steps"
+        if self.calendar and not self.schedule:
+            yield "calendar goes with schedule"
 
 
 class Hook(Table, frozen=True, kw_only=True):
@@ -229,6 +249,9 @@ class Expect(Table, frozen=True, kw_only=True):
     timezone: Annotated[str | None, Key(clock.zone_name)] = None
     chain: Annotated[str | None, Key(values.text)] = None
     match: Annotated[str | None, Key(values.text)] = None
+    calendar: Annotated[str | None, Key(values.text)] = None
+    count: Annotated[int, Key(values.whole(1, 100_000))] = 1
+    done_by: Annotated[str | None, Key(clock.cron)] = None
 
 
 class MonitorTable(Source, frozen=True, kw_only=True):
@@ -252,6 +275,8 @@ class MonitorTable(Source, frozen=True, kw_only=True):
         yield from super().conflicts()
         if (self.archive or self.quarantine or self.batch) and not self.actions():
             yield "archive, quarantine and batch need an action"
+        if self.expect and self.expect.done_by and not self.actions():
+            yield "done_by is about runs, so it needs an action"
         options, given = self.options, [key for key in ("order", "sequence", "duplicates") if getattr(self, key)]
         yield from (f"{key} is about runs, so it needs an action" for key in given if not self.actions())
         if self.order and self.sequence:
@@ -302,7 +327,18 @@ class Nats(Table, frozen=True, kw_only=True):
             yield "tls_key needs tls_cert"
 
 
+class Notifier(Table, frozen=True, kw_only=True):
+    url_env: Annotated[str | None, Key(_variable)] = None
+    url_file: Annotated[str | None, Key(values.path, holds="path")] = None
+
+    def conflicts(self) -> Iterator[str]:
+        if bool(self.url_env) == bool(self.url_file):
+            yield "needs either url_env or url_file"
+
+
 class Document(Table, frozen=True, kw_only=True):
+    include: Annotated[tuple[str, ...], Key(values.several(patterns.checked), holds="pattern")] = ()
+    defaults: Annotated[None, Key(lambda _: None)] = None  # They are given to the monitors before those are read.
     agent: Annotated[Settings, Key(Nested(Settings))] = Settings()
     monitors: Annotated[dict[str, MonitorTable], Key(Nested(MonitorTable, dict))] = {}
     inboxes: Annotated[dict[str, Inbox], Key(Nested(Inbox, dict))] = {}
@@ -310,3 +346,5 @@ class Document(Table, frozen=True, kw_only=True):
     hooks: Annotated[dict[str, Hook], Key(Nested(Hook, dict))] = {}
     locks: Annotated[dict[str, int], Key(_lock_sizes)] = {}
     nats: Annotated[Nats | None, Key(Nested(Nats))] = None
+    calendars: Annotated[dict[str, Calendar], Key(Nested(Calendar, dict))] = {}
+    notifiers: Annotated[dict[str, Notifier], Key(Nested(Notifier, dict))] = {}

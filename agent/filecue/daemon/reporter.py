@@ -4,9 +4,8 @@ import logging
 import time
 from collections.abc import Hashable, Iterable, Mapping
 
-from filecue.model.holds import LONG_HOLD
 from filecue.model.reports import Report
-from filecue.model.text import show
+from filecue.model.text import duration, show
 from filecue.runs import problems
 from filecue.sources.base import SupervisedSource, Surroundings
 from filecue.store import controls, runs
@@ -81,7 +80,8 @@ class Reporter:
         if report.failure:
             present["unavailable", ""] = report.failure
         alarmed = self._alarmed.get(name, set())
-        long_ago = time.monotonic() - LONG_HOLD
+        settings = self._around.config.current.settings
+        long_ago = time.monotonic() - settings.held_alarm
         known = [path for kind, path in alarmed if kind == "held"]  # A restart does not end a hold.
         for path, hold in source.long_held(long_ago, known) if report.held_count else ():
             present["held", path] = hold.detail
@@ -90,11 +90,13 @@ class Reporter:
         new = {problem: detail for problem, detail in present.items() if problem not in alarmed}
         over = alarmed - present.keys() if source.is_ready else set()
         if new or over:
-            await self._db.write(_record, name, new, over, self._around.config.current.settings.on_problem)
+            await self._db.write(_record, name, new, over, settings.on_problem)
             self._alarmed[name] = (alarmed | new.keys()) - over
             for (kind, path), detail in new.items():
                 if kind == "held":
-                    log.warning("%s: %s has been held for an hour: %s", name, show(path), detail)
+                    log.warning(
+                        "%s: %s has been held for %s: %s", name, show(path), duration(settings.held_alarm), detail
+                    )
                 elif kind == "incomplete":
                     log.warning("%s: the set of %s is overdue: %s", name, show(path), detail)
             self._around.queue.problem_raised()

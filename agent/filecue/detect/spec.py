@@ -57,5 +57,5 @@ def spec_for(config: "Config", name: str) -> Spec:
         needs_hashes=table.duplicates == "content",
         existing=True if table.sequence and table.options.existing is None else table.options.existing,
     )
-    own, alike = config.own_folders(name), config.own_alike(name)
-    return Spec(options=options, base=config.base, owner="agent", name=name, own_folders=own, own_alike=alike)
+    own, alike, base = config.own_folders(name), config.own_alike(name), config.base_of(table)
+    return Spec(options=options, base=base, owner="agent", name=name, own_folders=own, own_alike=alike)

@@ -178,9 +178,7 @@ def _definition(path: str, document: Mapping) -> Definition:
     head = document["def"] if isinstance(document.get("def"), Mapping) else document
     workstation, folder, name = (str(head.get(key) or "").strip() for key in ("workstation", "folder", "name"))
     full_name = f"/{workstation.strip('/')}#/{folder.strip('/')}".rstrip("/") + f"/{name}" if name else None
-    place = Place(
-        text.show(path) + (f": {name}" if name else ""), lambda key, shown: f"{key} {shown}" if shown else key
-    )
+    place = Place(path + (f": {name}" if name else ""), lambda key, shown: f"{key} {shown}" if shown else key)
     query: Any = document
     for layer in _ENVELOPE:
         if isinstance(query, Mapping) and layer in query:

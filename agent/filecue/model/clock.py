@@ -1,14 +1,22 @@
-"""Times of day, time zones and cron lines, as they are written in a configuration."""
+"""Days, times of day, time zones and cron lines, as they are written in a configuration or a flag."""
 
+import contextlib
 import functools
 import re
 import zoneinfo
-from datetime import UTC, datetime, time, timedelta, tzinfo
+from datetime import UTC, date, datetime, time, timedelta, tzinfo
 
 from cronsim import CronSim, CronSimError
 
 from filecue.model import values
 from filecue.model.text import suggestion
+
+
+def day(value: object) -> date:
+    with contextlib.suppress(ValueError):
+        if 1970 < (found := date.fromisoformat(str(value).strip())).year < 3000:
+            return found
+    raise ValueError('not a date, as in "2027-12-24"')
 
 
 def time_of_day(value: object) -> time:
@@ -63,12 +71,34 @@ def zone(name: str | None) -> tzinfo:
 
 
 def cron(value: object) -> str:
-    line = values.text(value).strip()
-    if re.fullmatch(r"\d?\d:\d\d", line):
+    line = str(value) if isinstance(value, time) else values.text(value).strip()
+    if re.fullmatch(r"\d?\d(:\d\d){1,2}", line):
         daily = time_of_day(line)
-        return f"{daily.minute} {daily.hour} * * *"
+        return f"{daily.second} {daily.minute} {daily.hour} * * *".removeprefix("0 ")
     try:
         next(CronSim(line, datetime.now(UTC)))
     except (CronSimError, StopIteration) as error:
-        raise ValueError(f'not a cron line, as in "0 5 * * 1-5" ({str(error).lower() or "it never comes"})') from None
+        raise ValueError(
+            f'not a cron line, as in "0 5 * * 1-5", or a time of day ({str(error).lower() or "it never comes"})'
+        ) from None
     return line
+
+
+def moment(value: object, now: float, *, is_ahead: bool, ends_day: bool = False) -> float:
+    """A date, a time of day or both, on the host's clock. A duration counts from now, back unless it `is_ahead`.
+
+    A date stands for its beginning, or with `ends_day` for its end. A time of day is the nearest in that direction.
+    """
+    typed, way = values.text(value).strip(), 1 if is_ahead else -1
+    with contextlib.suppress(ValueError):
+        return datetime.combine(day(typed) + timedelta(days=ends_day), time()).timestamp()
+    with contextlib.suppress(ValueError):
+        if day(typed[:10]):
+            return datetime.fromisoformat(typed.upper()).timestamp()
+    with contextlib.suppress(ValueError):
+        today = datetime.combine(date.fromtimestamp(now), time_of_day(typed))
+        return (today if (today.timestamp() > now) == is_ahead else today + timedelta(days=way)).timestamp()
+    try:
+        return now + way * values.duration(typed)
+    except ValueError:
+        raise ValueError('not a date, time or duration, as in 2027-01-31, "2027-01-31 06:00", 06:00 or 2h') from None

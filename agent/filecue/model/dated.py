@@ -1,7 +1,8 @@
 """Names and folders with a date in them, such as `PAY_{date:%Y%m%d}.csv` and `done/{date:%Y/%m}`."""
 
 import re
-from datetime import date
+from collections.abc import Callable
+from datetime import date, datetime
 
 from filecue.model import values
 
@@ -18,10 +19,16 @@ def fill(template: str, day: date) -> str:
     return DATE.sub(lambda found: day.strftime(found[1] or _USUAL), template)
 
 
-def fill_name(template: str, day: date) -> str:
-    filled = fill(template, day)
-    if unknown := re.search(r"\{\w+(:[^{}]*)?\}", filled):
-        raise ValueError(f"{unknown[0]} is not known; write a date as in {{date:%Y%m%d}}")
+def fill_name(template: str, moment: datetime, shift: Callable[[date, int], date]) -> str:
+    """In a name, `{date-1}` is an earlier day and `{date+1}` a later one, which `shift` finds."""
+
+    def text(found: re.Match[str]) -> str:
+        day = shift(moment.date(), int(found[1] or 0))
+        return datetime.combine(day, moment.timetz()).strftime(found[2] or _USUAL)
+
+    filled = re.sub(r"\{date([-+]\d{1,3})?(?::([^{}]*))?\}", text, template)
+    if unknown := re.search(r"\{(?:\w+|date[^{}:,]*)(:[^{}]*)?\}", filled):
+        raise ValueError(f"{unknown[0]} is not known; write a date as in {{date:%Y%m%d}} or {{date-1:%Y%m%d}}")
     if "/" in filled:
         raise ValueError("is matched against the file's name, so it cannot have a /")
     return filled

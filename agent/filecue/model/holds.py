@@ -3,8 +3,6 @@
 import enum
 from typing import NamedTuple
 
-LONG_HOLD = 3600.0  # Seconds after which a hold is a problem.
-
 
 class HoldKind(enum.Enum):
     UNAVAILABLE = "unavailable"  # It could not be looked at or read.

@@ -306,6 +306,7 @@ class Settings(Table, frozen=True, kw_only=True):
     poll_interval: Annotated[float, Key(values.interval)] = 5.0
     grace: Annotated[float, Key(values.duration)] = 30.0
     on_problem: Annotated[str | None, Key(values.text)] = None
+    held_alarm: Annotated[float, Key(values.interval)] = 3600.0
     listen: Annotated[str | None, Key(values.address)] = None
     log_format: Annotated[Literal["text", "json"], Key(values.choice("text", "json"))] = "text"
 

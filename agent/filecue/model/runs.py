@@ -12,7 +12,7 @@ from filecue_backends.value import Value
 
 Status = Literal["queued", "running", "succeeded", "failed", "vanished", "superseded", "cancelled", "duplicate"]
 StepStatus = Literal["running", "succeeded", "failed", "skipped"]
-Cause = Literal["change", "replay", "submit", "expect", "problem", "trigger", "nats", "release", "cancel"]
+Cause = Literal["change", "replay", "submit", "schedule", "expect", "problem", "trigger", "nats", "release", "cancel"]
 Moment = Annotated[float, msgspec.Meta(ge=0, lt=1e11)]  # Seconds since 1970, as far as a date can show them.
 STATUSES: tuple[Status, ...] = get_args(Status)
 IN_LINE = -1.0  # As a run's `due`: it waits for its turn among the runs of a monitor with an order.
@@ -62,7 +62,7 @@ class Cursor(msgspec.Struct, omit_defaults=True, gc=False):
     failures: int = 0  # At this step; an attempt that a crash cut short is none.
     restarts: int = 0  # Of this step, because its files changed while its `before` hooks ran.
     interrupted: bool = False
-    delivered: bool = False  # This step is a wait, and has taken its changes.
+    delivered: bool = False  # This step is a wait that has taken its changes, or has queued its message.
     passed: list[str] = []  # The steps that are behind it,
     skipped: list[str] = []  # and those of them that did not run.
     is_bound: bool = False  # An action has started, so the run keeps to the versions that it has.

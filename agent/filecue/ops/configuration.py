@@ -38,7 +38,8 @@ def on_record(state: str, tell: Callable[[str], None]) -> Config:
     config = Config(state, "/", Document(), {}, has_file=False)
     if agent and agent.settings:
         chains = application.problem_chain(definitions.STAND_IN) if agent.settings.on_problem else {}
-        config = Config(agent.path, agent.base, Document(agent=agent.settings, chains=chains), {}, has_file=False)
+        document = Document(agent=agent.settings, chains=chains, calendars=agent.calendars)
+        config = Config(agent.path, agent.base, document, {}, has_file=False)
     elif agent:
         try:
             config = load_as_the_agent_did(agent.path, state)

@@ -43,6 +43,8 @@ def as_text(config: Config, name: str) -> Iterator[str]:
     chain = config.chains[name]
     routes = Routes(chain)
     facts = [
+        f"starts at {' and '.join(chain.schedule)}" if chain.schedule else "",
+        f"on working days of {chain.calendar}" if chain.calendar else "",
         f"at most {chain.max_runs} at once" if chain.max_runs else "",
         f"late {chain.late[0]:%H:%M}-{chain.late[1]:%H:%M}" if chain.late else "",
         f"finish by {chain.finish_by:%H:%M}" if chain.finish_by else "",
@@ -64,6 +66,8 @@ def as_text(config: Config, name: str) -> Iterator[str]:
             mark = _MARKS[step.critical]
             yield f"├─ {step.name}{f' [{mark}]' if mark else ''}"
             yield f"│    {_action(step)}"
+            if step.run_as:
+                yield one_line(f"│    as: {step.run_as}")
             if step.locks:
                 yield f"│    locks: {', '.join(step.locks)}"
             yield from (f"│    {when}: {', '.join(names)}" for when, names in _hooks(config, name, step) if names)

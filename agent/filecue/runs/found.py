@@ -34,12 +34,13 @@ def load(db: Db, seq: int, chain: Chain) -> list[FoundFile]:
 
 async def compare(engine: Engine, chain: Chain, base: str, found: list[FoundFile]) -> list[Compared]:
     """Each by the options of the step that found it. `base` is where the configuration's relative paths start."""
-    waits = {step.name: step.wait for step in chain.steps}
+    waits = {step.name: (step.wait, step.base or base) for step in chain.steps if step.wait}
     compared = []
     present = sorted((one for one in found if one.file.stat), key=lambda one: (one.step, one.base))
     for (step, folder), group in itertools.groupby(present, key=lambda one: (one.step, one.base)):
         its = list(group)
-        inspector = await inspector_for(engine, waits.get(step) or MonitorOptions(path=()), base, (folder,))
+        options, start = waits.get(step) or (MonitorOptions(path=()), base)
+        inspector = await inspector_for(engine, options, start, (folder,))
         comparisons = await inspector.compare({one.file.path: one.file.version for one in its}, patient=False)
         compared += [Compared(one, comparisons[one.file.path], inspector) for one in its]
     return compared

@@ -9,6 +9,7 @@ from filecue.config.config import Config
 from filecue.config.load import Handlers
 from filecue.config.schema import Handler, MonitorTable
 from filecue.model import plain
+from filecue.model.calendars import Calendar
 from filecue.model.job import Job
 from filecue.model.options import Settings
 from filecue.store import snapshots
@@ -26,10 +27,12 @@ class Agent(NamedTuple):
     path: str
     base: str
     settings: Settings | None  # None if `path` is an agent.toml, which has them.
+    calendars: dict[str, Calendar] = {}
 
 
 def save_agent(db: Db, config: Config) -> None:
-    agent = Agent(config.path, config.base, None if config.has_file else config.settings)
+    agent = Agent(config.path, config.base, None)
+    agent = agent if config.has_file else agent._replace(settings=config.settings, calendars=config.calendars)
     db.execute("DELETE FROM agent")
     db.execute("INSERT INTO agent VALUES (?)", (plain.dumps(agent),))
     has_snapshot = "EXISTS (SELECT 1 FROM snapshots WHERE owner = 'agent' AND name = CAST(handlers.name AS BLOB))"

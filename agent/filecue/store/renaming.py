@@ -18,6 +18,7 @@ BY_SOURCE = {
     "reports": "source",
     "arrivals": "monitor",
     "deadlines": "monitor",
+    "verdicts": "monitor",
 }
 
 
@@ -70,4 +71,4 @@ def follow(db: Db, config: Config) -> dict[str, str]:
 
 def _has_filters_of(config: Config, name: str, stored: Criteria) -> bool:
     monitor = config.monitors.get(name)
-    return monitor is None or Criteria.of(monitor.options, config.base) == stored._replace(fenced=())
+    return monitor is None or Criteria.of(monitor.options, config.base_of(monitor)) == stored._replace(fenced=())

@@ -19,7 +19,7 @@ from filecue.detect.settle.readiness import (
 )
 from filecue.detect.settle.rosters import UNMATCHED, Roster, folded, read_manifests
 from filecue.model import naming
-from filecue.model.holds import LONG_HOLD, Hold, HoldKind
+from filecue.model.holds import Hold, HoldKind
 from filecue_backends.paths import join, split
 
 # The hold of an entry that is ready but for its set. What the set lacks is worked out only when somebody asks.
@@ -41,6 +41,10 @@ class Sets:
         self._respelt: dict[str, Entry] = {}  # By `_key`, where that is not the path.
         self._lists: dict[str, Roster] = {}  # By the path of a manifest that has been ready.
         self._named_in: dict[str, set[str]] = {}  # Those paths, by the `_key` of each member.
+
+    @property
+    def _within(self) -> float:
+        return self._options.within or self._context.engine.settings.held_alarm
 
     def algorithms_for(self, entry: Entry) -> Collection[str]:
         """Those by which manifests give its digest."""
@@ -124,7 +128,7 @@ class Sets:
         for entry in self._pending.entries.values():
             if entry.hold is GATHERED or entry.path in known:
                 sets.setdefault(self._identity(entry), []).append(entry)
-        long_ago = time.time_ns() - (self._options.within or LONG_HOLD) * 1e9
+        long_ago = time.time_ns() - self._within * 1e9
         for members in sets.values():
             if told := next((entry for entry in members if entry.path in known), None):
                 yield told.path, GATHERED
@@ -166,7 +170,7 @@ class Sets:
 
     def _rest(self, entry: Entry) -> None:
         """A look when it becomes overdue lets the alarm be raised. A poll must see a member that is sent again."""
-        left = (self._options.within or LONG_HOLD) - (time.time_ns() - entry.arrived) / 1e9
+        left = self._within - (time.time_ns() - entry.arrived) / 1e9
         heeds_listings = bool(self._options.manifest) and entry.folder.watched_as is None
         until = time.monotonic() + left if left > 0 else math.inf
         self._pending.rest(entry, GATHERED, until=until, heeds_listings=heeds_listings)

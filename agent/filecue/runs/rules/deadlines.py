@@ -8,6 +8,7 @@ from cronsim import CronSim
 
 from filecue.config.schema import Expect
 from filecue.model import clock, dated
+from filecue.model.calendars import EVERY_DAY
 
 # The clocks go back by at most this. Inside the repeated hour, local time alone does not say what comes next.
 _FOLD = 2 * 3600
@@ -39,4 +40,6 @@ def _before(cron: str, timezone: str | None, deadline: float) -> float:
 
 
 def name_due(expect: Expect, deadline: float) -> str:
-    return dated.fill_name(expect.match or "*", datetime.fromtimestamp(deadline, clock.zone(expect.timezone)))
+    return dated.fill_name(
+        expect.match or "*", datetime.fromtimestamp(deadline, clock.zone(expect.timezone)), EVERY_DAY.shift
+    )

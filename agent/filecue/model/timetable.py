@@ -1,0 +1,79 @@
+"""When deadlines and starts fall. Plain functions that are handed the time, in seconds since 1970."""
+
+import functools
+import heapq
+import itertools
+import math
+from collections.abc import Iterator
+from datetime import datetime
+from typing import NamedTuple
+
+from cronsim import CronSim
+
+from filecue.model import clock
+from filecue.model.calendars import EVERY_DAY, LONGEST_CLOSURE, Calendar
+
+# The clocks go back by at most this. Inside the repeated hour, local time alone does not say what comes next.
+_FOLD = 2 * 3600
+_HORIZON = LONGEST_CLOSURE.total_seconds()
+
+
+class Timetable(NamedTuple):
+    """The times of some cron lines, on working days.
+
+    As in cron, a fixed time that the clocks skip comes at once after the jump, and a repeated one comes once.
+    """
+
+    lines: tuple[str, ...]
+    timezone: str | None = None
+    calendar: Calendar = EVERY_DAY
+
+    def local(self, moment: float) -> datetime:
+        return datetime.fromtimestamp(moment, clock.zone(self.timezone))
+
+    def between(self, after: float, upto: float) -> Iterator[float]:
+        """In order, and each once."""
+        merged = heapq.merge(*(self._times_of(line, after, upto) for line in self.lines))
+        return (moment for moment, _ in itertools.groupby(merged))
+
+    def after(self, moment: float) -> float:
+        """Infinity if there is none."""
+        return _after(self, moment)
+
+    def before(self, moment: float) -> float:
+        """Minus infinity if there is none."""
+        return _before(self, moment)
+
+    def _times_of(self, line: str, after: float, upto: float) -> Iterator[float]:
+        minutes, seconds = _split(line)
+        start = self.local(after - 60)
+        dues, last = CronSim(minutes, self.local(after - _FOLD) if start.fold else start), -math.inf
+        while (due := next(dues, None)) and (minute := due.timestamp()) <= upto:
+            if not self.calendar.is_open(due.date()):
+                dues = CronSim(minutes, due.replace(hour=23, minute=59, fold=1))
+            elif minute > last:  # Several times that the clocks skip come to the same.
+                last = minute
+                yield from (moment for second in seconds if after < (moment := minute + second) <= upto)
+
+
+@functools.lru_cache(maxsize=256)
+def _split(line: str) -> tuple[str, list[int]]:
+    """The line without its seconds, and those. cronsim minds daylight saving only in a line of five fields."""
+    return " ".join(line.split()[-5:]), sorted(CronSim(line, datetime.min).seconds)
+
+
+# Many monitors share a timetable, and are judged at the same moment.
+@functools.lru_cache(maxsize=256)
+def _after(timetable: Timetable, moment: float) -> float:
+    return next(timetable.between(moment, moment + _HORIZON), math.inf)
+
+
+@functools.lru_cache(maxsize=256)
+def _before(timetable: Timetable, moment: float) -> float:
+    """It searches forwards from ever further back, so that both directions agree where the clocks change."""
+    reach = 4.0
+    while reach < 4 * _HORIZON:
+        if earlier := [one for one in timetable.between(moment - reach, moment) if one < moment]:
+            return earlier[-1]
+        reach *= 4
+    return -math.inf
