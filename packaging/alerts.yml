@@ -25,6 +25,22 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "A run of {{ $labels.chain }} has failed. See `filecue history --status failed`."
+      - alert: FilecueFileMissing
+        expr: filecue_missing_files > 0
+        labels: { severity: critical }
+        annotations:
+          summary: "A file of {{ $labels.monitor }} was due, and has not come. See `filecue due`."
+      - alert: FilecueOverdue
+        expr: filecue_overdue == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "The work of {{ $labels.monitor }} is not done in time. `filecue status --problems` says why."
+      - alert: FilecueCannotNotify
+        expr: filecue_unsent_messages > 0
+        for: 10m
+        labels: { severity: critical }
+        annotations:
+          summary: "Messages cannot be sent to {{ $labels.notifier }}. `filecue status --problems` says why."
       - alert: FilecueQueueStuck
         expr: filecue_queue_age_seconds > 1800 unless filecue_paused == 1
         for: 5m

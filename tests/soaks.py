@@ -11,6 +11,7 @@ from pathlib import Path
 
 import delivery_soak
 import mixed_soak
+import timed_soak
 from harness import Site, until
 from servers import NatsServer
 
@@ -88,6 +89,7 @@ if __name__ == "__main__":
     for name, soak, fewer, between_kills in (
         ("mixed", mixed_soak.soak, 1, 100),
         ("deliveries", delivery_soak.soak, 2, 50),
+        ("timed", timed_soak.soak, 5, 40),
         ("cluster", crash_the_cluster, 5, 40),
     ):
         with tempfile.TemporaryDirectory() as folder, contextlib.closing(Site(Path(folder))) as site:

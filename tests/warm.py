@@ -11,10 +11,12 @@ import subprocess
 import sys
 import tempfile
 
-COMMANDS = {"explain", "history", "logs", "run", "status", "wait"}
-COMMANDS |= {"cancel", "pause", "release", "replay", "resume", "retry", "skip", "submit"}
+COMMANDS = {"audit", "due", "explain", "history", "logs", "run", "status", "wait"}
+COMMANDS |= {"cancel", "pause", "release", "replay", "reset", "resume", "retry", "skip", "submit", "unskip"}
 _MODULES = ["warm", "psutil", "watchfiles"]
-_MODULES += [f"filecue.cli.{name}" for name in ("main", "chains", "history", "inspect", "repair", "run", "wait")]
+_MODULES += [
+    f"filecue.cli.{name}" for name in ("main", "chains", "history", "inspect", "oversight", "repair", "run", "wait")
+]
 
 
 @functools.cache

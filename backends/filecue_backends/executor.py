@@ -1,6 +1,7 @@
 """What filecue needs in order to run the commands of steps, and the records that cross that line."""
 
 import asyncio
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
@@ -23,9 +24,21 @@ class Output:
         self.size += len(data)
 
     def __bytes__(self) -> bytes:
-        dropped = self.size - _HEAD - _TAIL
-        gap = f"\n[{dropped:,} bytes left out]\n".encode() if dropped > 0 else b""
-        return bytes(self._head + gap + self._tail)
+        return bytes(self._head + _gap(self.size - _HEAD - _TAIL) + self._tail)
+
+    @staticmethod
+    def since(kept: bytes, seen: int) -> tuple[bytes, int]:
+        """From the bytes of an `Output`: what was printed after the first `seen`, and how much was in all."""
+        gap = re.match(rb"\n\[([\d,]+) bytes left out\]\n\Z", kept[_HEAD:-_TAIL])
+        if gap is None:
+            return kept[seen:], len(kept)
+        tail_begins = _HEAD + int(gap[1].replace(b",", b""))
+        missed = _gap(tail_begins - max(seen, _HEAD))
+        return kept[seen:_HEAD] + missed + kept[-_TAIL:][max(seen - tail_begins, 0) :], tail_begins + _TAIL
+
+
+def _gap(dropped: int) -> bytes:
+    return f"\n[{dropped:,} bytes left out]\n".encode() if dropped > 0 else b""
 
 
 class Forkable(list[str]):
@@ -49,6 +62,7 @@ class Launch(NamedTuple):
     run_file: Callable[[], bytes]  # The content of FILECUE_RUN_FILE.
     on_start: Callable[[int, float], None]  # Gets the pid and the time.
     notes_its_end: bool = False  # So that `recover` can tell when it ended.
+    user: str | None = None  # Another user to run it as. `env` is then laid over what a login would set.
 
 
 class Exit(NamedTuple):

@@ -115,14 +115,12 @@ def test_on_problem_starts_once_for_a_final_failure_and_never_for_itself(site):
 
 
 def test_a_long_hold_is_one_problem_also_across_a_restart(site):
-    impatient = "import filecue.daemon.reporter as r, filecue.cli.main as m; r.LONG_HOLD = 0.1; m.main()"
     page = step("page", shell="echo $FILECUE_PARAM_PROBLEM $FILECUE_PARAM_DETAIL >> paged", of="page")
-    site.configure(
-        f"[agent]\non_problem = 'page'\n[monitors.m]\npath = 'in/*'\nsettle = 0\nmarker = '{{name}}.ok'\n{page}"
-    )
+    monitor = "[monitors.m]\npath = 'in/*'\nsettle = 0\nmarker = '{name}.ok'\n"
+    site.configure(f"[agent]\non_problem = 'page'\nheld_alarm = 0.1\n{monitor}{page}")
     for number, name in enumerate("ab", 1):
         site.write(f"in/{name}")
-        agent = site.spawn("python", "-c", impatient, "run").logged("ready: ")
+        agent = site.agent()
         site.wait_for_ends(number)
         agent.stop()
     assert site.lines("paged") == [f"held waiting for the marker {name}.ok" for name in "ab"]

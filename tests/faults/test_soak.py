@@ -15,6 +15,7 @@ from filecue_backends.paths import Excluded
 
 import delivery_soak
 import mixed_soak
+import timed_soak
 from namespaces import LoopDisk, cut_power
 from oracle import DeliveryOracle, Oracle, digest
 
@@ -31,6 +32,10 @@ def test_all_features_at_once_under_power_cuts(site):
     disks = [LoopDisk(site, point) for point in (site.state.parent, site / "in", site / "far")]
     result = mixed_soak.soak(site, files=100, kills=5, seed=2, far=site / "far", cut_power=lambda: cut_power(*disks))
     assert result["files"] == 100
+
+
+def test_schedules_deadlines_and_messages_under_kills(site):
+    assert timed_soak.soak(site, files=30, kills=3, seed=1)["alarms"] > 5
 
 
 def test_deliveries_under_kills(site):

@@ -38,14 +38,16 @@ def samples(text):
 
 @pytest.mark.needs("promtool")
 def test_metrics_count_what_happened_pass_promtool_and_name_no_file(site):
-    get = serve(site, MONITOR)
+    expect = "expect = { by = '* * * * * *', done_by = '* * * * * *', count = 9, match = 'x', chain = 'c' }\n"
+    get = serve(site, MONITOR + expect + "[[chains.c.steps]]\nname = 's'\nrun = ['true']")
     site.write("in/payroll-1", "good"), site.write("in/payroll-2", "bad")
-    site.wait_for_ends(2)
+    until(lambda: site.query("SELECT count(finished) FROM runs WHERE source = 'm'") == 2)
     site.cli("pause", "m")
     site.write("in/payroll-3")
     with site.write("in/payroll-4").open("a"):
         expected = {("changes_total", "create", "m"): 3, ("held_files", "m"): 1, ("queued_runs", "m"): 1}
         expected |= {("runs_total", "m", "m", "failed"): 1, ("run_duration_seconds_count", "m"): 2, ("paused", "m"): 1}
+        expected |= {("missing_files", "m"): 9, ("overdue", "m"): 1}
         until(lambda: expected.items() <= samples(get("/metrics")[1]).items())
     text = get("/metrics")[1]
     assert samples(text)["queue_age_seconds", "m"] > 0 and "payroll" not in text

@@ -10,6 +10,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from harness import FILECUE, PROJECT, steps
+from receivers import Webhook
 
 
 def copy(site, example):
@@ -38,9 +39,16 @@ def test_the_embedded_agent(site):
     assert sorted(output(site, sys.executable, "app.py").splitlines()) == [f"receipt for order {n}" for n in range(3)]
 
 
-def billing(site, hour):
+@pytest.fixture
+def hook():
+    with Webhook() as made:
+        yield made
+
+
+def billing(site, hook, hour):
     """The example as it stands, in a time zone where it is that hour now."""
     copy(site, "billing")
+    site.write("ops.url", hook.url)
     site.state = site / "var/state.db"
     zones = (f"Etc/GMT{offset:+}" for offset in range(-12, 12))
     zone = next(zone for zone in zones if datetime.now(ZoneInfo(zone)).hour == hour)
@@ -49,30 +57,33 @@ def billing(site, hour):
 
 
 @pytest.mark.parametrize(("hour", "statistics"), [(2, "succeeded"), (7, "skipped")], ids=["on time", "late"])
-def test_billing(site, hour, statistics):
-    billing(site, hour)
+def test_billing(site, hook, hour, statistics):
+    billing(site, hook, hour)
     site.write("inbox/PAY_1.csv", (site / "sample.csv").read_text())
     site.cli("run", "--once")
     assert steps(site.json("history")[0]) == [("load", "succeeded"), ("statistics", statistics), ("bill", "succeeded")]
     assert (site.lines("bills.txt"), site.files("done")) == (["billed 42.50 EUR"], ["PAY_1.csv"])
 
 
-def test_billing_a_bad_file(site):
-    billing(site, 2)
+def test_billing_a_bad_file(site, hook):
+    billing(site, hook, 2)
     site.write("inbox/PAY_1.csv", "account,amount\n1001,forty\n")
     site.cli("run", "--once", code=1)
-    assert steps(site.json("history")[0]) == [("load", "failed"), ("alert", "succeeded")]
+    assert steps(site.json("history")[0]) == [("load", "failed")]
+    assert [("PAY_1.csv" in body, "decimal.InvalidOperation" in body) for body in hook.bodies] == [(True, True)]
     assert (site.lines("bills.txt"), site.files("failed")) == ([], ["PAY_1.csv"])
 
 
-def test_billing_with_no_file_while_the_agent_was_down(site):
-    now = billing(site, 7)
+def test_billing_with_no_file_while_the_agent_was_down(site, hook):
+    today = billing(site, hook, 12).date()
     site.cli("run", "--once")
-    site.execute("UPDATE deadlines SET judged = judged - 3 * 86400")
+    site.execute("UPDATE deadlines SET judged = judged - 7 * 86400")
     site.cli("run", "--once"), site.cli("run", "--once")
-    due = now - timedelta(max(now.weekday() - 4, 0))
-    assert site.lines("alerts.txt") == [
-        f"no file PAY_{due:%Y%m%d}.csv was ready by {due:%F}T05:00:00{now.isoformat()[-6:]}, when the agent was down"
+    *_, before, last = site.json("due", "--from", today - timedelta(14))
+    assert last["expected"] == f"PAY_{before['deadline'][:10].replace('-', '')}.csv"
+    assert sorted(body.partition("\n")[0] for body in hook.bodies) == [
+        f"bank: no file {last['expected']} was ready by {last['deadline']}, when the agent was down",
+        f"bank: not done by {last['done_by']}: no file {last['expected']} has come",
     ]
 
 

@@ -1,21 +1,24 @@
 """All the actions, by the key that asks for each."""
 
 import functools
+from collections.abc import Callable
 
-from filecue.actions import commands, handlers, handoff, hooks, waits
+from filecue.actions import commands, handlers, handoff, hooks, notify, waits
 from filecue.runs.context import Action, StepContext
 from filecue.runs.rules.cursor import SUCCESS, Result
 from filecue.runtime.engine import Engine
 from filecue.store import controls
+from filecue.store.outbox import Topic
 
 
-def all_actions(engine: Engine, publish: handoff.Publish) -> dict[str, Action]:
+def all_actions(engine: Engine, publish: handoff.Publish, on_message: Callable[[Topic], None]) -> dict[str, Action]:
     bare: dict[str, Action] = {
         **dict.fromkeys(("run", "shell", "call"), commands.run_own_command),
         **dict.fromkeys(("skip", "unskip"), functools.partial(_switch_skipping, engine)),
         "handler": handlers.run_handler,
         "wait": functools.partial(waits.run_wait, engine),
         "trigger": functools.partial(handoff.write_triggers, engine),
+        "notify": functools.partial(notify.notify, on_message),
         "publish": functools.partial(handoff.publish, publish),
     }
     return {key: functools.partial(hooks.run_with_hooks, engine, action) for key, action in bare.items()}

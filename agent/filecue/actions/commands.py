@@ -18,6 +18,7 @@ from filecue_backends.filesystem import describe
 
 # An agent that was started by another's job must not pass that job's values on.
 _OF_A_RUN = re.compile(rb"FILECUE_(PARAM_.*|PATH|EVENT|MONITOR|STEP_STATUS|EXIT_CODE|DURATION)")
+_FOR_ANY_USER = (b"LANG", b"LC_ALL", b"LC_CTYPE", b"TZ")  # Without these, names and dates would read otherwise.
 
 
 async def run_own_command(context: StepContext) -> Result:
@@ -33,10 +34,10 @@ async def run_command(context: StepContext, command: Command, *, edits: bool) ->
     )
     try:
         async with context.custody.editing(edits) as is_editing:
-            ended = await context.launch(argv, environment(context, command), timeout, is_own=is_own, edits=is_editing)
+            ended = await context.launch(command, argv, environment(context, command), timeout, edits=is_editing)
     except OSError as error:
         is_from_a_parameter = bool(command.run) and "{params." in command.run[0]  # Which may be a secret.
-        return _not_started(error, command.run[0] if is_from_a_parameter else argv[0])
+        return _not_started(error, command.run[0] if is_from_a_parameter else argv[0], context.user_of(command))
     if ended.timed_out:
         return failure(f"timed out after {duration(timeout or 0)}", ended.code)
     try:
@@ -50,15 +51,14 @@ async def run_command(context: StepContext, command: Command, *, edits: bool) ->
     return Result("skipped") if asks_skip and not is_own else SUCCESS
 
 
-def _not_started(error: OSError, program: str) -> Result:
+def _not_started(error: OSError, program: str, user: str | None) -> Result:
     advice = {
         errno.E2BIG: "; lower max_files, or read the paths from FILECUE_RUN_FILE",
         errno.ENOEXEC: "; a script needs a #! line",
         errno.ENOENT: " (or its #! line names no program, as happens with CRLF line ends)",
     }.get(error.errno or 0, "")
-    return failure(
-        f"cannot start {show(program)}: {describe(error)}{advice}", 127 if error.errno == errno.ENOENT else 126
-    )
+    what = show(program) + (f" as {show(user)}" if user else "")
+    return failure(f"cannot start {what}: {describe(error)}{advice}", 127 if error.errno == errno.ENOENT else 126)
 
 
 def arguments(context: StepContext, command: Command) -> list[str]:
@@ -68,7 +68,7 @@ def arguments(context: StepContext, command: Command) -> list[str]:
         # A process of its own is the only place where a timeout can stop any Python function.
         search = [os.path.abspath(path) for path in sys.path]
         return Forkable(
-            _python("main", command.call, [context.config.base, *search]),
+            _python("main", command.call, [context.config.base_of(command), *search]),
             _python("serve", str(os.getpid()), search),
             _inherited(context.config),
         )
@@ -113,7 +113,10 @@ def environment(context: StepContext, command: Command) -> dict[bytes, bytes]:
     for name, value in command.env.items():
         context.refuse_to_climb(value)
         ours[name.encode()] = placeholders.fill(value, context.value_of)
-    return _inherited(context.config) | {name: os.fsencode(value) for name, value in ours.items()}
+    inherited = _inherited(context.config)
+    if context.user_of(command):
+        inherited = {name: inherited[name] for name in _FOR_ANY_USER if name in inherited}
+    return inherited | {name: os.fsencode(value) for name, value in ours.items()}
 
 
 @functools.lru_cache(maxsize=4)

@@ -34,7 +34,7 @@ async def run_wait(engine: Engine, context: StepContext) -> Result:
     env = commands.environment(context, context.step)
 
     async def run(argv: list[str], *, edits: bool) -> int:
-        return (await context.launch(argv, env, None, is_own=True, edits=edits)).code
+        return (await context.launch(context.step, argv, env, None, edits=edits)).code
 
     if (
         context.run.cause == "replay"

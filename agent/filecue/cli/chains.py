@@ -5,7 +5,17 @@ import sys
 import click
 
 from filecue.cli import common
-from filecue.cli.operating import Target, confirm, mention_if_down, operate, target_options
+from filecue.cli.operating import (
+    Target,
+    changing_options,
+    confirm,
+    mention_if_down,
+    operate,
+    target_options,
+    until_option,
+    until_when,
+)
+from filecue.model import text
 from filecue.ops import drawing
 from filecue.ops.operations import Operations
 
@@ -16,7 +26,7 @@ _exclude_option = click.option("--exclude", multiple=True, metavar="CHAIN", help
 @click.argument("chain")
 @click.option("--param", "-p", "pairs", multiple=True, metavar="KEY=VALUE", help="A run parameter; repeatable.")
 @click.option("--wait", is_flag=True, help="Wait for its end, and exit 0 only if it succeeded.")
-@target_options
+@changing_options
 @common.json_option
 def submit(chain: str, pairs: tuple[str, ...], wait: bool, target: Target, as_json: bool) -> None:
     """Start a chain by hand, and print the run's id."""
@@ -42,25 +52,36 @@ def submit(chain: str, pairs: tuple[str, ...], wait: bool, target: Target, as_js
 @click.argument("chains", metavar="[CHAIN]...", nargs=-1)
 @_exclude_option
 @click.option("--only-critical", is_flag=True, help="Skip every step that is not marked critical.")
-@target_options
+@until_option
+@changing_options
 @common.json_option
-def skip(chains: tuple[str, ...], exclude: tuple[str, ...], only_critical: bool, target: Target, as_json: bool) -> None:
+def skip(
+    chains: tuple[str, ...],
+    exclude: tuple[str, ...],
+    only_critical: bool,
+    until: float | None,
+    target: Target,
+    as_json: bool,
+) -> None:
     """Make chains skip their optional steps, until unskip.
 
     With no CHAIN it applies to all. It reaches runs that have started, and survives restarts.
     """
-    done = operate(target, lambda ops: ops.skip(chains, exclude, only_critical=only_critical), creates=True)
+    done = operate(
+        target, lambda ops: ops.skip(chains, exclude, only_critical=only_critical, until=until), creates=True
+    )
     if done.left_alone:
         common.say(f"left alone, since no step of theirs is marked critical: {', '.join(done.left_alone)}")
     steps = "all but the critical steps" if only_critical else "the optional steps"
     fields = {"chains": done.chains, "only_critical": only_critical, "left_alone": done.left_alone}
-    confirm(as_json, fields, f"Skipping {steps} of: {', '.join(done.chains)}" if done.chains else "Skipping nothing.")
+    said = f"Skipping {steps}{until_when(until)} of: {', '.join(done.chains)}" if done.chains else "Skipping nothing."
+    confirm(as_json, fields | {"until": until and text.instant(until)}, said)
 
 
 @click.command()
 @click.argument("chains", metavar="[CHAIN]...", nargs=-1)
 @_exclude_option
-@target_options
+@changing_options
 @common.json_option
 def unskip(chains: tuple[str, ...], exclude: tuple[str, ...], target: Target, as_json: bool) -> None:
     """Let chains run all their steps again."""

@@ -3,16 +3,25 @@
 import json
 import os
 import sys
-import time
 
 import click
 
 from filecue.cli import common
-from filecue.cli.operating import Target, local_time, operate, print_runs, print_table, target_options, took
-from filecue.model import records, text, values
+from filecue.cli.operating import (
+    Target,
+    local_time,
+    mention_if_down,
+    operate,
+    print_runs,
+    print_table,
+    span_options,
+    target_options,
+    took,
+)
+from filecue.model import patterns, records, text, values
 from filecue.model.runs import STATUSES
 from filecue.ops.operations import Operations
-from filecue.ops.views import RunView
+from filecue.ops.views import AttemptOutput, RunView
 from filecue.store.history import Filter
 
 _FOR_PEOPLE = 50
@@ -23,8 +32,8 @@ _FOR_PEOPLE = 50
 @click.option("--monitor", help="Only this monitor's or inbox's runs.")
 @click.option("--chain", help="Only this chain's runs.")
 @click.option("--status", type=click.Choice(STATUSES, case_sensitive=False), help="Only runs with this status.")
-@click.option("--path", type=common.PATH, help="Only the runs of this file.")
-@click.option("--since", type=common.DURATION, help="Only runs of the last 12h, 7d and so on.")
+@click.option("--path", type=common.PATH, help="Only the runs of this file, or of a pattern such as 'PAY_*'.")
+@span_options
 @click.option("--limit", "-n", type=click.IntRange(1, 10**9), help="Only the latest N. Default: 50; all with --json.")
 @target_options
 @common.json_option
@@ -35,6 +44,7 @@ def history(
     status: str | None,
     path: str | None,
     since: float | None,
+    until: float | None,
     limit: int | None,
     target: Target,
     as_json: bool,
@@ -44,7 +54,7 @@ def history(
     RUN is an id, or enough of its beginning.
     """
     monitor, chain = (name and text.one_line(name) for name in (monitor, chain))
-    wanted = Filter(monitor, chain, status, path and values.absolute(path, os.getcwd()), since and time.time() - since)
+    wanted = _with_path(Filter(monitor, chain, status, since=since, until=until), path)
 
     async def work(operations: Operations) -> None:
         if run_id is not None:
@@ -62,6 +72,20 @@ def history(
             click.echo("No runs.")
 
     operate(target, work)
+
+
+def _with_path(wanted: Filter, typed: str | None) -> Filter:
+    """Brackets and braces are common in plain names, so a pattern also finds the path that it spells."""
+    if not typed:
+        return wanted
+    plain = values.absolute(typed, os.getcwd())
+    if not any(map(patterns.has_wildcards, typed.split("/"))):
+        return wanted._replace(path=plain)
+    try:
+        matches = patterns.path_matcher(typed, os.getcwd())
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint="--path") from None
+    return wanted._replace(path_is_wanted=lambda path: path == plain or matches(path))
 
 
 def _print_run(run: RunView) -> None:
@@ -92,17 +116,62 @@ def _print_run(run: RunView) -> None:
 
 @click.command()
 @click.argument("run_id", metavar="RUN")
+@click.option("--follow", "-f", is_flag=True, help="Go on printing until the run has ended.")
 @target_options
 @common.json_option
-def logs(run_id: str, target: Target, as_json: bool) -> None:
+def logs(run_id: str, follow: bool, target: Target, as_json: bool) -> None:
     """Print what a run's commands wrote, or its handler's traceback."""
-    found = operate(target, lambda operations: operations.outputs(run_id))
-    if as_json:
-        common.print_json(found)
-        return
-    for attempt in found:
-        note = f": {attempt.note}" if attempt.note else ""
-        click.echo(text.one_line(f"==> {attempt.step}, attempt {attempt.attempt}, {attempt.status}{note}"))
-        # A job prints the names of files, and those must not steer the terminal.
-        for line in attempt.output.replace("\r\n", "\n").removesuffix("\n").split("\n") if attempt.output else ():
-            click.echo("\t".join(map(text.one_line, line.split("\t"))))
+    printer = _Printer()
+
+    async def work(operations: Operations) -> None:
+        if follow:
+            if (await operations.run(run_id)).finished is None:
+                await mention_if_down(operations)
+            async for piece in operations.follow(run_id):
+                common.print_json(piece) if as_json else printer.add(piece)
+        elif as_json:
+            common.print_json(await operations.outputs(run_id))
+        else:
+            for attempt in await operations.outputs(run_id):
+                printer.add(attempt)
+
+    try:
+        operate(target, work)
+    finally:
+        printer.end_line()
+
+
+class _Printer:
+    """It prints whole lines, and an attempt's heading whenever that has changed."""
+
+    def __init__(self) -> None:
+        self._heading = self._rest = ""
+        self._attempt = ("", 0)
+
+    def add(self, piece: AttemptOutput) -> None:
+        heading = f"==> {piece.step}, attempt {piece.attempt}, {piece.status}" + (
+            f": {piece.note}" if piece.note else ""
+        )
+        if self._attempt != (piece.step, piece.attempt):
+            self._attempt = piece.step, piece.attempt
+            self._head(heading)
+        *lines, self._rest = (self._rest + piece.output).replace("\r\n", "\n").split("\n")
+        for line in lines:
+            _print_line(line)
+        if heading != self._heading:
+            self._head(heading)
+
+    def end_line(self) -> None:
+        if self._rest:
+            _print_line(self._rest)
+        self._rest = ""
+
+    def _head(self, heading: str) -> None:
+        self.end_line()
+        click.echo(text.one_line(heading))
+        self._heading = heading
+
+
+def _print_line(line: str) -> None:
+    """A job prints the names of files, and those must not steer the terminal."""
+    click.echo("\t".join(map(text.one_line, line.split("\t"))))

@@ -1,6 +1,7 @@
 """`filecue status` and `explain`."""
 
 import os
+import sys
 import time
 from collections.abc import Iterator
 from datetime import datetime
@@ -8,9 +9,10 @@ from datetime import datetime
 import click
 
 from filecue.cli import common
-from filecue.cli.operating import Target, operate, print_runs, print_table, target_options
+from filecue.cli.operating import Target, local_time, operate, print_runs, print_table, target_options, until_when
 from filecue.model import text, values
 from filecue.ops.operations import Operations
+from filecue.ops.problems import Problem
 from filecue.ops.status import AgentStatus, MonitorStatus, QueueStatus, WatchStatus
 from filecue.ops.views import RunView
 
@@ -19,15 +21,20 @@ _ONLY_NAMED = "a watch or wait shows here only if it has a name (name= or --name
 
 
 @click.command()
+@click.option("--problems", is_flag=True, help="Show only what needs a person, and exit 1 if anything does.")
 @target_options
 @common.json_option
-def status(target: Target, as_json: bool) -> None:
+def status(problems: bool, target: Target, as_json: bool) -> None:
     """Show each monitor and watch: its mode, files, held changes and queue."""
     found = operate(target, Operations.status, needs_agent=False)
+    if problems:
+        common.print_json(found.problems) if as_json else _print_problems(found.problems)
+        sys.stdout.flush()
+        sys.exit(1 if found.problems else 0)
     if as_json:
         common.print_json(found)
         return
-    if has_agent := found.running or found.monitors or found.skipping or _has_runs(found.submitted):
+    if has_agent := found.running or found.monitors or found.schedules or found.skipping or _has_runs(found.submitted):
         _print_agent(found)
     else:
         click.echo(f"State: {text.show(found.state)}")
@@ -36,6 +43,13 @@ def status(target: Target, as_json: bool) -> None:
         _print_watches(found.watches)
     elif not has_agent:
         click.echo(f"\nNo agent is running. There are no monitors, and {_ONLY_NAMED}.")
+
+
+def _print_problems(problems: list[Problem]) -> None:
+    if problems:
+        print_table(("PROBLEM", "MONITOR", "DETAIL"), ((one.problem, one.monitor, one.detail) for one in problems))
+    else:
+        click.echo("No problems.")
 
 
 def _print_agent(found: AgentStatus) -> None:
@@ -58,7 +72,15 @@ def _print_agent(found: AgentStatus) -> None:
     notes = [f"{monitor.name}: {note}" for monitor in found.monitors for note in _notes(monitor)]
     if submitted.waiting:
         notes.append(f"(no monitor): a run waits: {submitted.waiting}")
-    notes += [f"{chain}: {steps} steps are skipped, until `filecue unskip`" for chain, steps in found.skipping.items()]
+    for chain, steps in found.skipping.items():
+        end = until_when(found.skipping_until.get(chain)) or " until `filecue unskip`"
+        notes.append(f"{chain}: {steps} steps are skipped,{end}")
+    for one in found.schedules:
+        when = f"its next start is at {local_time(one.next)}" if one.next else "its schedule has no further time"
+        notes.append(
+            f"{one.chain}: " + (f"its schedule is paused{until_when(one.paused_until)}" if one.paused else when)
+        )
+    notes += [problem.detail for problem in found.problems if problem.problem == "unsent"]
     _print_notes(notes)
 
 
@@ -124,8 +146,10 @@ def _notes(monitor: MonitorStatus | WatchStatus, *, tells_mode: bool = True) -> 
     if monitor.held_count > _LISTED:
         yield f"{monitor.held_count - _LISTED:,} more are held"
     yield from _passed_over(monitor.too_small, monitor.no_route if isinstance(monitor, MonitorStatus) else 0)
-    if isinstance(monitor, MonitorStatus) and monitor.waiting:
-        yield f"a run waits: {monitor.waiting}"
+    if isinstance(monitor, MonitorStatus):
+        labelled = {"a run waits": monitor.waiting, "missing": monitor.missing, "overdue": monitor.overdue}
+        yield from (f"{label}: {detail}" for label, detail in labelled.items() if detail)
+        yield from [f"paused{until_when(monitor.paused_until)}"] if monitor.paused_until else ()
 
 
 @click.command()

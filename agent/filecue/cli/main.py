@@ -17,6 +17,7 @@ _SECTIONS = {
     "Run the agent": {"init": "setup", "check": "setup", "run": "run", "import": "importing"},
     "See what happens": dict.fromkeys(("status", "explain"), "inspect")
     | dict.fromkeys(("history", "logs"), "history")
+    | dict.fromkeys(("due", "audit"), "oversight")
     | {"show": "chains"},
     "Steer it": dict.fromkeys(("submit", "skip", "unskip"), "chains")
     | dict.fromkeys(("retry", "replay", "release", "cancel", "pause", "resume", "reset"), "repair"),

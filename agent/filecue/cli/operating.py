@@ -3,6 +3,7 @@
 import functools
 import os
 import sys
+import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import Any, NamedTuple, TypeVar
@@ -12,19 +13,24 @@ from click.core import ParameterSource
 
 from filecue.cli import common
 from filecue.config.config import Config
-from filecue.model import text
+from filecue.model import clock, text
 from filecue.model.errors import ConfigError
 from filecue.model.options import Settings
+from filecue.model.secrets import masked
 from filecue.ops import configuration
 from filecue.ops.operations import Operations
 from filecue.ops.views import RunView
 from filecue.store import location
+from filecue.store.audit import NOBODY, Actor
+from filecue_backends.system import accounts
 
 T = TypeVar("T")
+F = TypeVar("F", bound=Callable[..., Any])
 
+_LONGEST_REASON = 1000
 _MOST_FOLDED = 500  # Rows. Folding takes a second for every 2,500.
-_COLOURS = {"succeeded": "green", "failed": "red", "running": "cyan"}
-_COLOURS |= dict.fromkeys(("skipped", "cancelled", "vanished", "superseded", "duplicate"), "yellow")
+_COLOURS = {"succeeded": "green", "failed": "red", "running": "cyan", "arrived": "green", "missing": "red"}
+_COLOURS |= dict.fromkeys(("skipped", "cancelled", "vanished", "superseded", "duplicate", "late"), "yellow")
 
 
 class Target(NamedTuple):
@@ -32,6 +38,7 @@ class Target(NamedTuple):
 
     config_path: str | None  # None if neither a flag nor FILECUE_CONFIG names one.
     state: str | None
+    actor: Actor = NOBODY
 
     def config(self, *, or_state: bool = False) -> Config:
         """With `or_state`, a missing agent.toml is no error, whatever the state has."""
@@ -60,18 +67,63 @@ def target_options(command: Callable[..., None]) -> Callable[..., None]:
     return with_target
 
 
+def changing_options(command: Callable[..., None]) -> Callable[..., None]:
+    """As `target_options`, with `--reason`, for a command that goes on the audit trail."""
+
+    @click.option("--reason", type=common.Read(_reason, "text"), help="Why, for the audit trail.")
+    @target_options
+    @functools.wraps(command)
+    def with_actor(target: Target, reason: str | None, **others: Any) -> None:
+        command(target=target._replace(actor=Actor(accounts.who_asks(), reason or None)), **others)
+
+    return with_actor
+
+
+def _reason(value: object) -> str:
+    if len(typed := str(value).strip()) > _LONGEST_REASON:
+        raise ValueError(f"longer than the limit of {_LONGEST_REASON:,} characters")
+    return masked(typed)
+
+
+def _end(value: object) -> float:
+    if (moment := clock.moment(value, now := time.time(), is_ahead=True)) <= now:
+        raise ValueError("has passed already; a date alone stands for the start of that day")
+    return moment
+
+
+until_option = click.option(
+    "--until", type=common.Read(_end, "when"), help='End it by itself, as in 2h, 06:00 or "2027-01-31 06:00".'
+)
+
+
+def _earlier(value: object, ends_day: bool) -> float:
+    return clock.moment(value, time.time(), is_ahead=False, ends_day=ends_day)
+
+
+def span_options(command: F) -> F:
+    """Adds `--since` and `--until`, for looking back."""
+    for flag, about in (
+        ("--until", "Only up to then. A date counts whole."),
+        ("--since", "Only since 12h, 7d, 2027-01-31 and so on."),
+    ):
+        read = functools.partial(_earlier, ends_day=flag == "--until")
+        command = click.option(flag, type=common.Read(read, "when"), help=about)(command)
+    return command
+
+
 def operate(
-    target: Target | Config,
+    target: Target,
     work: Callable[[Operations], Awaitable[T]],
     *,
     creates: bool = False,
     needs_agent: bool = True,
+    or_state: bool = False,
 ) -> T:
     """`creates` makes the state file if there is none yet. Without `needs_agent`, it applies to watches too."""
-    config = target.config() if isinstance(target, Target) else target
+    config = target.config(or_state=or_state)
 
     async def opened() -> T:
-        async with Operations.open(config, creates=creates) as operations:
+        async with Operations.open(config, creates=creates, actor=target.actor) as operations:
             if needs_agent:
                 await operations.require_agent()
             return await work(operations)
@@ -118,6 +170,12 @@ def _folded(header: Sequence[str], rows: list[list[str]]) -> Iterator[str]:
 
 def local_time(moment: datetime | None) -> str | None:
     return moment.astimezone().strftime("%Y-%m-%d %H:%M:%S") if moment else None
+
+
+def until_when(until: datetime | float | None) -> str:
+    """The end of a sentence."""
+    moment = datetime.fromtimestamp(until) if isinstance(until, float) else until
+    return f" until {local_time(moment)}" if moment else ""
 
 
 def took(seconds: float | None) -> str | None:

@@ -6,7 +6,7 @@ import sys
 import click
 
 from filecue.cli import common
-from filecue.cli.operating import Target, confirm, mention_if_down, operate, target_options
+from filecue.cli.operating import Target, changing_options, confirm, mention_if_down, operate, until_option, until_when
 from filecue.model import text, values
 from filecue.model.errors import ConfigError, FilecueError
 from filecue.ops.operations import Operations
@@ -17,7 +17,7 @@ from filecue.ops.views import RunView
 @click.argument("run_ids", metavar="[RUN]...", nargs=-1)
 @click.option("--failed", is_flag=True, help="Retry every failed run.")
 @click.option("--monitor", help="With --failed: only this monitor's or inbox's.")
-@target_options
+@changing_options
 @common.json_option
 def retry(run_ids: tuple[str, ...], failed: bool, monitor: str | None, target: Target, as_json: bool) -> None:
     """Run a failed run again, from the step that failed.
@@ -47,7 +47,7 @@ def retry(run_ids: tuple[str, ...], failed: bool, monitor: str | None, target: T
 @click.command()
 @click.argument("path", type=common.PATH)
 @click.option("--monitor", help="Only for this monitor.")
-@target_options
+@changing_options
 @common.json_option
 def replay(path: str, monitor: str | None, target: Target, as_json: bool) -> None:
     """Start a new run for a file, as if it had just landed.
@@ -66,7 +66,7 @@ def replay(path: str, monitor: str | None, target: Target, as_json: bool) -> Non
 @click.command()
 @click.argument("paths", metavar="PATH...", nargs=-1, required=True, type=common.PATH)
 @click.option("--monitor", help="Only for this monitor.")
-@target_options
+@changing_options
 @common.json_option
 def release(paths: tuple[str, ...], monitor: str | None, target: Target, as_json: bool) -> None:
     """Run a file that a gate, a gap or an incomplete set holds.
@@ -85,7 +85,7 @@ def release(paths: tuple[str, ...], monitor: str | None, target: Target, as_json
 @click.command()
 @click.argument("given", metavar="RUN|PATH", type=common.PATH)
 @click.option("--monitor", help="With a PATH: only for this monitor.")
-@target_options
+@changing_options
 @common.json_option
 def cancel(given: str, monitor: str | None, target: Target, as_json: bool) -> None:
     """End a queued, running or failed run, or give up a held file.
@@ -110,33 +110,41 @@ def _say_released(run: RunView) -> str:
     return f"Run {run.id} is {run.error}." if run.duplicate_of else f"Queued {run.id}, which was held: {run.released}."
 
 
-def _set_paused(name: str, target: Target, as_json: bool, *, is_paused: bool) -> None:
-    operate(target, lambda operations: operations.set_paused(name, is_paused=is_paused), creates=True)
-    confirm(as_json, {"monitor": name, "paused": is_paused}, f"{'Paused' if is_paused else 'Resumed'} {name}.")
+@click.command()
+@click.argument("name", required=False)
+@click.option("--all", "is_all", is_flag=True, help="Every monitor, inbox and schedule.")
+@until_option
+@changing_options
+@common.json_option
+def pause(name: str | None, is_all: bool, until: float | None, target: Target, as_json: bool) -> None:
+    """Hold a monitor's runs, or a chain's schedule. Changes are still queued."""
+    _require_one(name, is_all)
+    names = operate(target, lambda operations: operations.pause(name, until), creates=True)
+    fields = {"monitor": name, "names": names, "paused": True, "until": until and text.instant(until)}
+    confirm(as_json, fields, f"Paused {name or f'all {len(names):,}'}{until_when(until)}.")
 
 
 @click.command()
-@click.argument("name")
-@target_options
+@click.argument("name", required=False)
+@click.option("--all", "is_all", is_flag=True, help="All that are paused.")
+@changing_options
 @common.json_option
-def pause(name: str, target: Target, as_json: bool) -> None:
-    """Hold a monitor's runs. Its changes are still queued."""
-    _set_paused(name, target, as_json, is_paused=True)
+def resume(name: str | None, is_all: bool, target: Target, as_json: bool) -> None:
+    """Let a paused monitor's runs, or a schedule, start again."""
+    _require_one(name, is_all)
+    names = operate(target, lambda operations: operations.resume(name), creates=True)
+    confirm(as_json, {"monitor": name, "names": names, "paused": False}, f"Resumed {name or f'all {len(names):,}'}.")
 
 
-@click.command()
-@click.argument("name")
-@target_options
-@common.json_option
-def resume(name: str, target: Target, as_json: bool) -> None:
-    """Let a paused monitor's runs start again."""
-    _set_paused(name, target, as_json, is_paused=False)
+def _require_one(name: str | None, is_all: bool) -> None:
+    if bool(name) == is_all:
+        raise click.UsageError("give a NAME, or --all")
 
 
 @click.command()
 @click.argument("name")
 @click.option("--sequence", is_flag=True, help="Only forget how far its sequence has come.")
-@target_options
+@changing_options
 @common.json_option
 def reset(name: str, sequence: bool, target: Target, as_json: bool) -> None:
     """Forget a snapshot, so that its next scan is a first run.
@@ -148,7 +156,7 @@ def reset(name: str, sequence: bool, target: Target, as_json: bool) -> None:
         operate(target, lambda operations: operations.reset_sequence(name))
         confirm(as_json, {"reset": text.show(name), "at_next_start": False}, f"The sequence of {name} starts anew.")
         return
-    is_done = operate(target.config(or_state=True), lambda operations: operations.reset(name), needs_agent=False)
+    is_done = operate(target, lambda operations: operations.reset(name), needs_agent=False, or_state=True)
     shown = text.show(name)
     later = f"{shown} is active, and goes on as it is. Its snapshot is forgotten when it is next started."
     confirm(

@@ -16,6 +16,7 @@ from filecue.config.load import load
 from filecue.daemon import extras
 from filecue.model.errors import ConfigError
 from filecue.model.text import count, show
+from filecue_backends.system import accounts
 
 
 @click.command()
@@ -46,7 +47,9 @@ def check(config_path: str, as_json: bool) -> None:
     try:
         config = load(config_path, follow_links=True)
         warnings = [*config.warnings, *extras.missing(config), *_missing_programs(config)]
-        if config.nats and config.nats.credentials_file and not any(extras.missing(config)):
+        if mistakes := [*_unknown_users(config), *_unusable_urls(config)]:
+            raise ConfigError(*mistakes)
+        if config.nats and config.nats.credentials_file and not any(extras.missing_packages(config)):
             from filecue.sources.nats_credentials import read_credentials
 
             read_credentials(config.absolute(config.nats.credentials_file))
@@ -62,6 +65,23 @@ def check(config_path: str, as_json: bool) -> None:
     parts = [count(len(config.monitors), "monitor"), count(len(config.chains), "chain")]
     inboxes = [f"{len(config.inboxes)} inbox{'es' * (len(config.inboxes) > 1)}"] if config.inboxes else []
     click.echo(f"{show(config_path)} is valid: {', '.join(parts + inboxes)}")
+
+
+def _unknown_users(config: Config) -> Iterator[str]:
+    for user in extras.run_as(config):
+        try:
+            accounts.find(user)
+        except OSError as error:
+            yield f"run_as = {show(user)}: {error.strerror}"
+
+
+def _unusable_urls(config: Config) -> Iterator[str]:
+    """One that cannot be read from here has a warning already."""
+    if not config.notifiers or any(extras.missing_packages(config)):
+        return
+    from filecue.daemon import notifiers
+
+    yield from common.run_until_signal(lambda: notifiers.unusable(config))
 
 
 def _missing_programs(config: Config) -> Iterator[str]:

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from filecue.config.files import secret_from
 from filecue.config.routes import ERROR_STATE, Routes
 from filecue.config.schema import (
     ALL_CHAINS,
@@ -218,6 +219,14 @@ class Config:
         """All archive and quarantine folders."""
         named = (folder for table in self.sources.values() for folder in (table.archive, table.quarantine))
         return tuple({self.absolute(dated.fixed_part(folder)) for folder in named if folder})
+
+    def url_of(self, notifier: str) -> str:
+        """Blocks, and raises ConfigError. It is read for each message, so that a new one needs no reload."""
+        if (table := self.notifiers.get(notifier)) is None:
+            raise ConfigError("it is not in the configuration")
+        if not (url := (secret_from(table.url_env, table.url_file, self.base) or "").strip()):
+            raise ConfigError("its URL is empty")
+        return url
 
     def require_chain(self, name: str) -> None:
         if name not in self.chains:

@@ -15,15 +15,15 @@ from filecue.config import application
 from filecue.config.config import Config, LiveConfig
 from filecue.config.load import NO_HANDLERS, Handlers, load
 from filecue.config.schema import MonitorTable
-from filecue.daemon import extras, housekeeping
+from filecue.daemon import extras, housekeeping, orders
 from filecue.daemon.audit import AuditLog
+from filecue.daemon.notifiers import Notifiers
 from filecue.daemon.reporter import Reporter
 from filecue.daemon.sole_agent import OnStandby, Takeover, sole_agent
 from filecue.daemon.supervisor import Supervisor
 from filecue.model import text
 from filecue.model.errors import ConfigError, FilecueError, StateError, WriteRefusedError
 from filecue.model.reports import Report
-from filecue.model.runs import Run, RunFile
 from filecue.runs import shares
 from filecue.runs.counters import Counters
 from filecue.runs.dispatcher import Dispatcher
@@ -33,18 +33,18 @@ from filecue.runs.runner import Services
 from filecue.runtime.engine import Engine
 from filecue.runtime.tasks import Pulse, task_group
 from filecue.sources.base import Registry, SupervisedSource, Surroundings
-from filecue.sources.expectations import Expectations
+from filecue.sources.expectations import EXPECTATIONS
 from filecue.sources.neighbours import SharedFolders
-from filecue.store import controls, definitions, lines, location, ownership, run_files, runs, snapshots
+from filecue.sources.schedules import SCHEDULES
+from filecue.sources.timekeeper import Timekeeper
+from filecue.store import controls, definitions, lines, location, ownership, runs
 from filecue.store.database import Db
 from filecue_backends.executor import Executor
-from filecue_backends.system import bell
 from filecue_backends.system.executor import PosixExecutor
 from filecue_backends.system.locks import Lock
 
 log = logging.getLogger("filecue")
 
-_LISTEN_UNASKED_EVERY = 3.0  # A command can be killed between its commit and ringing the bell.
 _CHECK_STATE_EVERY = 1.0
 _REPORT_EVERY = 0.5
 _BETWEEN_ROUNDS = 1.0  # Of housekeeping, which goes through all monitors, while handlers may be added one by one.
@@ -81,11 +81,12 @@ class Daemon:
         folders, since = SharedFolders(engine), takeover.wanted_since if takeover else {}
         self._around = Surroundings(engine, self.config, self.queue, self.counters, folders, Pulse(), since)
         self._supervisor = Supervisor(self._around, self._sources, group)
-        actions = all_actions(engine, self._supervisor.publish)
+        self._notifiers = Notifiers(engine, self.config, group)
+        actions = all_actions(engine, self._supervisor.publish, self._notifiers.on_queued)
         services = Services(engine, self.config, self.queue, self._sources, executor, actions)
         self._dispatcher = Dispatcher(services, closes_batches=once)
         self._reporter = Reporter(self._around, self._sources)
-        self._expectations = Expectations(self._around)
+        self._expectations, self._schedules = (Timekeeper(self._around, duty) for duty in (EXPECTATIONS, SCHEDULES))
         self._editing = anyio.Lock()  # Held from reading the configuration in force to applying the next.
         self._changing = anyio.Lock()
         self._reconfigured = Pulse()
@@ -122,8 +123,12 @@ class Daemon:
                     async with daemon._serving_metrics():
                         await daemon._apply(config)
                         group.start_soon(daemon._dispatcher.run)
-                        for loop in (daemon._listen, daemon._report, daemon._expect, daemon._keep_house):
+                        group.start_soon(orders.listen, engine, daemon._obey)
+                        for keeper in (daemon._expectations, daemon._schedules):
+                            group.start_soon(daemon._keep_time, keeper)
+                        for loop in (daemon._report, daemon._keep_house):
                             group.start_soon(loop)
+                        await daemon._notifiers.resume()
                         yield daemon
             finally:
                 engine.db.stop_waiting()
@@ -230,10 +235,11 @@ class Daemon:
             await self.engine.db.write(_put_on_record, config)
             if config.variables:
                 await self.engine.db.write(controls.save_variables, config.variables)
-            self.queue.paused = await self.engine.db.read(controls.paused)
+            self.queue.paused = (await orders.take(self.engine.db)).paused
             await self._supervisor.update(broker, restart=config.sources if sees_otherwise else ())
             await self._reporter.load()
             await self._expectations.check()
+            await self._schedules.check()
         self.queue.reread()
         self._reconfigured.fire()
 
@@ -272,8 +278,11 @@ class Daemon:
         if busy := self._dispatcher.busy:
             log.info("stopping: waiting up to %s for %s", text.duration(grace), text.count(busy, "run"))
         with self._grace:
-            if not await self._dispatcher.changed.wait_for(lambda: not runners, time.monotonic() + max(grace, 0.2)):
+            if not await self._dispatcher.changed.wait_for(
+                lambda: not runners, end := time.monotonic() + max(grace, 0.2)
+            ):
                 log.warning("cutting %s short; each goes on at the next start", text.count(len(runners), "run"))
+            await self._notifiers.flush(end)
         with anyio.move_on_after(5):
             for source in list(self._sources.values()):
                 await source.clear_up()
@@ -294,19 +303,12 @@ class Daemon:
             "replaced, so the agent stops; restore the state, or start again from a new baseline"
         )
 
-    async def _listen(self) -> None:
-        """Operators' commands write to the state, whether or not an agent is up; this is how a running one hears."""
-        db, version, rung = self.engine.db, -1, Pulse()
-        with bell.listening(await self.engine.threads.finish(lambda: bell.install(location.bell(db.path))), rung.fire):
-            while True:
-                heard = rung.fired
-                if (current := await db.read(controls.version)) != version:
-                    version = current
-                    with self._surviving_refusals():
-                        await self._obey(*await db.read(_orders))
-                await rung.wait_since(heard, time.monotonic() + _LISTEN_UNASKED_EVERY)
+    async def _obey(self) -> None:
+        with self._surviving_refusals():
+            await self._carry_out(*await orders.take(self.engine.db))
+            await self._schedules.reconsider()
 
-    async def _obey(self, paused: set[str], cancelled: set[int], reset: set[str], has_unannounced: bool) -> None:
+    async def _carry_out(self, paused: set[str], cancelled: set[int], reset: set[str], has_unannounced: bool) -> None:
         resumed, self.queue.paused = self.queue.paused - paused, paused
         for source in filter(None, map(self._sources.get, resumed)):
             source.wake()
@@ -318,7 +320,7 @@ class Daemon:
         self.queue.reread()
         for source in self._sources.values():
             source.on_orders()
-        for run, files in await self.engine.db.write(_take_unannounced) if has_unannounced else ():
+        for run, files in await self.engine.db.write(orders.take_unannounced) if has_unannounced else ():
             self.queue.announce(run, files)
             if its := self._sources.find(run.source):  # `release` and `cancel` write to its snapshot too.
                 its.look_again(file.path for file in files)
@@ -330,11 +332,11 @@ class Daemon:
                 with self._surviving_refusals():
                     await self._reporter.publish_news()
 
-    async def _expect(self) -> None:
+    async def _keep_time(self, keeper: Timekeeper) -> None:
         while True:
-            await self._expectations.until_due()
+            await keeper.until_due()
             with self._surviving_refusals():
-                await self._expectations.judge_due()
+                await keeper.serve_due()
 
     async def _keep_house(self) -> None:
         while True:
@@ -378,14 +380,6 @@ def _put_on_record(db: Db, config: Config) -> None:
 def _put_handler_on_record(name: str, table: MonitorTable, db: Db) -> None:
     definitions.save_handlers(db, {name: table})
     lines.dissolve(db, () if table.is_ordered else (name,))
-
-
-def _orders(db: Db) -> tuple[set[str], set[int], set[str], bool]:
-    return controls.paused(db), runs.to_cancel(db), snapshots.to_reset(db), runs.has_unannounced(db)
-
-
-def _take_unannounced(db: Db) -> list[tuple[Run, list[RunFile]]]:
-    return [(run, run_files.of_run(db, run.seq)) for run in runs.take_unannounced(db)]
 
 
 def _log_trouble(error: StateError | None) -> None:

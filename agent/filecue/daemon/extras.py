@@ -1,24 +1,46 @@
-"""The optional parts, which are imported only by a configuration that uses them."""
+"""What a configuration needs of its host: optional packages, secrets, and the right to be other users."""
 
 import importlib.util
+import os
 from collections.abc import Iterator
 
 from filecue.config.config import Config
 from filecue.model.errors import ConfigError
+from filecue.model.text import show
+from filecue_backends.system import accounts
 
 
 def missing(config: Config) -> Iterator[str]:
+    """Blocks."""
+    yield from missing_packages(config)
+    for name in config.notifiers:
+        try:
+            config.url_of(name)
+        except ConfigError as error:
+            yield f"the notifier {name}: {error}"
+    for user in run_as(config) if os.geteuid() else ():
+        yield f"run_as = {show(user)} needs an agent that runs as root"
+
+
+def missing_packages(config: Config) -> Iterator[str]:
     needs = (
         ("[nats]", config.nats, "nats", ["nats", "nkeys"]),
         ("[agent] listen", config.settings.listen, "metrics", ["aiohttp", "prometheus_client"]),
+        ("[notifiers]", config.notifiers, "notify", ["apprise"]),
     )
     for key, is_used, extra, modules in needs:
         if is_used and not all(map(importlib.util.find_spec, modules)):
             yield f'{key} needs the {extra} extra: in a clone of filecue, run pip install ".[{extra}]"'
 
 
+def run_as(config: Config) -> list[str]:
+    """The users that it names, but for our own."""
+    named = {command.run_as for command in config.commands() if command.run_as}
+    return sorted(user for user in named if not accounts.is_ours(user))
+
+
 def required_by(config: Config) -> Config:
-    """The same configuration, if all that it needs is installed."""
+    """The same configuration, if the host has all that it needs."""
     if problems := list(missing(config)):
         raise ConfigError(*problems)
     return config

@@ -15,14 +15,18 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
+from filecue.config.config import Config
 from filecue.daemon.reporter import Reporter
 from filecue.model.errors import FilecueError
 from filecue.model.records import EVENTS
 from filecue.model.reports import Report
 from filecue.runs.counters import BUCKETS
+from filecue.runs.rules import deadlines
 from filecue.runtime.tasks import task_group
+from filecue.sources import verdicts
 from filecue.sources.base import SupervisedSource, Surroundings
-from filecue.store import history
+from filecue.store import history, outbox
+from filecue.store.database import Db
 from filecue_backends.filesystem import describe
 from filecue_backends.system import inheritance
 
@@ -37,9 +41,12 @@ class _Metrics(Collector):
     def __init__(self, around: Surroundings, sources: Mapping[str, SupervisedSource], reporter: Reporter) -> None:
         self._around, self._db, self._sources, self._reporter = around, around.engine.db, sources, reporter
         self._depths: dict[str, history.Depth] = {}
+        self._standings: dict[str, verdicts.Standing] = {}
+        self._unsent: dict[str, int] = {}
 
     async def scrape(self, _: web.Request) -> web.Response:
         self._depths = await self._db.read(history.depths)
+        self._standings, self._unsent = await self._db.read(_what_is_amiss, self._around.config.current, time.time())
         return web.Response(body=generate_latest(self), headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
 
     async def health(self, _: web.Request) -> web.Response:
@@ -64,6 +71,10 @@ class _Metrics(Collector):
     def collect(self) -> Iterator[Metric]:
         yield from self._of_monitors()
         yield from self._of_runs()
+        unsent = GaugeMetricFamily("filecue_unsent_messages", "Messages that cannot be sent.", labels=["notifier"])
+        for notifier, number in self._unsent.items():
+            unsent.add_metric([notifier], number)
+        yield unsent
         is_writable = not self._db.trouble
         yield GaugeMetricFamily("filecue_state_writable", "Whether the state file can be written.", value=is_writable)
 
@@ -81,6 +92,12 @@ class _Metrics(Collector):
             ("paused", "Whether runs are held."): {name: source.is_paused for name, source in self._sources.items()},
             ("last_good_scan_timestamp_seconds", "When every folder was last looked at."): {
                 name: source.last_good_scan() or 0 for name, source in self._sources.items()
+            },
+            ("missing_files", "Files that the last deadline still lacks."): {
+                name: missing.wanted - missing.files if missing else 0 for name, (missing, _) in self._standings.items()
+            },
+            ("overdue", "Whether done_by has passed, and the work is still not done."): {
+                name: overdue is not None for name, (_, overdue) in self._standings.items()
             },
             ("queued_runs", "Runs in the queue."): {name: depth.queued for name, depth in depths.items()},
             ("running_runs", "Runs under way."): {name: depth.running for name, depth in depths.items()},
@@ -113,6 +130,11 @@ class _Metrics(Collector):
             cumulative = zip(map(floatToGoString, BUCKETS), itertools.accumulate(buckets), strict=True)
             durations.add_metric([chain], list(cumulative), counters.seconds[chain])
         yield durations
+
+
+def _what_is_amiss(db: Db, config: Config, now: float) -> tuple[dict[str, verdicts.Standing], dict[str, int]]:
+    standings = {name: verdicts.standing(db, rule, now) for name, rule in deadlines.all_of(config).items()}
+    return standings, dict.fromkeys(config.notifiers, 0) | {name: n for name, (n, _) in outbox.stuck(db).items()}
 
 
 class _Port:

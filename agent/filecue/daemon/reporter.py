@@ -33,7 +33,7 @@ class Reporter:
         await self._db.write(controls.forget_sources_but, set(self._sources))
         self.reports = {name: report for name, report in self.reports.items() if name in self._sources}
         self._activity, self._scans, self._alarmed = {}, {}, {}
-        for source, kind, path in await self._db.read(controls.problems):
+        for source, kind, path, _ in await self._db.read(controls.problems):
             self._alarmed.setdefault(source, set()).add((kind, path))
 
     async def publish(self) -> None:
@@ -106,7 +106,7 @@ def _record(db: Db, source: str, new: dict[_Problem, str], over: set[_Problem], 
     for kind, path in over:
         controls.drop_problem(db, source, kind, path)
     for (kind, path), detail in new.items():
-        controls.add_problem(db, source, kind, path)
+        controls.add_problem(db, source, kind, path, detail)
         if chain:
             runs.start_chain(db, chain, "problem", problems.params(kind, source, path, detail), time.time())
 

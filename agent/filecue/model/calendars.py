@@ -23,8 +23,7 @@ def _holidays_of(code: str) -> Container[date]:
     name, _, region = code.upper().partition("-")
     markets, countries = [*EntityLoader.get_financial_codes()], [*EntityLoader.get_country_codes()]
     if name not in (*markets, *countries):
-        advice = suggestion(name, (*markets, *countries)) or ', as in "ECB", "DE" or "DE-BY"'
-        raise ValueError("not the code of a market or country that the holidays package knows" + advice)
+        raise ValueError('not the code of a market or country in the holidays package, as in "ECB", "DE" or "DE-BY"')
     of = holidays.financial_holidays if name in markets else holidays.country_holidays
     regions = {one.upper(): one for one in of(name).subdivisions}
     if "-" in code and region not in regions:

@@ -2,7 +2,7 @@
 
 import fnmatch
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from filecue.model import values
@@ -105,3 +105,27 @@ def segment_regex(segment: str, *, dot_names: bool = False) -> str:
 def name_matches(segment: str, name: str, *, ignore_case: bool = False) -> bool:
     flags = re.IGNORECASE if ignore_case else 0
     return re.match(segment_regex(segment, dot_names=True), composed(name), flags) is not None
+
+
+def path_matcher(text: str, base: str) -> Callable[[str], bool]:
+    """For whole paths, which need not exist. A pattern with no slash is one for names, in any folder."""
+    pattern = parse(text, base)
+    segments = (
+        (*map(quote, filter(None, pattern.fixed.split("/"))), *pattern.segments) if "/" in text else (ANY_DEPTH, text)
+    )
+    regexes = [None if one == ANY_DEPTH else re.compile(segment_regex(one, dot_names=True)) for one in segments]
+    last = regexes[-1] if regexes else None
+
+    def matches(path: str) -> bool:
+        names = composed(path).split("/")[1:]
+        if last and not last.match(names[-1]):
+            return False
+        reached = {0}  # How many of the names the segments so far can have taken.
+        for regex in regexes:
+            if regex:
+                reached = {at + 1 for at in reached if at < len(names) and regex.match(names[at])}
+            elif reached:
+                reached = set(range(min(reached), len(names) + 1))
+        return len(names) in reached
+
+    return matches

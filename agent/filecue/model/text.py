@@ -74,6 +74,13 @@ def size(number: int) -> str:
     return count(number, "byte")
 
 
+def rough_size(number: int) -> str:
+    for unit, length in (("TB", 10**12), ("GB", 10**9), ("MB", 10**6), ("KB", 1000)):
+        if number >= length:
+            return f"{number / length:.1f} {unit}"
+    return f"{number} B"
+
+
 def describe_exit(code: int) -> str:
     return f"exited with {code}" if code >= 0 else f"was killed by signal {-code}"
 

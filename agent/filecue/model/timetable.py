@@ -16,6 +16,7 @@ from filecue.model.calendars import EVERY_DAY, LONGEST_CLOSURE, Calendar
 # The clocks go back by at most this. Inside the repeated hour, local time alone does not say what comes next.
 _FOLD = 2 * 3600
 _HORIZON = LONGEST_CLOSURE.total_seconds()
+_MOST_PASSED = 10_000
 
 
 class Timetable(NamedTuple):
@@ -35,6 +36,16 @@ class Timetable(NamedTuple):
         """In order, and each once."""
         merged = heapq.merge(*(self._times_of(line, after, upto) for line in self.lines))
         return (moment for moment, _ in itertools.groupby(merged))
+
+    def passed(self, after: float, now: float) -> list[float]:
+        """As `between`, for the few since the last call. Of very many, it gives only the latest."""
+        if (first := self.after(after)) > now:
+            return []
+        if self.after(first) > now:
+            return [first]
+        if len(found := [*itertools.islice(self.between(after, now), _MOST_PASSED + 1)]) > _MOST_PASSED:
+            found = [*self.between(max(after, _reach_back(self, now, _MOST_PASSED)), now)]
+        return found[-_MOST_PASSED:]
 
     def after(self, moment: float) -> float:
         """Infinity if there is none."""
@@ -70,10 +81,16 @@ def _after(timetable: Timetable, moment: float) -> float:
 
 @functools.lru_cache(maxsize=256)
 def _before(timetable: Timetable, moment: float) -> float:
-    """It searches forwards from ever further back, so that both directions agree where the clocks change."""
-    reach = 4.0
-    while reach < 4 * _HORIZON:
-        if earlier := [one for one in timetable.between(moment - reach, moment) if one < moment]:
-            return earlier[-1]
+    upto = math.ceil(moment) - 1  # Every time is a whole second.
+    return max(timetable.between(_reach_back(timetable, upto, 1), upto), default=-math.inf)
+
+
+def _reach_back(timetable: Timetable, upto: float, count: int) -> float:
+    """A moment since which there have been that many times, if there have ever been, and not vastly more.
+
+    Every search goes forwards, so that all agree where the clocks change.
+    """
+    reach = 4.0 * count
+    while reach < _HORIZON and len([*itertools.islice(timetable.between(upto - reach, upto), count)]) < count:
         reach *= 4
-    return -math.inf
+    return upto - min(reach, _HORIZON)

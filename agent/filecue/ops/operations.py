@@ -5,6 +5,7 @@ import os
 import tempfile
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
+from datetime import date
 from typing import NamedTuple, Self
 
 import anyio
@@ -14,12 +15,13 @@ from filecue.config.schema import ALL_CHAINS, check_size, read_params
 from filecue.model.errors import ConfigError, FilecueError, RefusedError
 from filecue.model.runs import Run
 from filecue.model.text import show, suggestion
-from filecue.ops import explain, overruling, replay, retry, status, views, watches
+from filecue.ops import board, explain, overruling, replay, retry, status, steering, views, watches
 from filecue.ops.views import AttemptOutput, RunView
 from filecue.runs import queue
 from filecue.runs.recovery import recover
 from filecue.runtime.engine import Engine
 from filecue.store import (
+    audit,
     controls,
     definitions,
     history,
@@ -32,6 +34,7 @@ from filecue.store import (
     shares,
     snapshots,
 )
+from filecue.store.audit import NOBODY, Actor
 from filecue.store.database import Db
 from filecue.store.history import Filter
 from filecue_backends.system import bell
@@ -59,14 +62,17 @@ class Operations:
     """Each method commits before it returns, and a running agent hears of that. A run is named by the start of its id.
 
     They raise `ConfigError` for a name that is not known, and `RefusedError` for what cannot be done to a run or file.
+    Each change goes on the audit trail, as the actor's.
     """
 
-    def __init__(self, engine: Engine, config: Config, state: str) -> None:
-        self._engine, self._db, self.config, self._state = engine, engine.db, config, state
+    def __init__(self, engine: Engine, config: Config, state: str, actor: Actor = NOBODY) -> None:
+        self._engine, self._db, self.config, self._state, self._actor = engine, engine.db, config, state, actor
 
     @classmethod
     @contextlib.asynccontextmanager
-    async def open(cls, config: Config, *, creates: bool, for_waits: bool = False) -> AsyncIterator[Self]:
+    async def open(
+        cls, config: Config, *, creates: bool, actor: Actor = NOBODY, for_waits: bool = False
+    ) -> AsyncIterator[Self]:
         """It blocks while it finds the state. With `for_waits` that is the one which waits use."""
         state = location.find(config.settings.state) if for_waits else ownership.state_of(config, creates=creates)
         with contextlib.ExitStack() as stack:
@@ -78,21 +84,34 @@ class Operations:
                 if handlers := await engine.db.read(definitions.handlers):
                     others = {name: table for name, table in handlers.items() if name not in config.sources}
                     config = config.with_monitors(config.monitors | others)
-                yield cls(engine, config, state)
+                yield cls(engine, config, state, actor)
 
     async def agent_is_up(self) -> bool:
         return await self._engine.threads.submit(Lock(location.agent_lock(self._db.path)).is_held)
 
     async def require_agent(self) -> None:
         """Only an agent has runs. A state that none has used is fine if there is a file that will start one."""
-        if not (self.config.has_file or await self._db.read(_has_had_an_agent)):
+        if not await self._is_for_an_agent():
             raise RefusedError(f"no agent has used {show(self._state)}, and {_ONLY_FOR_WATCHES}")
+
+    async def _is_for_an_agent(self) -> bool:
+        return self.config.has_file or await self._db.read(_has_had_an_agent)
 
     # Looking
 
     async def status(self) -> status.AgentStatus:
         is_up, named = await self.agent_is_up(), await watches.find_all(self._engine)
-        return await self._db.read(status.read, self.config, self._state, is_up, named)
+        is_wanted = await self._is_for_an_agent()
+        return await self._db.read(status.read, self.config, self._state, named, is_up=is_up, is_wanted=is_wanted)
+
+    async def due(self, first: date | None, last: date | None, monitor: str | None) -> list[board.Due]:
+        if monitor:
+            await self._require_source(monitor)
+        return await self._db.read(board.read, self.config, first, last, monitor, time.time())
+
+    async def audit(self, since: float | None, until: float | None, limit: int | None) -> list[views.AuditView]:
+        entries = await self._db.read(audit.latest, since, until, limit)
+        return [views.AuditView(views.moment(entry.time), *entry[1:]) for entry in entries]
 
     async def explain(self, path: str) -> explain.Explanation:
         is_up, named = await self.agent_is_up(), await watches.find_all(self._engine)
@@ -117,6 +136,15 @@ class Operations:
     async def outputs(self, run_id: str) -> list[AttemptOutput]:
         return await self._db.read(views.outputs, await self._find(run_id))
 
+    async def follow(self, run_id: str) -> AsyncIterator[AttemptOutput]:
+        """Its output piece by piece, until it has ended."""
+        seq, follower, has_ended = (await self._find(run_id)).seq, views.OutputFollower(), False
+        while not has_ended:
+            has_ended = (run := await self._db.read(runs.get, seq)) is None or run.finished is not None
+            for piece in await self._db.read(follower.news, seq):
+                yield piece
+            await anyio.sleep(0 if has_ended else 0.2)
+
     async def outcome(self, run_id: str) -> RunView:
         """Wait until the run has ended."""
         seq = (await self._find(run_id)).seq
@@ -134,7 +162,13 @@ class Operations:
             check_size(read := read_params(params))
         except ValueError as error:
             raise ConfigError(f"parameters: {error}") from None
-        return (await self._db.write(runs.start_chain, chain, "submit", read, time.time())).id
+
+        def start(db: Db) -> str:
+            run = runs.start_chain(db, chain, "submit", read, time.time())
+            self._actor.did(db, "submit", chain, f"run {run.id}")
+            return run.id
+
+        return await self._db.write(start)
 
     async def retry(self, run_ids: Sequence[str]) -> Retried:
         return await self._retry([await self._find(given) for given in run_ids], by_name=True)
@@ -146,7 +180,7 @@ class Operations:
         return await self._retry(await self._db.read(history.find, Filter(monitor, status="failed"), -1), by_name=False)
 
     async def _retry(self, chosen: list[Run], *, by_name: bool) -> Retried:
-        retrying, result = retry.Retry(self._engine, self.config), Retried([], {}, {}, [])
+        retrying, result = retry.Retry(self._engine, self.config, self._actor), Retried([], {}, {}, [])
         for run in chosen:
             try:
                 ids = [one.id for one in await retrying.of(run, by_name=by_name)]
@@ -164,12 +198,12 @@ class Operations:
     async def replay(self, path: str, monitor: str | None) -> list[str]:
         if monitor:
             await self._require_source(monitor)
-        return [run.id for run in await replay.replay(self._engine, self.config, path, monitor)]
+        return [run.id for run in await replay.replay(self._engine, self.config, self._actor, path, monitor)]
 
     async def release(self, paths: Sequence[str], monitor: str | None) -> list[RunView]:
         if monitor:
             await self._require_source(monitor)
-        released = await overruling.release(self._engine, self.config, paths, monitor)
+        released = await overruling.release(self._engine, self.config, self._actor, paths, monitor)
         return [await self._db.read(views.describe, run) for run in released]
 
     async def is_a_run(self, given: str) -> bool:
@@ -182,7 +216,7 @@ class Operations:
         ended, is_selected = [], False
         async for inquiry in overruling.monitors_of(self._engine, self.config, path, monitor):
             is_selected, holders = True, await self._db.read(run_files.holders, inquiry.name, path)
-            record = await overruling.cancel_held(self._engine, self.config, inquiry, path)
+            record = await overruling.cancel_held(self._engine, self.config, self._actor, inquiry, path)
             for run in (one.run for one in holders[:1] if _may_be_cancelled(one.run)):
                 if record is None or (run.status == "queued" and not run.cursor.is_bound):
                     ended.append(await self.cancel(run.id))
@@ -202,22 +236,33 @@ class Operations:
             async with engine.holding(location.agent_lock(self._db.path), until=0) as no_agent:
                 if no_agent:
                     await recover(self._db, PosixExecutor(engine.threads, location.scratch(self._db.path)))
-        await self._db.write(_cancel, run.seq)
+        await self._db.write(_cancel, self._actor, run.seq)
         with anyio.move_on_after(_AGENT_ANSWERS_WITHIN):
             return await self.outcome(run.id)
         return await self.run(run.id)
 
-    async def set_paused(self, name: str, *, is_paused: bool) -> None:
-        await self._require_source(name)
-        await self._db.write(controls.set_paused, name, is_paused)
+    async def pause(self, name: str | None, until: float | None) -> list[str]:
+        """A monitor, an inbox or a chain's schedule. With no name, all of them."""
+        if name and name not in self.config.schedules:
+            await self._require_source(name)
+        names = [name] if name else [*dict.fromkeys((*self.config.sources, *self.config.schedules))]
+        await self._db.write(steering.pause, self._actor, names, until, is_all=not name)
+        return names
 
-    async def skip(self, chains: Sequence[str], exclude: Sequence[str], *, only_critical: bool) -> Skipping:
+    async def resume(self, name: str | None) -> list[str]:
+        if name and name not in self.config.schedules:
+            await self._require_source(name)
+        return await self._db.write(steering.resume, self._actor, name)
+
+    async def skip(
+        self, chains: Sequence[str], exclude: Sequence[str], *, only_critical: bool, until: float | None = None
+    ) -> Skipping:
         """With no `chains`, it applies to all."""
         for name in (*chains, *exclude):
             self.config.require_chain(name)
         named = self.config.chains_named(chains or [ALL_CHAINS], exclude)
         able = self.config.able_to_skip(named, only_critical)
-        await self._db.write(controls.skip, able, only_critical)
+        await self._db.write(steering.skip, self._actor, able, only_critical, until)
         return Skipping(able, [name for name in named if name not in able])
 
     async def unskip(self, chains: Sequence[str], exclude: Sequence[str]) -> list[str]:
@@ -225,7 +270,7 @@ class Operations:
         for name in {*chains, *exclude} - skipping.keys():
             self.config.require_chain(name)
         names = [name for name in chains or skipping if name not in exclude]
-        await self._db.write(controls.unskip, names)
+        await self._db.write(steering.unskip, self._actor, names)
         return names
 
     async def reset(self, name: str) -> bool:
@@ -233,12 +278,17 @@ class Operations:
         config, db = self.config, self._db
         if name not in config.sources:  # It may be a monitor that has been removed, and could come back.
             is_a_waits = name in await db.read(snapshots.names, "wait")
-            if not is_a_waits and await db.write(snapshots.ask_reset, "agent", name):
+            if not is_a_waits and await db.write(_reset, self._actor, "agent", name):
                 return True
             return await self._reset_wait(name)
         roots = config.inboxes[name].roots if name in config.inboxes else ()
-        await db.write(snapshots.ask_reset, "agent", name)
-        await db.write(shares.forget, [*config.own_folders(name), *map(config.absolute, roots)])
+
+        def forget(db: Db) -> None:
+            snapshots.ask_reset(db, "agent", name)
+            shares.forget(db, [*config.own_folders(name), *map(config.absolute, roots)])
+            self._actor.did(db, "reset", name)
+
+        await db.write(forget)
         # A file that lands after this has returned must not become part of the new baseline.
         with anyio.move_on_after(_AGENT_ANSWERS_WITHIN):
             while await self.agent_is_up() and name in await db.read(snapshots.to_reset):
@@ -250,7 +300,12 @@ class Operations:
         await self._require_source(name)
         if not (name in self.config.monitors and self.config.monitors[name].sequence):
             raise RefusedError(f"{show(name)} has no sequence")
-        await self._db.write(lines.forget_position, name)
+
+        def forget(db: Db) -> None:
+            lines.forget_position(db, name)
+            self._actor.did(db, "reset", name, "only its sequence")
+
+        await self._db.write(forget)
 
     async def _reset_wait(self, name: str) -> bool:
         """A wait step has its snapshot in our state, and `filecue wait` may have its own in the default one."""
@@ -258,7 +313,7 @@ class Operations:
             holder = self
             if name not in await self._db.read(snapshots.names, "wait"):
                 holder = await stack.enter_async_context(Operations.open(self.config, creates=False, for_waits=True))
-            if not await holder._db.write(snapshots.ask_reset, "wait", name):
+            if not await holder._db.write(_reset, self._actor, "wait", name):
                 known = [*self.config.sources, *await holder._db.read(snapshots.names, "wait")]
                 raise ConfigError(f'there is no monitor or snapshot "{show(name)}"' + suggestion(name, known))
             return not await holder._engine.threads.submit(lambda: holder._engine.is_turn_taken(name))
@@ -293,14 +348,21 @@ def _may_be_cancelled(run: Run) -> bool:
     return run.finished is None or run.status == "failed"
 
 
-def _cancel(db: Db, seq: int) -> None:
+def _cancel(db: Db, actor: Actor, seq: int) -> None:
     run = runs.get(db, seq)
     if run and _may_be_cancelled(run):
         runs.set_cancel(db, seq, True)
+        actor.did(db, "cancel", run.id, f"it was {run.status}")
         # A move that has begun is finished first.
         if run.status == "failed" or (run.status == "queued" and run.cursor.phase == "steps"):
             queue.end(db, run, "cancelled", on_problem=None)
             runs.leave_unannounced(db, seq)
+
+
+def _reset(db: Db, actor: Actor, owner: snapshots.Owner, name: str) -> bool:
+    if is_known := snapshots.ask_reset(db, owner, name):
+        actor.did(db, "reset", name)
+    return is_known
 
 
 def _ring(state: str) -> None:

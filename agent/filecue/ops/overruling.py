@@ -7,18 +7,21 @@ import anyio
 
 from filecue.config.config import Config
 from filecue.detect.spec import spec_for
+from filecue.model.deadlines import ReadyFile
 from filecue.model.errors import ConfigError, PathMissingError, RefusedError
 from filecue.model.holds import Hold, HoldKind
 from filecue.model.records import NO_VERSION, Mark, Row
-from filecue.model.runs import Cursor, Run, RunFile
+from filecue.model.runs import Cursor, Run, RunFile, without_manifest
 from filecue.model.text import show
 from filecue.ops.gathering import Delivery, Part, gather
 from filecue.ops.inquiry import Inquiry, folders_of, is_below
 from filecue.runs import arrivals, queue
 from filecue.runs.queue import Arrival
 from filecue.runtime.engine import Engine
+from filecue.sources import verdicts
 from filecue.sources.intake import Intake
 from filecue.store import files, runs, snapshots
+from filecue.store.audit import Actor
 from filecue.store.database import Db
 from filecue_backends.filesystem import Unreachable
 from filecue_backends.paths import split
@@ -39,7 +42,7 @@ def no_monitor_for(path: str) -> ConfigError:
     return ConfigError(f"no monitor has a job for {show(path)}; `filecue explain` says why")
 
 
-async def release(engine: Engine, config: Config, paths: Sequence[str], only: str | None) -> list[Run]:
+async def release(engine: Engine, config: Config, actor: Actor, paths: Sequence[str], only: str | None) -> list[Run]:
     """In each monitor that holds them. Several may be members of one set, which then gets one run."""
     released: list[Run] = []
     covered: set[str] = set()
@@ -47,7 +50,7 @@ async def release(engine: Engine, config: Config, paths: Sequence[str], only: st
         refusals: list[RefusedError] = []
         async for inquiry in monitors_of(engine, config, path, only):
             try:
-                run, files_of_it = await _Overruling(engine, config, inquiry, path).release(paths)
+                run, files_of_it = await _Overruling(engine, config, actor, inquiry, path).release(paths)
             except RefusedError as error:
                 refusals.append(error)
             else:
@@ -58,17 +61,17 @@ async def release(engine: Engine, config: Config, paths: Sequence[str], only: st
     return released
 
 
-async def cancel_held(engine: Engine, config: Config, inquiry: Inquiry, path: str) -> Run | None:
+async def cancel_held(engine: Engine, config: Config, actor: Actor, inquiry: Inquiry, path: str) -> Run | None:
     """The run that records it, or None if that monitor has nothing to report of the path."""
-    return await _Overruling(engine, config, inquiry, path).cancel()
+    return await _Overruling(engine, config, actor, inquiry, path).cancel()
 
 
 class _Overruling:
     """For one monitor. It looks first and writes afterwards, so it writes only if the snapshot is as it was read."""
 
-    def __init__(self, engine: Engine, config: Config, inquiry: Inquiry, path: str) -> None:
+    def __init__(self, engine: Engine, config: Config, actor: Actor, inquiry: Inquiry, path: str) -> None:
         self._db, self._config, self._inquiry, self._path = engine.db, config, inquiry, path
-        self._name, self._options = inquiry.name, inquiry.view.options
+        self._name, self._options, self._actor = inquiry.name, inquiry.view.options, actor
 
     async def release(self, named: Sequence[str]) -> tuple[Run, list[str]]:
         self._overruled(delivery := await self._gather(), named)
@@ -85,6 +88,9 @@ class _Overruling:
             arrived = min(part.judged.seen.stat.ctime for part in parts if part.judged.seen.stat)
             if isinstance(run := intake.take(arrival, arrived, released=released), Hold):
                 raise self._refusal(run.detail)
+            members = {file.path: file.stat for file in without_manifest(arrival.files)}
+            verdicts.note_arrivals(db, self._config, self._name, [ReadyFile.of(members, time.time())])
+            self._actor.did(db, "release", show(self._path), f"run {run.id}; it was held: {released}")
             return self._finish(db, intake, run)
 
         return await self._db.write(write), [part.path for part in parts]
@@ -101,6 +107,7 @@ class _Overruling:
             intake = self._acknowledge(db, parts, [None] * len(parts), has_passed=False)
             run = intake.pass_over(arrival.replace(file=unready[0], others=tuple(unready[1:])), Cursor(), "cancel")
             queue.end(db, run, "cancelled", on_problem=None)
+            self._actor.did(db, "cancel", show(self._path), f"it was held by {self._name}")
             return self._finish(db, intake, run)
 
         return await self._db.write(write)

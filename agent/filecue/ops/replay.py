@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Collection
+from typing import NamedTuple
 
 from filecue.config.config import Config
 from filecue.model.errors import PathMissingError, RefusedError
@@ -18,6 +19,7 @@ from filecue.runtime.engine import Engine
 from filecue.sources.intake import why_out_of_turn
 from filecue.sources.snapshot import is_same
 from filecue.store import history, run_files, runs, transfers
+from filecue.store.audit import Actor
 from filecue.store.database import Db
 from filecue_backends.filesystem import Unreachable, Version
 from filecue_backends.paths import split
@@ -25,7 +27,12 @@ from filecue_backends.paths import split
 _RUNS_SEARCHED = 10
 
 
-async def replay(engine: Engine, config: Config, given: str, only: str | None) -> list[Run]:
+class _Plan(NamedTuple):
+    arrival: queue.Arrival
+    back: list[Transfer] | None  # None for a file that simply joins the queue.
+
+
+async def replay(engine: Engine, config: Config, actor: Actor, given: str, only: str | None) -> list[Run]:
     """Queue a run in each monitor that selects the file. One that has been put away is brought back for that."""
     kinds = ("file", "unknown", *("folder" for table in config.monitors.values() if table.options.unit == "folder"))
     path, mover = await _whereabouts(engine, given, kinds)
@@ -36,11 +43,12 @@ async def replay(engine: Engine, config: Config, given: str, only: str | None) -
             continue
         try:
             if inquiry.view.options.set:
-                queued.append(await _replay_set(engine, config, inquiry, path, mover))
+                plan = await _replay_set(engine, config, inquiry, path, mover)
             elif mover:
-                queued.append(await _bring_back(engine, config, inquiry, mover, path))
+                plan = await _bring_back(engine, config, inquiry, mover, path)
             else:
-                queued.append(await _replay_in_place(engine, config, inquiry, path))
+                plan = await _replay_in_place(engine, config, inquiry, path)
+            queued.append(await engine.db.write(_carry_out, actor, inquiry.name, path, plan))
         except RefusedError as error:
             refusals.append(error)
         if mover:  # Once it is back, the other monitors see it by themselves.
@@ -56,7 +64,7 @@ def _arrival(config: Config, inquiry: Inquiry, files: list[RunFile]) -> queue.Ar
     return arrival.replace(locks="")
 
 
-async def _replay_in_place(engine: Engine, config: Config, inquiry: Inquiry, path: str) -> Run:
+async def _replay_in_place(engine: Engine, config: Config, inquiry: Inquiry, path: str) -> _Plan:
     file = RunFile(path, "create", None).at(await admissible(engine, inquiry, path))
     holders = await engine.db.read(run_files.holders, inquiry.name, path)
     if file.version is None:
@@ -66,8 +74,8 @@ async def _replay_in_place(engine: Engine, config: Config, inquiry: Inquiry, pat
     latest = next(iter(holders), None)
     has_failed = latest and latest.run.status == "failed" and file.stat and latest.file.stat == file.stat
     if latest and has_failed and (siblings := await ways_back.plan(engine.db, inquiry.inspector, latest.run, [path])):
-        return await engine.db.write(_queue_apart, inquiry.name, arrival, siblings)
-    return await engine.db.write(queue_in_place, inquiry.name, arrival)
+        return _Plan(arrival, siblings)
+    return _Plan(arrival, None)
 
 
 async def _refuse_if_out_of_turn(engine: Engine, config: Config, inquiry: Inquiry, path: str) -> None:
@@ -76,7 +84,7 @@ async def _refuse_if_out_of_turn(engine: Engine, config: Config, inquiry: Inquir
         raise RefusedError(f"{show(path)} is held by {inquiry.name}: {hold.detail}")
 
 
-async def _replay_set(engine: Engine, config: Config, inquiry: Inquiry, path: str, mover: Run | None) -> Run:
+async def _replay_set(engine: Engine, config: Config, inquiry: Inquiry, path: str, mover: Run | None) -> _Plan:
     """The whole set that the file has last served. If a member has changed since, the monitor gathers it anew."""
     latest = next(iter(await engine.db.read(run_files.holders, inquiry.name, path)), None)
     earlier = mover if mover and mover.source == inquiry.name else latest and latest.run
@@ -90,7 +98,7 @@ async def _replay_set(engine: Engine, config: Config, inquiry: Inquiry, path: st
     for file in files:
         version = None if file.path in away else await admissible(engine, inquiry, file.path)
         members.append(RunFile(file.path, "create", None, key=file.key).at(version))
-    return await engine.db.write(_queue_apart, inquiry.name, _arrival(config, inquiry, members), back)
+    return _Plan(_arrival(config, inquiry, members), back)
 
 
 async def admissible(engine: Engine, inquiry: Inquiry, path: str) -> Version | None:
@@ -141,11 +149,17 @@ def queue_apart(db: Db, run: Run, files: list[RunFile], back: list[Transfer]) ->
     return run
 
 
-def _queue_apart(db: Db, source: str, arrival: queue.Arrival, back: list[Transfer]) -> Run:
-    return queue_apart(db, arrival.new_run(source, "replay", time.time()), arrival.files, back)
+def _carry_out(db: Db, actor: Actor, source: str, path: str, plan: _Plan) -> Run:
+    arrival, back = plan
+    if back is None:
+        run = queue_in_place(db, source, arrival)
+    else:
+        run = queue_apart(db, arrival.new_run(source, "replay", time.time()), arrival.files, back)
+    actor.did(db, "replay", show(path), f"run {run.id}")
+    return run
 
 
-async def _bring_back(engine: Engine, config: Config, inquiry: Inquiry, mover: Run, path: str) -> Run:
+async def _bring_back(engine: Engine, config: Config, inquiry: Inquiry, mover: Run, path: str) -> _Plan:
     back = await ways_back.plan(engine.db, inquiry.inspector, mover, [path])
     if not back or back[0].leader:
         raise PathMissingError(f"there is no file {show(path)}")
@@ -155,7 +169,7 @@ async def _bring_back(engine: Engine, config: Config, inquiry: Inquiry, mover: R
         raise RefusedError(f"{show(back[0].source)} is below the min_size of {inquiry.name}")
     keys = (one.key for one in await engine.db.read(run_files.of_run, mover.seq) if one.path == path)
     file = RunFile(path, "create", None, key=next(keys, None) if back[0].is_intact else None)
-    return await engine.db.write(_queue_apart, inquiry.name, _arrival(config, inquiry, [file]), back)
+    return _Plan(_arrival(config, inquiry, [file]), back)
 
 
 async def _whereabouts(engine: Engine, given: str, kinds: Collection[str]) -> tuple[str, Run | None]:

@@ -21,6 +21,7 @@ from filecue.runs.rules.cursor import rewind
 from filecue.runtime.engine import Engine
 from filecue.sources.snapshot import later_holder
 from filecue.store import history, run_files, runs, transfers
+from filecue.store.audit import Actor
 from filecue.store.database import Db
 
 
@@ -42,8 +43,8 @@ def _later_run(db: Db, run: Run, files: list[RunFile]) -> Run | None:
 class Retry:
     """It looks at the files first and writes afterwards. So it writes only if the run is still as it was read."""
 
-    def __init__(self, engine: Engine, config: Config) -> None:
-        self._engine, self._config, self._db = engine, config, engine.db
+    def __init__(self, engine: Engine, config: Config, actor: Actor) -> None:
+        self._engine, self._config, self._db, self._actor = engine, config, engine.db, actor
         self._inquiries: dict[str, Inquiry | None] = {}
 
     async def of(self, run: Run, *, by_name: bool) -> list[Run]:
@@ -63,7 +64,7 @@ class Retry:
             raise TakenOverError(run, later)
         if cursor.step == END:  # Only a move has failed. What did arrive stays where it is.
             cursor.has_moved = True
-            return [await self._db.write(_revive, run, cursor, None, [], [])]
+            return [await self._db.write(_revive, self._actor, run, cursor, None, [], [])]
         if run.cause != "replay" and (double := await self._db.read(self._has_had_the_same, run, all_files)):
             raise TakenOverError(run, double)
         files = [file for file in all_files if run.source and file.stat]
@@ -83,7 +84,7 @@ class Retry:
             return await self._start_anew(run, cursor, files, back if away else [], in_place)
         cursor, kept, given_back = await self._wind_back_waits(run, cursor)
         cursor.phase = "restore" if back else "steps"
-        return [await self._db.write(_revive, run, cursor, back, kept, given_back)]
+        return [await self._db.write(_revive, self._actor, run, cursor, back, kept, given_back)]
 
     def _has_had_the_same(self, db: Db, run: Run, files: list[RunFile]) -> Run | None:
         """The run that a resend has got since this one failed, if the monitor guards against duplicates."""
@@ -158,6 +159,7 @@ class Retry:
             if back and not transfers.of_run(db, run.seq):
                 raise RefusedError(f"run {run.id} has been retried meanwhile")
             transfers.save(db, run.seq, [])
+            self._actor.did(db, "retry", run.id, "its file has changed, so it starts anew")
             if not (back or run.origin):
                 return [
                     replay.queue_in_place(db, run.source, queue.Arrival(file, run.chain, run.route, params=params))
@@ -188,7 +190,13 @@ def _require_unchanged(db: Db, run: Run) -> Run:
 
 
 def _revive(
-    db: Db, run: Run, cursor: Cursor, back: list[Transfer] | None, kept: list[FoundFile], given_back: list[FoundFile]
+    db: Db,
+    actor: Actor,
+    run: Run,
+    cursor: Cursor,
+    back: list[Transfer] | None,
+    kept: list[FoundFile],
+    given_back: list[FoundFile],
 ) -> Run:
     """With no `back`, the moves on record stay."""
     current = _require_unchanged(db, run)
@@ -201,4 +209,5 @@ def _revive(
         for one in given_back:
             run_files.remove(db, run.seq, one.file.path)
     queue.revive(db, current, cursor)
+    actor.did(db, "retry", run.id)
     return current

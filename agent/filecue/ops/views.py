@@ -1,5 +1,6 @@
 """Runs as the history shows them. The fields are those of `history --json`."""
 
+import codecs
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from filecue.model.runs import Attempt, Cause, Run, Status, StepStatus, without_
 from filecue.model.secrets import is_secret
 from filecue.store import history, run_files, transfers
 from filecue.store.database import Db
+from filecue_backends.executor import Output
 
 
 class FileView(msgspec.Struct, frozen=True):
@@ -73,6 +75,15 @@ class AttemptOutput(msgspec.Struct, frozen=True):
     output: str
 
 
+class AuditView(msgspec.Struct, frozen=True):
+    time: datetime
+    who: str
+    action: str
+    target: str
+    detail: str | None
+    reason: str | None
+
+
 def describe(db: Db, run: Run) -> RunView:
     moved = {one.source: one.moved_to for one in transfers.of_run(db, run.seq)} if run.cursor.phase == "moves" else {}
     files, views = without_manifest(run_files.of_run(db, run.seq)), []
@@ -109,6 +120,27 @@ def outputs(db: Db, run: Run) -> list[AttemptOutput]:
         )
         for one in history.attempts(db, run.seq)
     ]
+
+
+class OutputFollower:
+    """It gives each attempt with only what it has printed since the last call, and only if there is news of it."""
+
+    def __init__(self) -> None:
+        self._seen: dict[tuple[str, int], tuple[int, StepStatus]] = {}
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")  # A save can come in mid-character.
+
+    def news(self, db: Db, seq: int) -> list[AttemptOutput]:
+        news = []
+        for one in history.attempts(db, seq):
+            before = self._seen.get((one.step, one.attempt))
+            if before and before[1] != "running":
+                continue
+            data, size = Output.since(history.output(db, seq, one), before[0] if before else 0)
+            self._seen[one.step, one.attempt] = now = size, one.status
+            if now != before:
+                text = self._decoder.decode(data, final=one.status != "running")
+                news.append(AttemptOutput(one.step, one.attempt, one.status, one.note, text))
+        return news
 
 
 def moment(seconds: float) -> datetime:

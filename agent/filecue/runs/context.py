@@ -12,7 +12,7 @@ import msgspec
 
 from filecue.config import placeholders
 from filecue.config.config import Config
-from filecue.config.schema import Chain, Step, check_size
+from filecue.config.schema import Chain, Command, Step, check_size
 from filecue.model.errors import FilecueError
 from filecue.model.job import Job
 from filecue.model.records import Change, change_json
@@ -25,6 +25,7 @@ from filecue.runs.rules.cursor import Postponed, Result
 from filecue.store import history
 from filecue_backends.executor import CannotStartNow, Executor, Exit, Launch, Output
 from filecue_backends.paths import split
+from filecue_backends.system import accounts
 
 _FIRST_SAVE_AFTER = 0.3  # Later than the last command of a convoy can start, so that those save nothing.
 _SAVE_EVERY = 1.0
@@ -137,18 +138,25 @@ class StepContext:
             duration=result and round(self.seconds, 3),
         )
 
+    def user_of(self, command: Command) -> str | None:
+        """None for the agent's own. A hook gets the step's files, so it is the step's user unless it says otherwise."""
+        user = command.run_as or self.step.run_as
+        return None if user is None or accounts.is_ours(user) else user
+
     async def launch(
-        self, argv: Sequence[str], env: Mapping[bytes, bytes], timeout: float | None, *, is_own: bool, edits: bool
+        self, command: Command, argv: Sequence[str], env: Mapping[bytes, bytes], timeout: float | None, *, edits: bool
     ) -> Exit:
         """Run the step's own command, or a hook's. Raises OSError if it cannot be started."""
         job, files = self.job([]), self.files  # The run file has them in a form that is quicker to make.
 
         def on_start(pid: int, began: float) -> None:
             self._process = (pid, began)
-            self.record.pid = pid if is_own else self.record.pid
+            self.record.pid = pid if command is self.step else self.record.pid
 
-        name, base = attempt_name(self.run), self.config.base
-        launch = Launch(name, argv, base, env, timeout, self.output, lambda: _run_file(job, files), on_start, edits)
+        name, base, user = attempt_name(self.run), self.config.base_of(command), self.user_of(command)
+        launch = Launch(
+            name, argv, base, env, timeout, self.output, lambda: _run_file(job, files), on_start, edits, user
+        )
         submit = functools.partial(self._convoy.submit, self.run.seq, name, files) if self._convoy else None
         self._keep_saving()
         try:

@@ -36,6 +36,8 @@ class Dispatcher:
 
     A lane with a run that could start is in `_heads` or `_unread`. A run has at most one runner. A slot is taken for
     as long as any of the runs that share it needs it. A lane whose locks have no room is passed over.
+
+    Each chain that raises alarms has one spare slot beyond `concurrency`, so that it never waits behind long jobs.
     """
 
     def __init__(self, services: Services, *, closes_batches: bool = False) -> None:
@@ -56,6 +58,7 @@ class Dispatcher:
         self._locks = Locks(services.config)
         self._slots: Counter[str] = Counter()
         self._slot_of: dict[int, set[int]] = {}  # For each run that has a slot, all the runs that still share it.
+        self._spare_slots: dict[str, int] = {}  # The run that has each, by chain.
         self._turns = itertools.count(1)
         self._last_turn: dict[str, int] = {}
         self._next_due = 0.0
@@ -176,10 +179,18 @@ class Dispatcher:
         return chain.max_runs if chain else None
 
     def _lanes_to_read(self) -> list[Lane]:
-        if not self._has_free_slot():
-            return []
+        alarms = [lane for lane in self._with_spare_slots() if lane in self._unread and lane not in self._heads]
+        if alarms or not self._has_free_slot():
+            return alarms
         unread = (lane for lane in self._unread if lane not in self._heads and self._may_start(lane))
         return list(itertools.islice(unread, max(_MOST_LANES - len(self._startable()), 0)))
+
+    def _with_spare_slots(self) -> list[Lane]:
+        """The lanes that could start a run in one."""
+        if self._queue.is_closing or not (lanes := self._lanes_of.get("")):
+            return []
+        chains = self._services.config.current.alarm_chains
+        return [at for at in lanes if at.chain in chains and at.chain not in self._spare_slots and self._may_start(at)]
 
     def _startable(self) -> list[Lane]:
         return [lane for lane in self._heads if self._may_start(lane) and not self._is_held_up(lane)]
@@ -198,7 +209,8 @@ class Dispatcher:
         return self._slots[name] < (table.concurrency or math.inf)
 
     def _pick(self) -> tuple[Lane, _Head] | None:
-        if not self._has_free_slot() or not (lanes := self._startable()):
+        alarms = [lane for lane in self._with_spare_slots() if lane in self._heads and not self._is_held_up(lane)]
+        if not (lanes := alarms or (self._startable() if self._has_free_slot() else [])):
             return None
         lane = min(lanes, key=self._rank) if len(lanes) > 1 else lanes[0]
         if lane.locks:
@@ -206,7 +218,10 @@ class Dispatcher:
         head = self._heads[lane].popleft()
         if not self._heads[lane]:
             del self._heads[lane]
-        self._slots[lane.source] += 1
+        if alarms:
+            self._spare_slots[lane.chain] = head[0].seq
+        else:
+            self._slots[lane.source] += 1
         self._last_turn[lane.source] = next(self._turns)
         if lane.locks:
             self._locks.take(head[0].seq, lane)
@@ -228,7 +243,10 @@ class Dispatcher:
         if (sharers := self._slot_of.pop(run.seq, None)) is None:
             return
         sharers.discard(run.seq)
-        if not sharers:
+        if self._spare_slots.get(run.chain) == run.seq:
+            del self._spare_slots[run.chain]
+            self._queue.stirred.fire()
+        elif not sharers:
             self._slots[run.source] -= 1
             if not self._slots[run.source]:
                 del self._slots[run.source]
@@ -262,7 +280,8 @@ class Dispatcher:
         # Its end may have freed a path, or a place under `max_runs`.
         self._unread |= dict.fromkeys((*self._lanes_of.get(run.source, ()), *self._capped))
         self._capped.clear()
-        if self._has_free_slot():  # Otherwise nothing can start, and whoever frees one stirs the queue.
+        # Otherwise nothing can start, and whoever frees a slot stirs the queue.
+        if self._has_free_slot() or not run.source:
             self._queue.stirred.fire()
 
 

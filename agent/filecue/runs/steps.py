@@ -179,7 +179,7 @@ class Steps:
         made = history.last_attempt_number(db, run.seq, step.name)
         if self._is_bare or run.cursor.delivered or not critical.may_give_way(step, routes):
             return None, made
-        only_critical = controls.skips(db).get(run.chain)
+        only_critical = skip.only_critical if (skip := controls.skips(db).get(run.chain)) else None
         # An alarm must still go out on a night of skipping, although it marks no step as critical.
         if only_critical and run.cause in ("problem", "expect"):
             only_critical = False

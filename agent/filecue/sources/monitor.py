@@ -16,6 +16,7 @@ from filecue.detect.monitor import Monitor
 from filecue.detect.settle.entries import Entry, with_others
 from filecue.detect.settle.inspector import Inspector
 from filecue.detect.spec import Spec, spec_for
+from filecue.model.deadlines import ReadyFile
 from filecue.model.holds import HoldKind
 from filecue.model.records import as_json
 from filecue.model.reports import Report
@@ -26,13 +27,12 @@ from filecue.runs.observer import StatusChange
 from filecue.runs.rules.versions import Finding
 from filecue.runs.source import Home
 from filecue.runtime.tasks import Chore
-from filecue.sources import loops
+from filecue.sources import loops, verdicts
 from filecue.sources.base import SupervisedSource, Surroundings, log
 from filecue.sources.intake import needs_intake
 from filecue.sources.line import Line
 from filecue.sources.monitor_runs import MonitorRuns
 from filecue.sources.queueing import Queued, Queueing, in_order
-from filecue.store import deadlines
 from filecue.store.database import Db
 from filecue_backends.filesystem import Observation
 
@@ -185,9 +185,11 @@ class MonitorSource(SupervisedSource):
             self._watch_for_loops([arrival.file for arrival in queued.arrivals[-_FILES_WATCHED_FOR_LOOPS:]])
 
     def _note_arrivals(self, db: Db, entries: list[Entry]) -> None:
-        table = self._around.config.current.monitors.get(self.name)
-        if table and table.expect:
-            deadlines.add_arrivals(db, self.name, time.time(), (entry.name for entry in entries if entry.stat))
+        config = self._around.config.current
+        if (table := config.monitors.get(self.name)) and table.expect:
+            now, deliveries = time.time(), (entry.reported() for entry in entries if entry.stat)
+            files = [ReadyFile.of({one.path: one.stat for one in members}, now) for members in deliveries]
+            verdicts.note_arrivals(db, config, self.name, files)
 
     def _watch_for_loops(self, files: list[RunFile]) -> None:
         for file in filter(self._recent.looks_like_a_loop, files):

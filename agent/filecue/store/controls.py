@@ -1,9 +1,15 @@
 """What operators have switched, what the agent reports, and what it has raised an alarm about."""
 
+import math
+import time
 from collections.abc import Collection, Iterable, Mapping
 from os import fsdecode, fsencode
+from typing import NamedTuple
 
+from filecue.model.text import one_line
 from filecue.store.database import Db
+
+_IS_IN_FORCE = "until IS NULL OR until > ?"
 
 
 def version(db: Db) -> int:
@@ -19,21 +25,47 @@ def save_variables(db: Db, values: Mapping[str, str]) -> None:
     db.executemany("REPLACE INTO variables VALUES (?, ?)", [(name, fsencode(value)) for name, value in values.items()])
 
 
-def paused(db: Db) -> set[str]:
-    return {source for (source,) in db.execute("SELECT source FROM paused")}
+def paused(db: Db) -> dict[str, float | None]:
+    """The monitors, inboxes and scheduled chains that are paused, each with when that ends by itself."""
+    return dict(db.execute(f"SELECT source, until FROM paused WHERE {_IS_IN_FORCE}", (time.time(),)))
 
 
-def set_paused(db: Db, source: str, is_paused: bool) -> None:
-    db.execute("REPLACE INTO paused VALUES (?)" if is_paused else "DELETE FROM paused WHERE source = ?", (source,))
+def pause(db: Db, names: Iterable[str], until: float | None) -> None:
+    db.executemany("REPLACE INTO paused VALUES (?, ?)", [(name, until) for name in names])
 
 
-def skips(db: Db) -> dict[str, bool]:
-    """The chains that skip steps, and for each whether only critical steps run."""
-    return {chain: bool(only) for chain, only in db.execute("SELECT chain, only_critical FROM skips")}
+def resume(db: Db, names: Iterable[str]) -> None:
+    db.executemany("DELETE FROM paused WHERE source = ?", [(name,) for name in names])
 
 
-def skip(db: Db, chains: Iterable[str], only_critical: bool) -> None:
-    db.executemany("REPLACE INTO skips VALUES (?, ?)", [(chain, only_critical) for chain in chains])
+class Skip(NamedTuple):
+    only_critical: bool
+    until: float | None
+
+
+def skips(db: Db) -> dict[str, Skip]:
+    """The chains that skip steps."""
+    rows = db.execute(f"SELECT chain, only_critical, until FROM skips WHERE {_IS_IN_FORCE}", (time.time(),))
+    return {chain: Skip(bool(only), until) for chain, only, until in rows}
+
+
+def skip(db: Db, chains: Iterable[str], only_critical: bool, until: float | None = None) -> None:
+    db.executemany("REPLACE INTO skips VALUES (?, ?, ?)", [(chain, only_critical, until) for chain in chains])
+
+
+def next_end(db: Db) -> float:
+    """Of a pause or a skip that is on record."""
+    query = "SELECT min(until) FROM (SELECT until FROM paused UNION ALL SELECT until FROM skips)"
+    return db.execute(query).fetchone()[0] or math.inf
+
+
+def drop_ended(db: Db, now: float) -> dict[str, list[str]]:
+    """Returns the names, by the command that would have done the same."""
+    ended = {}
+    for command, table, column in (("resume", "paused", "source"), ("unskip", "skips", "chain")):
+        ended[command] = [name for (name,) in db.execute(f"SELECT {column} FROM {table} WHERE until <= ?", (now,))]
+        db.execute(f"DELETE FROM {table} WHERE until <= ?", (now,))
+    return ended
 
 
 def unskip(db: Db, chains: Iterable[str]) -> None:
@@ -66,12 +98,15 @@ def forget_source(db: Db, source: str) -> None:
         db.execute(f"DELETE FROM {table} WHERE source = ?", (source,))
 
 
-def problems(db: Db) -> list[tuple[str, str, str]]:
-    return [(source, kind, fsdecode(path)) for source, kind, path in db.execute("SELECT * FROM problems")]
+def problems(db: Db) -> list[tuple[str, str, str, str]]:
+    """The source, kind, path and detail of each."""
+    return [
+        (source, kind, fsdecode(path), detail) for source, kind, path, detail in db.execute("SELECT * FROM problems")
+    ]
 
 
-def add_problem(db: Db, source: str, kind: str, path: str) -> None:
-    db.execute("REPLACE INTO problems VALUES (?, ?, ?)", (source, kind, fsencode(path)))
+def add_problem(db: Db, source: str, kind: str, path: str, detail: str) -> None:
+    db.execute("REPLACE INTO problems VALUES (?, ?, ?, ?)", (source, kind, fsencode(path), one_line(detail)))
 
 
 def drop_problem(db: Db, source: str, kind: str, path: str) -> None:

@@ -1,7 +1,8 @@
 """What runs did: attempts, their output and durations; and looking runs up."""
 
 import json
-from os import fsencode
+from collections.abc import Callable
+from os import fsdecode, fsencode
 from typing import NamedTuple
 
 import msgspec
@@ -74,13 +75,19 @@ class Filter(NamedTuple):
     status: str | None = None
     path: str | None = None
     since: float | None = None
+    until: float | None = None
+    path_is_wanted: Callable[[str], bool] | None = None
 
-    def sql(self) -> tuple[str, list[object]]:
+    def sql(self, db: Db) -> tuple[str, list[object]]:
+        if is_wanted := self.path_is_wanted:
+            db.create_function("is_wanted", 1, lambda path: is_wanted(fsdecode(path)))
         conditions = {
             "source = ?": self.source,
             "chain = ?": self.chain,
             "status = ?": self.status,
             "created >= ?": self.since,
+            "created < ?": self.until,
+            "EXISTS (SELECT ? FROM run_files WHERE run = seq AND is_wanted(path))": is_wanted and 1,
             "seq IN (SELECT run FROM run_files WHERE path = ?)": self.path and fsencode(self.path),
         }
         given = {condition: value for condition, value in conditions.items() if value is not None}
@@ -88,13 +95,13 @@ class Filter(NamedTuple):
 
 
 def find(db: Db, wanted: Filter, limit: int, *, after: int = 0) -> list[Run]:
-    condition, values = wanted.sql()
+    condition, values = wanted.sql(db)
     return runs.select(db, f"WHERE {condition} AND seq > ? ORDER BY seq LIMIT ?", [*values, after, limit])
 
 
 def before_the_last(db: Db, wanted: Filter, count: int) -> int:
     """The `after` from which `find` gives the latest `count` runs."""
-    condition, values = wanted.sql()
+    condition, values = wanted.sql(db)
     row = db.execute(
         f"SELECT seq FROM runs WHERE {condition} ORDER BY seq DESC LIMIT 1 OFFSET ?", (*values, count)
     ).fetchone()
@@ -130,6 +137,20 @@ def depths(db: Db) -> dict[str, Depth]:
 def failures(db: Db, since: float) -> dict[str, int]:
     query = "SELECT source, count(*) FROM runs WHERE finished >= ? AND status = 'failed' GROUP BY source"
     return dict(db.execute(query, (since,)))
+
+
+def unmended(db: Db) -> list[tuple[int, Run]]:
+    """For each monitor, and each chain without one: how many runs have failed and are not made good, and the latest.
+
+    A run is made good once each of its paths has had a later run that has succeeded.
+    """
+    has_a_later_success = """EXISTS (SELECT 1 FROM run_files other INDEXED BY run_files_by_path
+        CROSS JOIN runs later ON later.seq = other.run AND later.status = 'succeeded'
+        WHERE other.path = mine.path AND other.source = mine.source AND other.run > mine.run)"""
+    is_open = f"(SELECT ifnull(max(NOT {has_a_later_success}), 1) FROM run_files mine WHERE mine.run = runs.seq)"
+    rows = db.execute(f"""SELECT count(*), max(seq) FROM runs INDEXED BY runs_failed WHERE status = 'failed'
+        AND {is_open} GROUP BY source, CASE source WHEN '' THEN chain END""").fetchall()
+    return [(number, run) for number, seq in rows if (run := runs.get(db, seq))]
 
 
 def prune(db: Db, finished_before: float, limit: int) -> int:

@@ -160,6 +160,18 @@ def holders(db: Db, source: str, path: str) -> list[Holder]:
     return [Holder(runs.decode(run), _file(packed)[1]) for packed, run in rows]
 
 
+def best_run(db: Db, source: str, path: str, first: int, created_by: float) -> Run | None:
+    """Of the run `first` and the later ones of its path: the earliest that has succeeded, or else the latest."""
+    row = db.execute(
+        f"""SELECT {runs.COLUMNS} FROM run_files INDEXED BY run_files_by_path CROSS JOIN runs ON seq = run
+            WHERE path = ? AND run_files.source = ? AND run >= ? AND (run = ? OR created <= ?)
+            AND event != 'delete' AND status != 'duplicate'
+            ORDER BY status != 'succeeded', CASE status WHEN 'succeeded' THEN run ELSE -run END LIMIT 1""",
+        (fsencode(path), source, first, first, created_by),
+    ).fetchone()
+    return runs.decode(row[0]) if row else None
+
+
 def with_key(db: Db, source: str, key: bytes, since: float, path: str | None = None) -> Iterator[Holder]:
     """The source's runs with such a file that had not ended by then, and are no duplicates. The oldest is first."""
     index, of_a_path = ("run_files_by_key", "? IS NULL") if path is None else ("run_files_by_path", "path = ?")

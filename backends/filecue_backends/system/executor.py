@@ -21,7 +21,7 @@ from filecue_backends.executor import (
     Submit,
 )
 from filecue_backends.filesystem import SHORTAGES, describe
-from filecue_backends.system import processes, receipts
+from filecue_backends.system import accounts, processes, receipts
 from filecue_backends.system.forks import Forks
 from filecue_backends.system.processes import Process
 from filecue_backends.system.warm import MARK
@@ -64,7 +64,8 @@ class PosixExecutor:
         submit = self._threads.submit
         noted = await submit(lambda: receipts.take(self._receipts_file)) if attempts else (set(), set())
         succeeded, never_begun = (attempts & names for names in noted)
-        marks = {self._file(attempt, "out") for attempt in attempts - succeeded}
+        outputs = [self._file(attempt, "out") for attempt in attempts - succeeded]
+        marks = await submit(lambda: set(map(accounts.lent_through, outputs)))
         groups = await submit(lambda: processes.groups_left_by(MARK.decode(), marks, leaders)) if marks else set()
         while groups:
             on_survivors(groups)
@@ -87,10 +88,28 @@ class PosixExecutor:
     def _run(self, launch: Launch, process: Process) -> Exit:
         """Blocks."""
         output = self._file(launch.attempt, "out")
+        if launch.user:
+            account = accounts.find(launch.user)
+            with contextlib.ExitStack() as stack:
+                try:
+                    output, run_file = stack.enter_context(accounts.lent_files(account, output))
+                except OSError as error:
+                    raise CannotStartNow(f"cannot make the files of a step in /tmp: {describe(error)}") from None
+                return self._run_with(
+                    launch._replace(env={**account.env, **launch.env}), process, output, run_file, account
+                )
         try:
             run_file = self._spare_run_files.pop()
         except IndexError:
             run_file = self._file(os.urandom(8).hex(), "json")
+        try:
+            return self._run_with(launch, process, output, run_file, None)
+        finally:
+            self._spare_run_files.append(run_file)
+
+    def _run_with(
+        self, launch: Launch, process: Process, output: str, run_file: str, account: accounts.Account | None
+    ) -> Exit:
         ours = {MARK: os.fsencode(output), b"FILECUE_RUN_FILE": os.fsencode(run_file)}
         try:
             _write_run_file(run_file, launch.run_file())
@@ -103,13 +122,12 @@ class PosixExecutor:
                     output=launch.output,
                     pass_fds=fds,
                     forks=self._forks,
+                    account=account,
                 )
         except OSError as error:
             if error.errno in SHORTAGES:
                 raise CannotStartNow(f"cannot start a process now: {describe(error)}") from None
             raise
-        finally:
-            self._spare_run_files.append(run_file)
         return Exit(code, process.began, process.seconds, process.timed_out, _take(output), process.was_stopped)
 
     @contextlib.contextmanager
@@ -161,6 +179,7 @@ class PosixExecutor:
         with os.scandir(self._folder) as entries:
             for entry in entries:
                 if entry.name.endswith((".out", ".json", ".end")) and entry.name not in keep:
+                    accounts.take_back(entry.path)
                     with contextlib.suppress(OSError):
                         os.unlink(entry.path)
 

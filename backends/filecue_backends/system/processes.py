@@ -10,13 +10,14 @@ import signal
 import subprocess
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import anyio
 
 from filecue_backends.blocking.threads import Threads
 from filecue_backends.executor import Forkable, Output
 from filecue_backends.system import linux, spawn
+from filecue_backends.system.accounts import Account
 from filecue_backends.system.forks import Fork, Forks
 
 T = TypeVar("T")
@@ -55,6 +56,7 @@ class Process:
         stdout: int | None = None,
         pass_fds: Sequence[int] = (),
         forks: Forks | None = None,
+        account: Account | None = None,
     ) -> int:
         """The exit code, negative for a signal. Without `output`, the command keeps our standard streams."""
         if self._stopping:
@@ -66,14 +68,14 @@ class Process:
         linux.keep_cap_lease_to_ourselves()
         child: Fork | spawn.Child | None = None
         try:
-            if forks and isinstance(argv, Forkable) and cwd and env and its_end is not None:
+            if forks and not account and isinstance(argv, Forkable) and cwd and env and its_end is not None:
                 child = forks.start(argv, cwd, env, [its_end, *pass_fds])
-            if not (child or pass_fds) and program and cwd and env and its_end is not None:
+            if not (child or pass_fds or account) and program and cwd and env and its_end is not None:
                 child = spawn.start(program, argv, cwd, env, _no_input(), its_end)
             if child is None:
-                started = subprocess.Popen(
-                    argv, 0, program, stdin, stdout, stderr, cwd=cwd, env=env, start_new_session=True, pass_fds=pass_fds
-                )
+                how: dict[str, Any] = {"cwd": cwd, "env": env, "start_new_session": True, "pass_fds": pass_fds}
+                how |= {"user": account.uid, "group": account.gid, "extra_groups": account.groups} if account else {}
+                started = subprocess.Popen(argv, 0, program, stdin, stdout, stderr, **how)
                 child, started.returncode = spawn.Child(started.pid), 0  # So that `Popen` does not wait for it too.
         except BaseException:
             _close(pipe)
