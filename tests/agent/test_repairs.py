@@ -9,6 +9,7 @@ from filecue.model.errors import RefusedError
 from filecue.ops.retry import Retry
 from filecue.runtime.engine import Engine
 from filecue.store import runs
+from filecue.store.audit import NOBODY
 
 from chain_tables import step
 from version_tables import MONITOR, READ, fates, summed
@@ -117,7 +118,7 @@ async def test_of_two_retries_that_overlap_the_slow_one_does_nothing(site, monke
         as_it_was_read = await engine.db.read(runs.get, 1)
         site.write("mended"), site.cli("retry", "--failed"), go_on(site)
         with pytest.raises(RefusedError, match="meanwhile"):
-            await Retry(engine, config).of(as_it_was_read, by_name=True)
+            await Retry(engine, config, NOBODY).of(as_it_was_read, by_name=True)
     assert go_on(site) == ["succeeded"] and len(site.lines("ran")) == 2
 
 

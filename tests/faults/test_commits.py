@@ -9,7 +9,7 @@ from filecue.store.database import Database
 
 
 def pause(db, source):
-    return db.execute("INSERT INTO paused VALUES (?)", (source,)).rowcount
+    return db.execute("INSERT INTO paused (source) VALUES (?)", (source,)).rowcount
 
 
 @pytest.mark.parametrize("turns", range(3))

@@ -22,14 +22,14 @@ def the_other_goes_on(site, agent):
 
 async def test_a_write_that_fails_takes_none_with_it_that_shared_its_commit(tmp_path):
     def pause(db, name):
-        db.execute("INSERT INTO paused VALUES (?)", (name,))
+        db.execute("INSERT INTO paused (source) VALUES (?)", (name,))
 
     db = Database(str(tmp_path / "state.db"))
     await db.open()
     writes = [db.write(pause, "a"), db.write(pause, "a"), db.write(lambda _: 1 / 0), db.write(pause, "b")]
     writes.append(db.write(lambda db: db.execute("SELECT json('{')")))
     outcomes = await asyncio.gather(*writes, return_exceptions=True)
-    stored = await db.read(lambda db: db.execute("SELECT * FROM paused").fetchall())
+    stored = await db.read(lambda db: db.execute("SELECT source FROM paused").fetchall())
     await db.close()
     assert list(map(type, outcomes)) == [
         type(None),
