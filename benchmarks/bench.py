@@ -17,12 +17,14 @@ import latency
 import library
 import operating
 import scans
+import teams
 
 BENCHMARKS = (
     *(scans.start_up, scans.million, scans.many_folders, scans.loop_stall, latency.latency),
     *(bursts.burst, calls.calls, handlers.handlers, library.watch_rate, library.many_watches),
     *(backlogs.backlog, backlogs.hashes, backlogs.held, bursts.batches, bursts.history, operating.operating),
     *(deliveries.incomplete_sets, deliveries.large_folder, deliveries.guarded_runs),
+    *(teams.messages, teams.schedules, teams.other_users, teams.board),
     *(idle.monitors, idle.many_monitors, idle.missed_deadlines, idle.idle_million),
 )
 

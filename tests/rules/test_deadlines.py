@@ -211,6 +211,19 @@ def test_done_by_asks_for_a_success_whatever_has_kept_it(story, why):
         assert (agent.amiss(at(1, 4, 12)), agent.board(at(1, 4, 12))[0].overdue) == ([], bool(why))
 
 
+def test_done_by_knows_a_run_that_has_taken_over_and_one_that_has_left_the_history():
+    with Agent(by="05:00", done_by="09:30", count=2) as agent:
+        agent.look(at(1, 3, 12))
+        agent.finish(pruned := agent.land(at(1, 3, 13), "a"), at(1, 3, 14))
+        earlier = agent.land(at(1, 4, 3), "b")
+        run_files.activate(agent.db, [earlier.seq])
+        for run in (pruned, agent.land(at(1, 4, 4), "b")):
+            runs.delete(agent.db, run.seq)
+        assert agent.amiss(at(1, 4, 10)) == ["overdue"]
+        agent.finish(earlier, at(1, 4, 6))
+        assert agent.look(at(1, 4, 10)) == []
+
+
 def test_an_edit_of_done_by_counts_today_and_one_of_by_leaves_the_past_as_it_was():
     with Agent(by="05:00", done_by="09:30") as agent:
         agent.look(at(1, 3, 12)), agent.land(at(1, 4, 4), "a"), agent.look(at(1, 4, 6))

@@ -337,6 +337,8 @@ class Daemon:
             await keeper.until_due()
             with self._surviving_refusals():
                 await keeper.serve_due()
+                continue
+            await anyio.sleep(_BETWEEN_ROUNDS)  # What could not be written is still due.
 
     async def _keep_house(self) -> None:
         while True:

@@ -81,7 +81,7 @@ def _rows(db: Db, rule: Deadlines, after: float, upto: float, room: int, now: fl
     earlier = deque(reversed(stored.latest_met(db, rule.monitor, after, _USUAL_OF)), _USUAL_OF)
     lead, size = _usual(earlier)
     for one, is_watched in _verdicts(db, rule, after, upto, room, now):
-        run, is_overdue = verdicts.run_of(db, rule, one, one.path, one.run), one.is_overdue
+        run, is_overdue = verdicts.run_of(db, rule, one, one), one.is_overdue
         if is_overdue is None and is_watched and one.done_by and one.done_by <= now:
             is_overdue = verdicts.undone(db, rule, one, one.done_by) is not None
         row = Due(

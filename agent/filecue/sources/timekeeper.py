@@ -70,10 +70,8 @@ class Timekeeper:
         await self.serve_due()
 
     async def until_due(self) -> None:
-        while True:
-            await self._rescheduled.wait(time.monotonic() + _CHECK_CLOCK_EVERY if self._upcoming else math.inf)
-            if self._upcoming and self._upcoming[0][0] <= time.time():
-                return
+        while (left := self._upcoming[0][0] - time.time() if self._upcoming else None) is None or left > 0:
+            await self._rescheduled.wait(math.inf if left is None else time.monotonic() + min(left, _CHECK_CLOCK_EVERY))
 
     async def serve_due(self) -> None:
         async with self._serving:

@@ -55,9 +55,14 @@ def unjudged(db: Db, rule: Deadlines, now: float) -> list[Verdict]:
     return weigh(db, rule, passed, math.inf)
 
 
-def run_of(db: Db, rule: Deadlines, verdict: Verdict, path: str | None, first: int | None) -> Run | None:
-    """The first run of one of its files that has succeeded, or else the latest. A resend or a replay has its own."""
-    return run_files.best_run(db, rule.monitor, path, first, rule.runs_until(verdict)) if path and first else None
+def run_of(db: Db, rule: Deadlines, verdict: Verdict, file: ReadyFile | Verdict) -> Run | None:
+    """The first run of that file which has succeeded, or else the latest. A resend or a replay has its own."""
+    if not (file.path and file.run and file.ready):
+        return None
+    span = file.ready, rule.runs_until(verdict)
+    # An earlier run that had yet to begin may have taken this version, and then its own run was dropped.
+    found = (run_files.best_run(db, rule.monitor, file.path, first, span) for first in (file.run, 0))
+    return next(filter(None, found), None)
 
 
 class Undone(NamedTuple):
@@ -68,11 +73,12 @@ class Undone(NamedTuple):
 
 def undone(db: Db, rule: Deadlines, verdict: Verdict, by: float) -> Undone | None:
     """None if as many of its files as it wants had succeeded by then, and no other was under way or had failed."""
-    newest = {file.path: file.run for file in stored.arrivals(db, verdict) if rule.is_named(verdict, file.names)}
+    newest = {file.path: file for file in stored.arrivals(db, verdict) if rule.is_named(verdict, file.names)}
     succeeded, given_up = 0, None
-    for path, first in newest.items():
-        run = run_of(db, rule, verdict, path, first)
-        if run and run.status == "succeeded" and (run.finished or 0) <= by:
+    for path, file in newest.items():
+        run = run_of(db, rule, verdict, file)
+        # One that has left the history has ended long ago, and had its own alarm if it failed.
+        if (run.status == "succeeded" and (run.finished or 0) <= by) if run else file.run:
             succeeded += 1
         elif run and run.status in ("queued", "running", "failed", "succeeded"):
             return Undone(_how_far(db, run, path), path, run)

@@ -160,14 +160,14 @@ def holders(db: Db, source: str, path: str) -> list[Holder]:
     return [Holder(runs.decode(run), _file(packed)[1]) for packed, run in rows]
 
 
-def best_run(db: Db, source: str, path: str, first: int, created_by: float) -> Run | None:
-    """Of the run `first` and the later ones of its path: the earliest that has succeeded, or else the latest."""
+def best_run(db: Db, source: str, path: str, first: int, span: tuple[float, float]) -> Run | None:
+    """Of the run `first` and later ones of its path in that span: the earliest that has succeeded, or else the last."""
     row = db.execute(
         f"""SELECT {runs.COLUMNS} FROM run_files INDEXED BY run_files_by_path CROSS JOIN runs ON seq = run
-            WHERE path = ? AND run_files.source = ? AND run >= ? AND (run = ? OR created <= ?)
-            AND event != 'delete' AND status != 'duplicate'
+            WHERE path = :path AND run_files.source = :source AND event != 'delete' AND status != 'duplicate'
+            AND (run = :first OR (run > :first AND ifnull(finished, :begin) >= :begin AND created <= :end))
             ORDER BY status != 'succeeded', CASE status WHEN 'succeeded' THEN run ELSE -run END LIMIT 1""",
-        (fsencode(path), source, first, first, created_by),
+        {"path": fsencode(path), "source": source, "first": first, "begin": span[0], "end": span[1]},
     ).fetchone()
     return runs.decode(row[0]) if row else None
 
