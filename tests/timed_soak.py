@@ -45,7 +45,7 @@ def soak(site, files, kills, seed):
             for number in range(files * kill // kills, files * (kill + 1) // kills):
                 site.write(f"in/{number}", chance.choice(["good", "bad"]))
             if chance.random() < 0.5:
-                site.cli("pause", "--all", "--until", chance.uniform(0.5, 1))
+                site.cli("pause", "--all", "--until", f"{chance.uniform(0.5, 1):.2f}s")
                 commands += 1
             else:
                 site.write("conf.d/.next", _TEAM.format(chance.uniform(0.04, 0.06))).rename(site / "conf.d/team.toml")

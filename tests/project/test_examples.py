@@ -83,7 +83,7 @@ def test_billing_with_no_file_while_the_agent_was_down(site, hook):
     assert last["expected"] == f"PAY_{before['deadline'][:10].replace('-', '')}.csv"
     assert sorted(body.partition("\n")[0] for body in hook.bodies) == [
         f"bank: no file {last['expected']} was ready by {last['deadline']}, when the agent was down",
-        f"bank: not done by {last['done_by']}: no file {last['expected']} has come",
+        f"bank: not done by {last['done_by']}: no file {last['expected']} is ready",
     ]
 
 

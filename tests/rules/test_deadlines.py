@@ -194,7 +194,7 @@ def test_count_asks_for_that_many_different_files():
         ([(4, "failed")], "has failed"),
         ([(4, "cancelled")], "is cancelled"),
         ([(4, None)], "is queued"),
-        ([], "no file has come"),
+        ([], "no file is ready"),
     ],
 )
 def test_done_by_asks_for_a_success_whatever_has_kept_it(story, why):

@@ -65,6 +65,29 @@ def test_defaults_are_for_the_monitors_of_their_own_file(site):
     assert (own.env, own.expect.timezone) == ({"A": "1", "B": "3"}, "UTC")
 
 
+def test_a_default_user_is_also_that_of_the_files_chains_unless_a_monitor_has_another(site):
+    team = "[defaults]\nrun_as = 'team'\n[[chains.c.steps]]\nname = 's'\nshell = ':'"
+    config = loaded(site, "[monitors.m]\npath = 'in'\nchain = 'c'\nrun_as = 'other'", a=team)
+    assert [config.job(source, None, "c").steps[0].run_as for source in ("", "m")] == ["team", "other"]
+
+
+@pytest.mark.parametrize(
+    ("keys", "said"),
+    [
+        ("match = 'P_{date-1:YYYYMMDD}.csv'", "gives P_YYYYMMDD.csv; write a date"),
+        ("match = 'P_%Y%m%d.csv'", "write a date"),
+        ("match = 'P_{date:%Y%M%d}.csv'", "write a date"),
+        ("match = 'P_{date}.xml'", "which path does not match"),
+        ("match = 'P_{date}.csv', count = 2", "names one file"),
+        ("match = 'P_{date}_*.csv', count = 2", None),
+    ],
+)
+def test_a_name_that_can_never_come_is_warned_of(site, keys, said):
+    monitor = f"[monitors.m]\npath = 'in/*.csv'\nexpect = {{ by = '05:00', chain = 'c', {keys} }}"
+    config = loaded(site, monitor, a="[[chains.c.steps]]\nname = 's'\nshell = ':'")
+    assert [said in warning for warning in config.warnings] == [True] * bool(said)
+
+
 def test_each_error_names_its_own_file_once(site):
     with pytest.raises(ConfigError) as raised:
         loaded(

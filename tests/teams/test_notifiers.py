@@ -65,7 +65,9 @@ def test_messages_slow_down_while_they_keep_coming_and_not_after_a_rest():
 
 
 def test_a_message_takes_placeholders_outlasts_a_refusal_and_keeps_its_url_secret(site, hook):
-    tell = "notify = 'ops'\nmessage = '{name} has {size} bytes; {params.token}'\nparams = { token = 'abc' }"
+    tell = (
+        "notify = 'ops'\nmessage = '{name} has {size} bytes; {params.token} {params.typo}'\nparams = { token = 'abc' }"
+    )
     hook.status = 503
     site.write("in/@everyone {size}", "123")
     agent = site.agent(PAGE + MONITOR + "chain = 'c'\n" + step("tell", tell, None) + step("env", shell="env"))
@@ -79,7 +81,10 @@ def test_a_message_takes_placeholders_outlasts_a_refusal_and_keeps_its_url_secre
 
     until(has_been_refused)
     hook.status = 200
-    assert until(lambda: hook.bodies) == ["@\u200beveryone {size} has 3 bytes; ***"] and run["status"] == "succeeded"
+    assert (
+        until(lambda: hook.bodies) == ["@\u200beveryone {size} has 3 bytes; *** {params.typo}"]
+        and run["status"] == "succeeded"
+    )
     agent.logged("ops: sent 1 message")
     assert site.cli("status", "--problems").stdout == "No problems.\n"
     stored = b"".join(path.read_bytes() for path in site.state.parent.glob("state.db*") if path.is_file())
@@ -95,4 +100,4 @@ def test_a_url_that_is_missing_or_wrong_is_found_before_it_is_needed(site):
     site.configure(PAGE)
     assert "the notifier ops: the environment variable OPS is not set" in site.cli("run", code=2).stderr
     site.env["OPS"] = f"nosuch://{TOKEN}"
-    assert site.cli("check", code=2).stderr == "filecue: the notifier ops: Apprise cannot use its URL\n"
+    assert site.cli("check", code=2).stderr.startswith("filecue: the notifier ops: Apprise cannot use its URL;")

@@ -51,18 +51,37 @@ def test_a_pause_of_all_and_a_skip_end_by_themselves(site):
     site.configure(MONITOR + other + chain("schedule = '* * * * * *'") + step("s", "critical = false"))
     site.write("in/a.csv", "good"), site.write("other/.keep")
     assert "has passed already" in site.cli("pause", "m", "--until", "2020-01-01", code=2).stderr
+    assert "not a date, time or duration" in site.cli("pause", "m", "--until", "18.00", code=2).stderr
     site.cli("pause", "other"), site.cli("pause", "--all", "--until", "1h"), site.cli("skip", "--until", "1h")
     agent = site.agent()
     status = site.json("status")
     assert [(m["paused"], bool(m["paused_until"])) for m in status["monitors"]] == [(True, True), (True, False)]
     assert status["schedules"][0]["paused"] and [*status["skipping_until"]] == ["c"]
     until(lambda: site.query("SELECT count(*) FROM runs"))
-    site.cli("skip", "--until", "0.5")
+    site.cli("skip", "--until", "0.5s")
     site.execute(f"UPDATE paused SET until = {(end := time.time() + 1)} WHERE until")
     site.cli("unskip", "--exclude", "c")
     agent.logged("command=unskip").logged("command=resume"), site.has_lines("ran", 1), agent.logged("monitor=m ")
     assert site.query("SELECT min(started) FROM runs") >= end
     assert site.json("resume", "--all")["names"] == ["other"] and site.json("status")["skipping"] == {}
+
+
+def test_a_broken_file_hides_neither_itself_nor_the_agents_monitors(site):
+    site.configure(MONITOR), site.cli("run", "--once"), site.configure("[monitors")
+    assert site.json("pause", "--all", "--state", site.state)["names"] == ["m"]
+    found = site.json("status", "--problems", "--state", site.state, code=1)
+    assert [one["problem"] for one in found] == ["stopped", "configuration"]
+    assert "cannot be read" in site.cli("due", "--state", site.state, code=2).stderr
+
+
+def test_a_missing_file_that_is_only_held_is_named(site):
+    site.configure(MONITOR + "marker = '{name}.ok'\nexpect = { by = ['05:00', '@daily'], chain = 'c' }\n" + step("s"))
+    site.write("in/a.csv"), site.cli("run", "--once"), site.execute("UPDATE deadlines SET judged = judged - 86400")
+    held = f"; {site / 'in/a.csv'} is held: waiting for the marker a.csv.ok"
+    assert site.json("status")["monitors"][0]["missing"].endswith(held)
+    site.cli("run", "--once")
+    (alarm,) = (run["params"] for run in site.json("history"))
+    assert alarm["detail"].endswith(held) and alarm["missed"] == "2"
 
 
 def test_the_board_follows_a_set_a_duplicate_and_a_release_to_their_runs(site):
@@ -106,6 +125,7 @@ def test_history_takes_patterns_and_dates(site):
     day = date.fromtimestamp(site.query("SELECT min(created) FROM runs"))
     assert found("--path", "PAY_*", "--since", day) == ["PAY_1.csv", "PAY_2.csv"]
     assert found("--path", "in/[a].csv") == ["[a].csv"] and found("--until", day - timedelta(1)) == []
+    assert found("--path", "PAY_2.csv", "--since", "yesterday") == found("--path", "in/eu/") == ["PAY_2.csv"]
     matches = patterns.path_matcher("in/**/x/*.{csv,xml}", "/[d]")
     paths = ("/[d]/in/x/a.csv", "/[d]/in/a/b/x/.a.xml", "/[d]/in/x/y/a.csv", "/d/in/x/a.csv")
     assert [*map(matches, paths)] == [True, True, False, False]

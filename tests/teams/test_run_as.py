@@ -49,6 +49,6 @@ def test_commands_run_as_their_user_with_nothing_of_the_agents_also_after_a_cras
 def test_an_unknown_user_runs_nothing(site):
     site.configure("[monitors.m]\npath = 'in/*'\nsettle = 0\nexisting = true\nshell = ': > ran'\nrun_as = 'nobdy'")
     site.write("in/a")
-    assert "run_as = nobdy: there is no such user" in site.cli("check", code=2).stderr
+    assert 'agent.toml: [monitors.m] run_as = "nobdy": there is no such user' in site.cli("check", code=2).stderr
     said = "needs an agent that runs as root" if os.geteuid() else "as nobdy: there is no such user"
     assert said in site.cli("run", "--once", code=2 if os.geteuid() else 1).stderr and not (site / "ran").exists()

@@ -9,7 +9,7 @@ from filecue.config import placeholders
 from filecue.model import secrets
 from filecue.model.runs import Run
 from filecue.model.text import one_line, show
-from filecue.runs.context import StepContext
+from filecue.runs.context import StepContext, StepError
 from filecue.runs.rules.cursor import SUCCESS, Result
 from filecue.store import history, outbox, runs
 from filecue.store.database import Db
@@ -25,7 +25,7 @@ _WHAT_HAS_HAPPENED = {
     "held": "a file is held",
     "incomplete": "a set is incomplete",
     "late": "a file is late",
-    "overdue": "a run is overdue",
+    "overdue": "work is overdue",
 }
 
 
@@ -66,7 +66,10 @@ def _facts(context: StepContext) -> dict[str, str]:
 
 
 def _value_of(context: StepContext, placeholder: str) -> str:
-    value = context.value_of(placeholder)
+    try:
+        value = context.value_of(placeholder)
+    except StepError:  # A message with a gap in it is far better than none.
+        return f"{{{placeholder}}}"
     is_secret = placeholder.startswith("params.") and secrets.is_secret_by_name(placeholder, value)
     return "***" if is_secret else secrets.masked(one_line(value))
 

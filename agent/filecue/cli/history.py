@@ -54,9 +54,9 @@ def history(
     RUN is an id, or enough of its beginning.
     """
     monitor, chain = (name and text.one_line(name) for name in (monitor, chain))
-    wanted = _with_path(Filter(monitor, chain, status, since=since, until=until), path)
 
     async def work(operations: Operations) -> None:
+        wanted = await _with_path(operations, Filter(monitor, chain, status, since=since, until=until), path)
         if run_id is not None:
             run = await operations.run(run_id)
             common.print_json([run]) if as_json else _print_run(run)
@@ -74,12 +74,13 @@ def history(
     operate(target, work)
 
 
-def _with_path(wanted: Filter, typed: str | None) -> Filter:
+async def _with_path(operations: Operations, wanted: Filter, typed: str | None) -> Filter:
     """Brackets and braces are common in plain names, so a pattern also finds the path that it spells."""
     if not typed:
         return wanted
     plain = values.absolute(typed, os.getcwd())
-    if not any(map(patterns.has_wildcards, typed.split("/"))):
+    is_plain = not typed.endswith("/") and not any(map(patterns.has_wildcards, typed.split("/")))
+    if is_plain and ("/" in typed or [run async for run in operations.history(Filter(path=plain), 1)]):
         return wanted._replace(path=plain)
     try:
         matches = patterns.path_matcher(typed, os.getcwd())

@@ -10,7 +10,7 @@ from filecue.cli.operating import Target, local_time, operate, print_table, span
 from filecue.model import clock, text
 from filecue.ops.board import Due
 
-_DAY = common.Read(clock.day, "date")
+_DAY = common.Read(lambda typed: clock.day_as_typed(typed, date.today()), "date")
 _FOR_PEOPLE = 50
 
 

@@ -68,11 +68,11 @@ def check(config_path: str, as_json: bool) -> None:
 
 
 def _unknown_users(config: Config) -> Iterator[str]:
-    for user in extras.run_as(config):
+    for user, where in config.users.items():
         try:
             accounts.find(user)
         except OSError as error:
-            yield f"run_as = {show(user)}: {error.strerror}"
+            yield f"{where}: {error.strerror}"
 
 
 def _unusable_urls(config: Config) -> Iterator[str]:

@@ -30,7 +30,8 @@ from filecue.config.schema import (
 from filecue.config.tables import Place
 from filecue.model import dated, patterns
 from filecue.model.calendars import EVERY_DAY
-from filecue.model.text import suggestion, unseen_in
+from filecue.model.options import MonitorOptions
+from filecue.model.text import show, suggestion, unseen_in
 from filecue.model.timetable import Timetable
 
 _OF_A_SHELL = ("|", "||", "&&", ">", ">>", "2>", "2>&1", "<")
@@ -118,7 +119,13 @@ class Checks:
         for name in (name for name in config.locks if name not in named):
             self._warn(self._at("locks", name), "no action names this lock" + suggestion(name, named))
 
+    def _note_user(self, place: Place, user: str | None) -> None:
+        """Only the host can tell whether there is one."""
+        if user and user not in self._config.users:
+            self._config.users[user] = place.say("", "run_as", user)
+
     def _command(self, place: Place, command: Command) -> None:
+        self._note_user(place, command.run_as)
         scripts = set(placeholders.scripts_in(command.run))
         for argument in command.run:
             for mistake in placeholders.mistakes(argument, is_argument=True):
@@ -166,6 +173,7 @@ class Checks:
                 place.complain(f"this route never ends: {' -> '.join(cycle)}")
             for unreached in routes.unreached():
                 self._warn(place, f'nothing leads to the step "{unreached}"')
+        self._note_user(place, chain.run_as)
         if chain.schedule:
             self._timetable(place, chain.calendar, self._config.schedules[name])
             self._has_no_file(place, "schedule", name, "")
@@ -237,18 +245,23 @@ class Checks:
         if monitor.options.unit == "folder" and any(task.trigger or task.publish for task in config.tasks_of(name)):
             place.complain("trigger and publish hand on files, and an inbox takes no folder", "unit", "folder")
         if monitor.expect:
-            self._expect(place.inside("expect"), name, monitor.expect, is_a_handlers=bool(monitor.handler))
+            self._expect(place.inside("expect"), name, monitor, monitor.expect)
 
-    def _expect(self, place: Place, name: str, expect: Expect, *, is_a_handlers: bool) -> None:
+    def _expect(self, place: Place, name: str, monitor: MonitorTable, expect: Expect) -> None:
         self._alert_chain(place, "chain", expect.chain)
-        written = {} if is_a_handlers else self._raw["monitors"][name]["expect"]
+        written = {} if monitor.handler else self._raw["monitors"][name]["expect"]
         if not (expect.chain or self._config.settings.on_problem or "chain" in written):
-            place.complain(f"is required, unless {'the agent' if is_a_handlers else '[agent]'} has on_problem", "chain")
+            place.complain(
+                f"is required, unless {'the agent' if monitor.handler else '[agent]'} has on_problem", "chain"
+            )
         self._timetable(place, expect.calendar, self._config.deadlines_of(expect))
         try:
-            patterns.checked(dated.fill_name(expect.match or "*", datetime.now(), EVERY_DAY.shift))
+            due = patterns.checked(dated.fill_name(expect.match or "*", datetime.now(), EVERY_DAY.shift))
         except ValueError as error:
             place.complain(str(error), "match", expect.match)
+        else:
+            if expect.match and (doubt := _why_never_met(expect.match, due, expect.count, monitor.options)):
+                self._config.warnings.append(place.say(doubt, "match", expect.match))
 
     def _alert_chain(self, place: Place, key: str, name: str | None) -> None:
         self._refer(place, key, name, "chain", self._declared("chains"))
@@ -281,3 +294,17 @@ def _wait_texts(step: Step) -> list[str]:
 def _texts_of(step: Step) -> list[str]:
     """Those with placeholders that only a step has, and no hook."""
     return [*_wait_texts(step), step.message or ""]
+
+
+def _why_never_met(match: str, due: str, count: int, options: MonitorOptions) -> str | None:
+    """`due` is `match` with today's date."""
+    formats = re.findall(r"\{date[^{}:]*:([^{}]*)\}", match)
+    if "%" in due or re.search(r"\$\w|YY|yy", due) or any("%M" in one and "%H" not in one for one in formats):
+        return f"gives {show(due)}; write a date as in {{date:%Y%m%d}}"
+    watched = [pattern.segments or ("*",) for pattern in options.patterns_from("/")]
+    if patterns.has_wildcards(due):
+        return None
+    if not any(patterns.name_matches(segments[-1], due, ignore_case=True) for segments in watched):
+        return f"gives {show(due)}, which path does not match"
+    is_one_folder = [*map(len, watched)] == [1]
+    return f"names one file, and count asks for {count:,}" if count > 1 and is_one_folder else None

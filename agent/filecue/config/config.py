@@ -71,13 +71,15 @@ class Config:
         self._hooks: _Cache[tuple[str, str, tuple[str, ...]], list[tuple[str, Hook]]] = _Cache()
         self._works: _Cache[tuple[str, str | None, str], Work | None] = _Cache()
         self.warnings: list[str] = []
+        self.users: dict[str, str] = {}  # Those that `run_as` names, each with where it first does.
+        self.unread: str | None = None  # Why it lacks the agent's file, for a command that was given only the state.
         self._jobs: _Cache[tuple[str, str | None, str], Chain | None] = _Cache()
 
     def with_monitors(self, monitors: dict[str, MonitorTable]) -> "Config":
         """The same but for its monitors, which are not checked."""
         document = msgspec.structs.replace(self._document, agent=self.settings, monitors=monitors)
         other = Config(self.path, self.base, document, self.variables, has_file=self.has_file)
-        other.warnings += self.warnings
+        other.warnings, other.users, other.unread = [*self.warnings], self.users, self.unread
         return other
 
     @property
@@ -97,29 +99,19 @@ class Config:
         return table.base or self.base
 
     def deadlines_of(self, expect: Expect) -> Timetable:
-        return Timetable((expect.by,), expect.timezone, self.calendars.get(expect.calendar or "", EVERY_DAY))
+        return self._timetable(tuple(expect.by.splitlines()), expect)
 
     @functools.cached_property
     def schedules(self) -> dict[str, Timetable]:
-        return {
-            name: Timetable(chain.schedule, chain.timezone, self.calendars.get(chain.calendar or "", EVERY_DAY))
-            for name, chain in self.chains.items()
-            if chain.schedule
-        }
+        return {name: self._timetable(chain.schedule, chain) for name, chain in self.chains.items() if chain.schedule}
+
+    def _timetable(self, lines: tuple[str, ...], table: Expect | Chain) -> Timetable:
+        return Timetable(lines, table.timezone, self.calendars.get(table.calendar or "", EVERY_DAY))
 
     @functools.cached_property
     def alarm_chains(self) -> frozenset[str]:
         named = (self.settings.on_problem, *(table.expect.chain for table in self.monitors.values() if table.expect))
         return frozenset(filter(None, named))
-
-    def commands(self) -> Iterator[Command]:
-        """Every table that may have one."""
-        for table in self.sources.values():
-            yield from (table, *table.routes)
-        for chain in self.chains.values():
-            yield from chain.steps
-        for hook in self.hooks.values():
-            yield from filter(None, (hook.before, hook.after))
 
     def route_for(self, source: str, file_name: str) -> tuple[str, str | None] | None:
         """The name of the chain for a file and the `match` of its route, or None if no route takes it."""
@@ -139,7 +131,7 @@ class Config:
         if table and work:
             return _build_job(source, table, work, named if work.chain else None)
         # A chain stands even if the monitor now leads elsewhere.
-        return _build_job(source, table, table, named) if table and named else named
+        return _build_job(source, table, table, named) if table and named else named and _as(named, named.run_as)
 
     def _work_for(self, source: str, route: str | None, chain: str) -> Work | None:
         return self._works.get_or_make((source, route, chain), self._find_work, source, route, chain)
@@ -303,7 +295,12 @@ def _build_job(source: str, table: Source, work: Work, chain: Chain | None) -> C
     if work is not table:  # A route's parameters beat its monitor's, as a monitor's beat a step's.
         outer = msgspec.structs.replace(table, params=table.params | work.params)
         steps = [_inherit(step, outer) for step in steps]
-    if isinstance(table, MonitorTable) and (user := table.options.user) and os.geteuid() == 0:
-        # That user decides what is in the files, and where their links lead.
-        steps = [step if step.run_as else msgspec.structs.replace(step, run_as=user) for step in steps]
-    return msgspec.structs.replace(chain, steps=tuple(steps))
+    # That user decides what is in the files, and where their links lead.
+    user = table.options.user if isinstance(table, MonitorTable) and os.geteuid() == 0 else None
+    return _as(msgspec.structs.replace(chain, steps=tuple(steps)), user or chain.run_as)
+
+
+def _as(chain: Chain, user: str | None) -> Chain:
+    """With that user for the steps that have none."""
+    steps = (step if step.run_as else msgspec.structs.replace(step, run_as=user) for step in chain.steps)
+    return msgspec.structs.replace(chain, steps=tuple(steps)) if user else chain

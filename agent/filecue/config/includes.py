@@ -70,6 +70,10 @@ def _read(raw: Mapping[str, Any], place: Place) -> tuple[Document, dict[str, Any
     if defaults := _sound_defaults(written.pop("defaults", {}), place.inside("defaults")):
         for name, own in _table(written.get("monitors")).items():
             written["monitors"][name] = _with_defaults(own, defaults) if isinstance(own, dict) else own
+    # Or a team's chain would run as root when its schedule starts it, and as the team's user only for its monitors.
+    for kind in ("chains", "inboxes") if "run_as" in defaults else ():
+        for name, own in _table(written.get(kind)).items():
+            written[kind][name] = {"run_as": defaults["run_as"], **own} if isinstance(own, dict) else own
     document = place.read(Document, written)
     assert document is not None
     return document, written

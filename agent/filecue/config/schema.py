@@ -101,6 +101,12 @@ def _server(value: object) -> str:
     return url if "://" in url else f"nats://{url}"
 
 
+def _cron_lines(value: object) -> tuple[str, ...]:
+    if len(values.items(value)) > 1000:
+        raise ValueError("more than the limit of 1,000 lines")
+    return values.several(clock.cron, at_least_one=True)(value)
+
+
 def _variable(value: object) -> str:
     if not re.fullmatch(r"[A-Za-z_]\w*", name := values.text(value), re.ASCII):
         raise ValueError("must be the name of the environment variable that has the URL")
@@ -190,8 +196,9 @@ class Chain(Table, frozen=True, kw_only=True):
     late: Annotated[tuple[time, time] | None, Key(clock.window)] = None
     finish_by: Annotated[time | None, Key(clock.time_of_day)] = None
     timezone: Annotated[str | None, Key(clock.zone_name)] = None
-    schedule: Annotated[tuple[str, ...], Key(values.several(clock.cron, at_least_one=True))] = ()
+    schedule: Annotated[tuple[str, ...], Key(_cron_lines)] = ()
     calendar: Annotated[str | None, Key(values.text)] = None
+    run_as: Annotated[str | None, Key(values.text)] = None  # For steps that get none from their monitor.
 
     @property
     def has_critical_step(self) -> bool:
@@ -244,7 +251,7 @@ class Batch(Table, frozen=True, kw_only=True):
 
 
 class Expect(Table, frozen=True, kw_only=True):
-    by: Annotated[str, Key(clock.cron)]
+    by: Annotated[str, Key(lambda value: "\n".join(_cron_lines(value)))]  # One text, as the state has it.
     within: Annotated[float | None, Key(values.interval)] = None
     timezone: Annotated[str | None, Key(clock.zone_name)] = None
     chain: Annotated[str | None, Key(values.text)] = None

@@ -28,7 +28,8 @@ def send(url: str, message: dict[str, str]) -> str | None:
     logging.getLogger("apprise").addHandler(complaints)
     services = apprise.Apprise(url)
     if len(services) != 1:  # If one of two failed, each further try would repeat the other's message.
-        return "it has several URLs; give each its own notifier" if services else "Apprise cannot use its URL"
+        unusable = "Apprise cannot use its URL; mail begins mailto:// or mailtos://, and a webhook json:// or jsons://"
+        return "it has several URLs; give each its own notifier" if services else unusable
     if "overflow=" not in url:  # A service that refuses a long message would do so for ever.
         services[0].overflow_mode = apprise.OverflowMode.TRUNCATE
     if not message:

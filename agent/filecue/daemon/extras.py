@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 from filecue.config.config import Config
 from filecue.model.errors import ConfigError
-from filecue.model.text import show
 from filecue_backends.system import accounts
 
 
@@ -18,8 +17,9 @@ def missing(config: Config) -> Iterator[str]:
             config.url_of(name)
         except ConfigError as error:
             yield f"the notifier {name}: {error}"
-    for user in run_as(config) if os.geteuid() else ():
-        yield f"run_as = {show(user)} needs an agent that runs as root"
+    for user, where in config.users.items():
+        if os.geteuid() and not accounts.is_ours(user):
+            yield f"{where}: needs an agent that runs as root"
 
 
 def missing_packages(config: Config) -> Iterator[str]:
@@ -31,12 +31,6 @@ def missing_packages(config: Config) -> Iterator[str]:
     for key, is_used, extra, modules in needs:
         if is_used and not all(map(importlib.util.find_spec, modules)):
             yield f'{key} needs the {extra} extra: in a clone of filecue, run pip install ".[{extra}]"'
-
-
-def run_as(config: Config) -> list[str]:
-    """The users that it names, but for our own."""
-    named = {command.run_as for command in config.commands() if command.run_as}
-    return sorted(user for user in named if not accounts.is_ours(user))
 
 
 def required_by(config: Config) -> Config:

@@ -3,13 +3,12 @@
 import contextlib
 import functools
 import re
-import zoneinfo
 from datetime import UTC, date, datetime, time, timedelta, tzinfo
-
-from cronsim import CronSim, CronSimError
 
 from filecue.model import values
 from filecue.model.text import suggestion
+
+_NICKNAMES = {"@hourly": "0 * * * *", "@daily": "0 0 * * *", "@weekly": "0 0 * * 0", "@monthly": "0 0 1 * *"}
 
 
 def day(value: object) -> date:
@@ -37,6 +36,8 @@ def window(value: object) -> tuple[time, time]:
 
 
 def zone_name(value: object) -> str:
+    import zoneinfo
+
     name = values.text(value)
     try:
         zone(name)
@@ -67,11 +68,16 @@ class _HostZone(tzinfo):
 
 @functools.cache
 def zone(name: str | None) -> tzinfo:
+    import zoneinfo
+
     return zoneinfo.ZoneInfo(name) if name else _HostZone()
 
 
 def cron(value: object) -> str:
+    from cronsim import CronSim, CronSimError
+
     line = str(value) if isinstance(value, time) else values.text(value).strip()
+    line = _NICKNAMES.get(line.lower(), line)
     if re.fullmatch(r"\d?\d(:\d\d){1,2}", line):
         daily = time_of_day(line)
         return f"{daily.second} {daily.minute} {daily.hour} * * *".removeprefix("0 ")
@@ -84,21 +90,30 @@ def cron(value: object) -> str:
     return line
 
 
+def day_as_typed(value: object, today: date) -> date:
+    """In a flag, where it may be a word too."""
+    offset = {"yesterday": -1, "today": 0, "tomorrow": 1}.get(str(value).strip().lower())
+    return day(value) if offset is None else today + timedelta(days=offset)
+
+
 def moment(value: object, now: float, *, is_ahead: bool, ends_day: bool = False) -> float:
     """A date, a time of day or both, on the host's clock. A duration counts from now, back unless it `is_ahead`.
 
     A date stands for its beginning, or with `ends_day` for its end. A time of day is the nearest in that direction.
     """
-    typed, way = values.text(value).strip(), 1 if is_ahead else -1
+    typed, way, today = values.text(value).strip(), 1 if is_ahead else -1, date.fromtimestamp(now)
+    its_day, _, its_time = typed.partition(" ")
     with contextlib.suppress(ValueError):
-        return datetime.combine(day(typed) + timedelta(days=ends_day), time()).timestamp()
+        return datetime.combine(day_as_typed(typed, today) + timedelta(days=ends_day), time()).timestamp()
+    with contextlib.suppress(ValueError):
+        return datetime.combine(day_as_typed(its_day, today), time_of_day(its_time)).timestamp()
     with contextlib.suppress(ValueError):
         if day(typed[:10]):
             return datetime.fromisoformat(typed.upper()).timestamp()
     with contextlib.suppress(ValueError):
-        today = datetime.combine(date.fromtimestamp(now), time_of_day(typed))
-        return (today if (today.timestamp() > now) == is_ahead else today + timedelta(days=way)).timestamp()
-    try:
-        return now + way * values.duration(typed)
-    except ValueError:
-        raise ValueError('not a date, time or duration, as in 2027-01-31, "2027-01-31 06:00", 06:00 or 2h') from None
+        same_day = datetime.combine(today, time_of_day(typed))
+        return (same_day if (same_day.timestamp() > now) == is_ahead else same_day + timedelta(days=way)).timestamp()
+    with contextlib.suppress(ValueError):
+        if typed[-1:].isalpha() or not is_ahead:  # 18.00 and 1800 are meant as times of day, and not as seconds.
+            return now + way * values.duration(typed)
+    raise ValueError('not a date, time or duration, as in 2027-01-31, "2027-01-31 06:00", 06:00 or 2h')

@@ -8,8 +8,6 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import NamedTuple
 
-from cronsim import CronSim
-
 from filecue.model import clock
 from filecue.model.calendars import EVERY_DAY, LONGEST_CLOSURE, Calendar
 
@@ -56,6 +54,8 @@ class Timetable(NamedTuple):
         return _before(self, moment)
 
     def _times_of(self, line: str, after: float, upto: float) -> Iterator[float]:
+        from cronsim import CronSim
+
         minutes, seconds = _split(line)
         start = self.local(after - 60)
         dues, last = CronSim(minutes, self.local(after - _FOLD) if start.fold else start), -math.inf
@@ -70,6 +70,8 @@ class Timetable(NamedTuple):
 @functools.lru_cache(maxsize=256)
 def _split(line: str) -> tuple[str, list[int]]:
     """The line without its seconds, and those. cronsim minds daylight saving only in a line of five fields."""
+    from cronsim import CronSim
+
     return " ".join(line.split()[-5:]), sorted(CronSim(line, datetime.min).seconds)
 
 

@@ -46,6 +46,7 @@ def on_record(state: str, tell: Callable[[str], None]) -> Config:
         except ConfigError as error:  # Handlers, watches and the history can do without it.
             tell(f"going on without the agent's file: {error.problems[0]}")
             config = Config(agent.path, agent.base, Document(), {}, has_file=False)
+            config.unread = error.problems[0]
     config.settings = msgspec.structs.replace(config.settings, state=state)
     return config
 

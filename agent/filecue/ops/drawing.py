@@ -45,6 +45,7 @@ def as_text(config: Config, name: str) -> Iterator[str]:
     facts = [
         f"starts at {' and '.join(chain.schedule)}" if chain.schedule else "",
         f"on working days of {chain.calendar}" if chain.calendar else "",
+        one_line(f"as {chain.run_as}") if chain.run_as else "",
         f"at most {chain.max_runs} at once" if chain.max_runs else "",
         f"late {chain.late[0]:%H:%M}-{chain.late[1]:%H:%M}" if chain.late else "",
         f"finish by {chain.finish_by:%H:%M}" if chain.finish_by else "",

@@ -105,6 +105,8 @@ class Operations:
         return await self._db.read(status.read, self.config, self._state, named, is_up=is_up, is_wanted=is_wanted)
 
     async def due(self, first: date | None, last: date | None, monitor: str | None) -> list[board.Due]:
+        if self.config.unread:
+            raise ConfigError("the deadlines are in the agent's file, which cannot be read")
         if monitor:
             await self._require_source(monitor)
         return await self._db.read(board.read, self.config, first, last, monitor, time.time())
@@ -243,16 +245,20 @@ class Operations:
 
     async def pause(self, name: str | None, until: float | None) -> list[str]:
         """A monitor, an inbox or a chain's schedule. With no name, all of them."""
-        if name and name not in self.config.schedules:
-            await self._require_source(name)
-        names = [name] if name else [*dict.fromkeys((*self.config.sources, *self.config.schedules))]
-        await self._db.write(steering.pause, self._actor, names, until, is_all=not name)
+        known = await self._pausable(name)
+        await self._db.write(steering.pause, self._actor, names := [name] if name else known, until, is_all=not name)
         return names
 
     async def resume(self, name: str | None) -> list[str]:
-        if name and name not in self.config.schedules:
-            await self._require_source(name)
+        await self._pausable(name)
         return await self._db.write(steering.resume, self._actor, name)
+
+    async def _pausable(self, required: str | None) -> list[str]:
+        """With those that the agent last had, since its file may have been edited or broken meanwhile."""
+        known = dict.fromkeys((*self.config.sources, *self.config.schedules, *await self._db.read(controls.pausable)))
+        if required and required not in known:
+            await self._require_source(required)
+        return [*known]
 
     async def skip(
         self, chains: Sequence[str], exclude: Sequence[str], *, only_critical: bool, until: float | None = None

@@ -15,7 +15,17 @@ from filecue.store import controls, history, outbox, run_files
 from filecue.store.database import Db
 
 Kind = Literal[
-    "stopped", "missing", "overdue", "failed", "unavailable", "held", "incomplete", "loop", "unconfigured", "unsent"
+    "stopped",
+    "configuration",
+    "missing",
+    "overdue",
+    "failed",
+    "unavailable",
+    "held",
+    "incomplete",
+    "loop",
+    "unconfigured",
+    "unsent",
 ]
 
 
@@ -35,7 +45,9 @@ def of_deadlines(db: Db, config: Config, name: str, now: float) -> Iterator[Prob
     missing, overdue = verdicts.standing(db, rule, now)
     if missing:
         yield Problem(
-            "missing", name, f"due by {rule.times.local(missing.deadline).isoformat()}: {verdicts.lack(missing)}"
+            "missing",
+            name,
+            f"due by {rule.times.local(missing.deadline).isoformat()}: {verdicts.lack(db, rule, missing)}",
         )
     if overdue:
         verdict, (why, path, run) = overdue

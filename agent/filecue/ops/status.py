@@ -79,6 +79,7 @@ def read(db: Db, config: Config, state: str, named: list[NamedWatch], *, is_up: 
     reports, depths, paused = controls.reports(db), history.depths(db), controls.paused(db)
     failures, capped = history.failures(db, (now := time.time()) - 86400), _at_max_runs(db, config)
     found = [problems.STOPPED] if is_wanted and not is_up else []
+    found += [Problem("configuration", None, config.unread)] if config.unread else []
 
     def queue(name: str) -> QueueStatus:
         queued, running, oldest, waiting = depths.get(name, history.Depth())
@@ -91,10 +92,11 @@ def read(db: Db, config: Config, state: str, named: list[NamedWatch], *, is_up: 
         )
 
     monitors = []
-    for name in [*config.sources, *sorted(depths.keys() - config.sources.keys() - {""})]:
+    names = dict.fromkeys((*config.sources, *(reports if config.unread else ())))
+    for name in [*names, *sorted(depths.keys() - names.keys() - {""})]:
         scan, stored = reports.get(name, (None, ""))
         report = Report.loads(stored) if stored else Report("starting" if is_up else "not started")
-        if name not in config.sources:
+        if name not in names:
             report = Report("not configured", "its runs wait until it is configured again, or are cancelled")
         fields = msgspec.structs.asdict(report) | msgspec.structs.asdict(queue(name))
         fields |= passed_over.count(db, "agent", name, config)._asdict()

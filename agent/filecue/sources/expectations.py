@@ -40,7 +40,7 @@ def judge(db: Db, config: Config, due: Mapping[str, float], now: float) -> Serve
         if due[name] == UNKNOWN:  # Its `done_by` may have been edited.
             waiting = stored.pending(db, name, math.inf)
             stored.save(db, (one.replace(done_by=rule.done_by(one.deadline)) for one in waiting))
-        for params in (*_late(rule, passed[name], now), *_overdue(db, rule, now)):
+        for params in (*_late(db, rule, passed[name], now), *_overdue(db, rule, now)):
             assert chain, "`check` has required one"
             runs.start_chain(db, chain, "expect", params, now)
             served.started.append(Started(chain, params))
@@ -50,13 +50,14 @@ def judge(db: Db, config: Config, due: Mapping[str, float], now: float) -> Serve
     return served
 
 
-def _late(rule: Deadlines, passed: list[Verdict], now: float) -> Iterator[dict[str, str]]:
+def _late(db: Db, rule: Deadlines, passed: list[Verdict], now: float) -> Iterator[dict[str, str]]:
     if missed := [verdict for verdict in passed if not verdict.was_in_time]:
         last = missed[-1]
         what = f"{last.expected} " * bool(rule.expect.match)
         lack = f"no file {what}was" if last.wanted == 1 else f"fewer than {last.wanted:,} files {what}were"
         detail = f"{lack} ready by {rule.times.local(last.deadline).isoformat()}"
-        yield _params("late", rule, missed, detail + ", when the agent was down" * (now - last.deadline > _SURELY_DOWN))
+        detail += ", when the agent was down" * (now - last.deadline > _SURELY_DOWN)
+        yield _params("late", rule, missed, detail + verdicts.what_is_held(db, rule, last))
 
 
 def _overdue(db: Db, rule: Deadlines, now: float) -> Iterator[dict[str, str]]:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from filecue.config.config import Config
 from filecue.model.deadlines import ReadyFile, Verdict
+from filecue.model.reports import Report
 from filecue.model.runs import Run
 from filecue.model.text import show
 from filecue.runs.rules.deadlines import Deadlines
@@ -86,14 +87,20 @@ def undone(db: Db, rule: Deadlines, verdict: Verdict, by: float) -> Undone | Non
             given_up = Undone(_how_far(db, run, path) if run else f"{show(path)} has no run", path, run)
     if succeeded >= verdict.wanted:
         return None
-    return given_up or Undone(lack(verdict.replace(files=len(newest))))
+    return given_up or Undone(lack(db, rule, verdict.replace(files=len(newest))))
 
 
-def lack(verdict: Verdict) -> str:
+def lack(db: Db, rule: Deadlines, verdict: Verdict) -> str:
     what = "" if verdict.expected == "*" else f" {show(verdict.expected)}"
-    if verdict.files:
-        return f"only {verdict.files:,} of {verdict.wanted:,} files{what} came"
-    return f"no file{what} has come"
+    few = f"only {verdict.files:,} of {verdict.wanted:,} files{what} are" if verdict.files else f"no file{what} is"
+    return f"{few} ready{what_is_held(db, rule, verdict)}"
+
+
+def what_is_held(db: Db, rule: Deadlines, verdict: Verdict) -> str:
+    """The end of a sentence, so that nobody rings the sender for a file that has come."""
+    report = controls.report(db, rule.monitor)
+    held = (one for one in (Report.loads(report).held if report else ()) if rule.is_named(verdict, [one.path.name]))
+    return next((f"; {show(one.path)} is held: {one.reason}" for one in held), "")
 
 
 def _how_far(db: Db, run: Run, path: str) -> str:

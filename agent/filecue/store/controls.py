@@ -30,6 +30,10 @@ def paused(db: Db) -> dict[str, float | None]:
     return dict(db.execute(f"SELECT source, until FROM paused WHERE {_IS_IN_FORCE}", (time.time(),)))
 
 
+def pausable(db: Db) -> list[str]:
+    return [name for (name,) in db.execute("SELECT source FROM reports UNION SELECT chain FROM starts")]
+
+
 def pause(db: Db, names: Iterable[str], until: float | None) -> None:
     db.executemany("REPLACE INTO paused VALUES (?, ?)", [(name, until) for name in names])
 
