@@ -39,7 +39,7 @@ NODE = '<job_chain_node state="s" job="task"'
         ("c,a.order", f"<order>{params(to='${HOME}/out')}</order>", "the $ in its parameter to stays text"),
         ("c,a.order", f"<order>{params(**{'typo/to': 'x'})}</order>", "the state typo, which is not in the chain"),
         ("other.config", "<settings><job_chain name='other'/></settings>", "these node parameters are not imported"),
-        ("scheduler", '<spooler><config port="4444"><holidays/></config></spooler>', "port of <config>, <holidays>"),
+        ("scheduler", '<spooler><config port="4444"><security/></config></spooler>', "port of <config>, <security>"),
         ("days", "<holidays><holiday date='2027-01-01'/></holidays>", "days.xml: it is left out"),
         ("common", params(a="b"), "common.xml: it is left out"),
         ("notes", "<unclosed>", "notes.xml: it is left out"),

@@ -15,7 +15,7 @@ Table = dict[str, Any]
 
 class Draft:
     def __init__(self) -> None:
-        self.tables: dict[str, Table] = {"locks": {}, "monitors": {}, "chains": {}}
+        self.tables: dict[str, Table] = {"locks": {}, "calendars": {}, "monitors": {}, "chains": {}}
         self._secrets: dict[str, list[str]] = {}
         self._origins: dict[str, str] = {}  # Of each chain, by its name.
         self.notes: dict[str, None] = {}

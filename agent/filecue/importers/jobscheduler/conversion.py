@@ -11,6 +11,8 @@ from filecue.importers.jobscheduler.includes import Includes
 from filecue.importers.jobscheduler.jobs import Jobs, Use, cover, is_configuration_monitor
 from filecue.importers.jobscheduler.live import CONTAINER, NODE_PARAMS, Item, Live
 from filecue.importers.jobscheduler.nodes import DO_NOTHING, Nodes, step_name
+from filecue.importers.jobscheduler.run_times import RunTimes
+from filecue.importers.jobscheduler.schedules import Schedules
 from filecue.importers.jobscheduler.tags import Unfit
 
 
@@ -18,6 +20,7 @@ class Conversion:
     def __init__(self, live: Live, draft: Draft) -> None:
         self._live, self._draft, self._includes = live, draft, Includes(draft)
         self._jobs = Jobs(live, self._includes, draft)
+        self._schedules = Schedules(RunTimes(live, self._includes, draft), draft)
         self._used: set[Item] = set()
 
     def run(self) -> None:
@@ -29,6 +32,8 @@ class Conversion:
                 job.tag.settle()
             elif job not in self._used:
                 self._job_alone(job)
+        for item in (*self._live.of_kind("job"), *self._live.of_kind("schedule")):
+            self._schedules.note_the_rest(item)
         for item in self._live.items:
             self._note_the_rest(item)
         for path, reason in self._live.passed_over.items():
@@ -70,8 +75,13 @@ class Conversion:
             for state in nodes.at:  # These jobs are part of a chain, and must not become chains of their own.
                 if job := self._find_job(nodes.at[state].get("job"), chain):
                     cover(job)
+            jobs = None
         else:
             self._draft.tables["chains"][name] = table
+            references = filter(None, (node.get("job") for node in nodes.at.values()))
+            jobs = filter(None, (self._live.find("job", reference, chain) for reference in references))
+        if order:
+            self._schedules.add_for_order(name, order, jobs)
         return name
 
     def _chain_table(self, name: str, chain: Item, nodes: Nodes, order: Item | None) -> Table:
@@ -101,6 +111,7 @@ class Conversion:
         watched = job.tag.children("start_when_directory_changed")
         step = {"name": step_name(job.name.lstrip("+-"))} | self._action_alone(job, has_file=bool(watched))
         self._draft.tables["chains"][name] = {"steps": [step]}
+        self._schedules.add_for_job(name, job)
         for source in watched:
             sources.add_monitor(source, name, None, self._draft)
 
@@ -127,10 +138,6 @@ class Conversion:
             )
         if item.kind in ("lock", "process_class"):  # Their limits matter only through a job that has become a step.
             item.tag.ignore("max_non_exclusive", "max_processes")
-        for schedule in item.tag.children("run_time"):
-            if set(schedule.unread()) - {"let_run", "time_zone"}:  # These two start nothing.
-                self._draft.note(item.path, "its <run_time> is not imported; use cron and `filecue submit`")
-            schedule.settle()
         if unread := list(dict.fromkeys(item.tag.unread())):
             self._draft.note(_described(item), f"not imported: {', '.join(unread)}")
 

@@ -1,4 +1,4 @@
-"""`<include>`: the files that scripts and parameters come from. None is read from outside the folder that was given."""
+"""`<include>`: the files of scripts, parameters and holidays. None is read from outside the folder that was given."""
 
 import os
 import re
@@ -21,6 +21,7 @@ class Includes:
     def __init__(self, draft: Draft) -> None:
         self._draft = draft
         self.used: set[str] = set()  # Real paths.
+        self._documents: dict[str, Tag | str] = {}  # Or why it cannot be read.
 
     def text(self, include: Tag, owner: Item) -> str:
         try:
@@ -45,6 +46,17 @@ class Includes:
         if other := next((element.tag for element in found if element.tag != "param"), None):
             raise Unfit(f"{os.path.basename(path)}, which it includes, has <{other}> where only <param> can be")
         return [Tag(element) for element in found]
+
+    def document(self, include: Tag, owner: Item) -> Tag:
+        """The same object for each include of one file."""
+        if (path := self._locate(include, owner)) not in self._documents:
+            try:
+                self._documents[path] = Tag(read_xml(path))
+            except ConfigError as error:
+                self._documents[path] = f"its <include>: {error}"
+        if isinstance(found := self._documents[path], str):
+            raise Unfit(found)
+        return found
 
     def _locate(self, include: Tag, owner: Item) -> str:
         live_file, file = include.get("live_file"), include.get("file")

@@ -10,9 +10,11 @@ from filecue.importers.jobscheduler.tags import Tag
 from filecue.model.errors import ConfigError
 from filecue_backends.paths import within
 
-_OBJECTS = ("job", "job_chain", "order", "add_order", "lock", "process_class", "monitor")
-_CONTAINERS = ("config", "jobs", "add_jobs", "job_chains", "locks", "process_classes", "commands", "command")
-_ENDINGS = tuple(f".{kind}.xml" for kind in (*_OBJECTS, "config"))
+_OBJECTS = ("job", "job_chain", "order", "add_order", "lock", "process_class", "monitor", "schedule")
+_LISTS = ("jobs", "add_jobs", "job_chains", "locks", "process_classes", "schedules", "commands")
+_CONTAINERS = ("config", "command", *_LISTS)
+# A schedule that cannot be read only leaves its users without one.
+_ENDINGS = tuple(f".{kind}.xml" for kind in (*_OBJECTS, "config") if kind != "schedule")
 NODE_PARAMS = "node parameters"
 CONTAINER = "container"
 
