@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 from datetime import date, datetime, timedelta
 from zoneinfo import ZoneInfo
 
@@ -18,7 +19,7 @@ from filecue.runs import lifecycle, queue
 from filecue.sources import verdicts
 from filecue.sources.expectations import EXPECTATIONS
 from filecue.sources.schedules import SCHEDULES
-from filecue.store import controls, deadlines, opening, run_files, runs
+from filecue.store import controls, deadlines, history, opening, run_files, runs
 
 BERLIN = ZoneInfo("Europe/Berlin")
 DATED = "PAY_{date:%m%d}.csv"
@@ -56,12 +57,12 @@ class Agent(contextlib.closing):
             started += (params for _, params in served.started)
         return started
 
-    def land(self, now, name, size=10):
+    def land(self, now, name, size=10, landed=math.inf):
         """Returns its run, which is queued."""
         path = f"/in/{name}"
         queue.enqueue(self.db, "m", [queue.Arrival(RunFile(path, "create", None), "m", None)], None, None)
         self.db.execute("UPDATE runs SET created = ? WHERE seq = (SELECT max(seq) FROM runs)", (now,))
-        verdicts.note_arrivals(self.db, self.config, "m", [ReadyFile(now, [name], path, size)])
+        verdicts.note_arrivals(self.db, self.config, "m", [ReadyFile(now, [name], path, size, landed=landed)])
         return runs.get(self.db, run_files.queued_for(self.db, "m", path)[0])
 
     def finish(self, run, now, status="succeeded"):
@@ -172,6 +173,15 @@ def test_the_board_and_the_alarms_tell_each_day_as_it_was_whenever_the_agent_loo
     assert sum(int(alarm["missed"]) for alarm in alarms) == len(wanted) - wanted.count("arrived")
 
 
+def test_a_file_that_downtime_has_kept_belongs_to_the_deadline_that_it_landed_for():
+    with Agent(by="05:00") as agent:
+        agent.look(at(1, 3, 12))
+        for day in (4, 5):
+            agent.land(at(1, 5, 20), str(day), landed=at(1, day, 4))
+        agent.look(at(1, 6, 6))
+        assert agent.states(at(1, 6, 6)) == ["late", "late", "missing"]
+
+
 def test_count_asks_for_that_many_different_files():
     with Agent(by="05:00", count=3) as agent:
         agent.look(at(1, 3, 12))
@@ -222,6 +232,21 @@ def test_done_by_knows_a_run_that_has_taken_over_and_one_that_has_left_the_histo
         assert agent.amiss(at(1, 4, 10)) == ["overdue"]
         agent.finish(earlier, at(1, 4, 6))
         assert agent.look(at(1, 4, 10)) == []
+
+
+def test_a_file_that_has_left_its_batch_is_not_done():
+    with Agent(by="05:00", done_by="09:30") as agent:
+        agent.look(at(1, 3, 12))
+        run_files.remove(agent.db, (batch := agent.land(at(1, 4, 4), "a")).seq, "/in/a")
+        agent.finish(batch, at(1, 4, 5))
+        assert [alarm["detail"][-16:] for alarm in agent.look(at(1, 4, 10))] == ["/in/a has no run"]
+
+
+def test_a_failure_needs_a_person_until_its_path_has_had_a_later_success():
+    with Agent() as agent:
+        for name, status in zip("aabbc", ["failed", "succeeded", "succeeded", "failed", "failed"], strict=True):
+            agent.finish(last := agent.land(1, name), 2, status)
+        assert [(number, run.id) for number, run in history.unmended(agent.db)] == [(2, last.id)]
 
 
 def test_an_edit_of_done_by_counts_today_and_one_of_by_leaves_the_past_as_it_was():

@@ -101,3 +101,12 @@ def test_a_url_that_is_missing_or_wrong_is_found_before_it_is_needed(site):
     assert "the notifier ops: the environment variable OPS is not set" in site.cli("run", code=2).stderr
     site.env["OPS"] = f"nosuch://{TOKEN}"
     assert site.cli("check", code=2).stderr.startswith("filecue: the notifier ops: Apprise cannot use its URL;")
+
+
+def test_an_empty_message_is_its_title_and_one_for_a_notifier_that_has_gone_is_given_up(site, hook):
+    hook.status = 503
+    site.configure(PAGE + "message = '{params.x}'"), site.cli("submit", "page", "-p", "x="), site.cli("run", "--once")
+    assert site.query("SELECT body FROM outbox").endswith("page: the step page")
+    site.configure(step("s"))
+    assert "ops: gave up 1 message" in site.cli("run", "--once").stderr
+    assert site.query("SELECT count(*) FROM outbox") == 0

@@ -1,6 +1,7 @@
 """The audit trail, the board, pauses that end, and the commands that look back."""
 
 import getpass
+import signal
 import subprocess
 import sys
 import time
@@ -66,8 +67,28 @@ def test_a_pause_of_all_and_a_skip_end_by_themselves(site):
     assert site.json("resume", "--all")["names"] == ["other"] and site.json("status")["skipping"] == {}
 
 
+def test_a_pause_holds_what_a_schedule_has_queued_and_a_stuck_run_is_a_problem(site):
+    monitor = "[agent]\nheld_alarm = 0.01\n[monitors.m]\npath = 'in/a'\nsettle = 0\ntrigger = 'nowhere/t'\n"
+    site.configure(monitor + chain("schedule = '0 0 29 2 *'") + step("s")), site.write("in/a")
+    (site / "nowhere").symlink_to("gone")
+    site.cli("submit", "c"), site.cli("pause", "c"), site.cli("run", "--once")
+    assert not site.lines("ran")
+    assert [one["problem"] for one in site.json("status", "--problems", code=1)] == ["stopped", "stuck"]
+
+
+def test_a_day_that_a_reload_opens_fires_for_no_time_that_is_past(site):
+    today, toml = datetime.now(UTC).date(), chain("schedule = '00:00'\ntimezone = 'UTC'\ncalendar = 'k'") + step("s")
+    days = [str(today + timedelta(n)) for n in (-2, -1, 0, 1)]
+    agent = site.agent(f"{toml}[calendars.k]\nweekend = []\nclosed = {days}")
+    site.execute("UPDATE starts SET judged = judged - 86400")
+    site.configure(f"{toml}[calendars.k]\nweekend = []\nclosed = {days[-1:]}"), agent.signal(signal.SIGHUP)
+    agent.logged("reloaded")
+    assert site.json("history") == []
+
+
 def test_a_broken_file_hides_neither_itself_nor_the_agents_monitors(site):
-    site.configure(MONITOR), site.cli("run", "--once"), site.configure("[monitors")
+    site.configure(MONITOR), site.cli("run", "--once"), site.configure("[monitors.z]")
+    assert f"--state {site.state}" in site.cli("pause", "--all", code=2).stderr
     assert site.json("pause", "--all", "--state", site.state)["names"] == ["m"]
     found = site.json("status", "--problems", "--state", site.state, code=1)
     assert [one["problem"] for one in found] == ["stopped", "configuration"]

@@ -35,12 +35,16 @@ async def notify(on_queued: Callable[[Topic], None], context: StepContext) -> Re
         return SUCCESS
     facts = _facts(context)
     kind, about = facts.get("problem", ""), facts.get("monitor") or facts.get("chain") or run.chain
-    happened = _WHAT_HAS_HAPPENED.get(kind) or (f"the step {step.name}" if step.name != about else "a file has come")
+    news = "a file has gone" if any(file.event == "delete" for file in journal.files[:1]) else "a file has come"
+    happened = _WHAT_HAS_HAPPENED.get(kind) or (
+        news if journal.files and step.name == about else f"the step {step.name}"
+    )
     if step.message:
         body = placeholders.fill(step.message, functools.partial(_value_of, context))
     else:
         body = _usual_body(facts, await journal.db.read(_last_lines, facts.get("run", "")))
-    notice = Notice(about, one_line(f"filecue on {os.uname().nodename}: {about}: {happened}"), body[:_LONGEST])
+    title = one_line(f"filecue on {os.uname().nodename}: {about}: {happened}")
+    notice = Notice(about, title, body[:_LONGEST].strip() or title)  # No service takes an empty one.
     topics = [Topic(notifier, kind) for notifier in dict.fromkeys(step.notify)]
     for topic in topics:
         journal.note(functools.partial(outbox.add, topic=topic, notice=notice, now=time.time()))

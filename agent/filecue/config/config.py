@@ -28,6 +28,7 @@ from filecue.config.schema import (
 from filecue.model import dated, patterns, values
 from filecue.model.calendars import EVERY_DAY
 from filecue.model.errors import ConfigError
+from filecue.model.options import MonitorOptions
 from filecue.model.text import show, suggestion
 from filecue.model.timetable import Timetable
 from filecue_backends.paths import within
@@ -131,7 +132,7 @@ class Config:
         if table and work:
             return _build_job(source, table, work, named if work.chain else None)
         # A chain stands even if the monitor now leads elsewhere.
-        return _build_job(source, table, table, named) if table and named else named and _as(named, named.run_as)
+        return _build_job(source, table, table, named) if table and named else named and _with_users(named)
 
     def _work_for(self, source: str, route: str | None, chain: str) -> Work | None:
         return self._works.get_or_make((source, route, chain), self._find_work, source, route, chain)
@@ -295,12 +296,20 @@ def _build_job(source: str, table: Source, work: Work, chain: Chain | None) -> C
     if work is not table:  # A route's parameters beat its monitor's, as a monitor's beat a step's.
         outer = msgspec.structs.replace(table, params=table.params | work.params)
         steps = [_inherit(step, outer) for step in steps]
-    # That user decides what is in the files, and where their links lead.
-    user = table.options.user if isinstance(table, MonitorTable) and os.geteuid() == 0 else None
-    return _as(msgspec.structs.replace(chain, steps=tuple(steps)), user or chain.run_as)
+    user = _owner(table.options) if isinstance(table, MonitorTable) else None
+    return _with_users(msgspec.structs.replace(chain, steps=tuple(steps)), user)
 
 
-def _as(chain: Chain, user: str | None) -> Chain:
-    """With that user for the steps that have none."""
-    steps = (step if step.run_as else msgspec.structs.replace(step, run_as=user) for step in chain.steps)
-    return msgspec.structs.replace(chain, steps=tuple(steps)) if user else chain
+def _with_users(chain: Chain, monitors: str | None = None) -> Chain:
+    """Each step with the user that it runs as."""
+
+    def with_user(step: Step) -> Step:
+        user = step.run_as or (step.wait and _owner(step.wait)) or monitors or chain.run_as
+        return step if user == step.run_as else msgspec.structs.replace(step, run_as=user)
+
+    return msgspec.structs.replace(chain, steps=tuple(map(with_user, chain.steps)))
+
+
+def _owner(options: MonitorOptions) -> str | None:
+    """That user decides what is in the files, and where their links lead, so root must not run jobs on them."""
+    return options.user if options.user and os.geteuid() == 0 else None

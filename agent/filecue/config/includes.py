@@ -91,7 +91,7 @@ def _with_defaults(own: dict[str, Any], defaults: dict[str, Any]) -> dict[str, A
     has_an_action = not given.keys().isdisjoint(MonitorTable.CHOICES)
     for key, default in defaults.items():
         if (own_key := given.get(field_of(MonitorTable, key))) is None:
-            is_replaced = has_an_action and key in (*MonitorTable.CHOICES, "message")
+            is_replaced = has_an_action and key in MonitorTable.CHOICES
             # A calendar or a zone is for those that have deadlines, and gives none to the others.
             if not (is_replaced or (key == "expect" and "by" not in default)):
                 merged[key] = default
@@ -99,6 +99,8 @@ def _with_defaults(own: dict[str, Any], defaults: dict[str, Any]) -> dict[str, A
             del merged[own_key]
         elif isinstance(default, dict) and isinstance(own[own_key], dict):
             merged[own_key] = default | own[own_key]
+    if "notify" not in merged and "message" not in own:
+        merged.pop("message", None)
     return merged
 
 

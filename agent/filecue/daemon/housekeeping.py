@@ -1,18 +1,22 @@
 """Keeping the state bounded."""
 
+import logging
 import time
 from collections.abc import Iterable
 
 from filecue.config.config import Config
 from filecue.model.options import Settings
+from filecue.model.text import count
 from filecue.runtime.engine import Engine
 from filecue.sources.base import SupervisedSource
 from filecue.store import audit, deadlines, files, history, outbox, snapshots, transfers
-from filecue.store.database import Db
+
+log = logging.getLogger("filecue")
 
 # Small transactions, so that runs and other users of the state are not kept waiting.
 _RUNS_AT_ONCE = 500
 _PAGES_AT_ONCE = 2000
+_MESSAGES_WAIT_AT_LEAST = 7 * 86400
 
 
 def interval(settings: Settings) -> float:
@@ -25,14 +29,11 @@ async def clean(engine: Engine, config: Config, sources: Iterable[SupervisedSour
     await engine.drop_unused_snapshots(keep=lambda owner, name: owner == "agent" and name in config.sources)
     await db.write(files.drop_releases_of_gone_files, now - settings.retention)
     await db.write(transfers.prune_left_behind, now - settings.retention)
-    await db.write(_prune_records, now - settings.history, now - settings.retention)
+    await db.write(deadlines.prune, now - settings.history, now - settings.retention)
+    await db.write(audit.prune, now - settings.retention)
+    if unsent := await db.write(outbox.prune, now - max(settings.history, _MESSAGES_WAIT_AT_LEAST)):
+        log.error("gave up %s that could not be sent", count(unsent, "message"))
     while await db.write(history.prune, now - settings.history, _RUNS_AT_ONCE):
         pass
     while await db.write(history.give_space_back, _PAGES_AT_ONCE):
         pass
-
-
-def _prune_records(db: Db, history_begins: float, retention_begins: float) -> None:
-    deadlines.prune(db, history_begins, retention_begins)
-    audit.prune(db, retention_begins)
-    outbox.prune(db, history_begins)

@@ -13,7 +13,7 @@ import anyio
 from anyio.abc import TaskGroup
 
 from filecue.config.config import Config, LiveConfig
-from filecue.model.errors import ConfigError
+from filecue.model.errors import ConfigError, WriteRefusedError
 from filecue.model.text import count, one_line
 from filecue.runtime.engine import Engine
 from filecue.runtime.tasks import Pulse
@@ -118,8 +118,11 @@ class Notifiers:
         while self._busy[topic]:
             last, pause = self._paces.get(topic, (-math.inf, 0))
             await self._changed.wait_for(lambda: self._hurried_at < math.inf, last + pause)
-            if await self._send_all(topic):
-                self._paces[topic] = (now := time.monotonic()), next_pause(pause, now - last)
+            try:
+                if await self._send_all(topic):
+                    self._paces[topic] = (now := time.monotonic()), next_pause(pause, now - last)
+            except WriteRefusedError as error:  # The state is sound, so the agent has no reason to stop.
+                log.error("%s: %s", topic.notifier, error)
         del self._busy[topic]
         self._changed.fire()
 
@@ -130,9 +133,14 @@ class Notifiers:
             self._busy[topic], began = False, time.monotonic()
             if (backlog := await db.read(outbox.backlog, topic, _IN_BRIEF)) is None:
                 return False
+            messages = count(sum(backlog.counts.values()), "message")
+            if topic.notifier not in self._config.current.notifiers:
+                await db.write(outbox.remove, topic, backlog.upto)
+                log.error("%s: gave up %s, since this notifier is no longer configured", topic.notifier, messages)
+                return False
             if (error := await self._send(topic, backlog)) is None:
                 await db.write(outbox.remove, topic, backlog.upto)
-                log.info("%s: sent %s", topic.notifier, count(sum(backlog.counts.values()), "message"))
+                log.info("%s: sent %s", topic.notifier, messages)
                 return True
             if error != told:
                 await db.write(outbox.note_error, topic, told := error)

@@ -1,5 +1,6 @@
 """A deadline of `expect`, and the files that come for it. Times are seconds since 1970."""
 
+import math
 from collections.abc import Mapping
 from typing import Literal, Self
 
@@ -19,11 +20,13 @@ class ReadyFile(Value, frozen=True):
     size: int | None = None
     run: int | None = None
     late_for: float | None = None  # The missed deadline that it belongs to. It then counts for no other.
+    landed: float = math.inf  # When it last changed. It is not stored.
 
     @classmethod
     def of(cls, members: Mapping[str, Stat | None], ready: float) -> Self:
-        size = sum(stat.size for stat in members.values() if stat)
-        return cls(ready, [split(path)[1] for path in members], next(iter(members)), size)
+        stats = [*filter(None, members.values())]
+        size, landed = sum(stat.size for stat in stats), max(stat.ctime for stat in stats) / 1e9
+        return cls(ready, [split(path)[1] for path in members], next(iter(members)), size, landed=landed)
 
 
 class Verdict(Value, frozen=True):

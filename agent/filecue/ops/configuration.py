@@ -17,6 +17,7 @@ from filecue.config.files import read_toml
 from filecue.config.load import from_tables
 from filecue.config.schema import Document
 from filecue.model.errors import ConfigError
+from filecue.model.text import show
 from filecue.store import controls, definitions, opening, ownership, watches
 from filecue.store.database import Db
 
@@ -29,7 +30,14 @@ def load_as_the_agent_did(path: str, state: str | None = None) -> Config:
     settings = raw.get("agent")
     named = settings.get("state") if isinstance(settings, dict) else None
     last = functools.cache(lambda: _read(state or _state_named(path, named), controls.variables) or {})
-    return from_tables(raw, path, value_of=lambda name: os.environ.get(name) or last().get(name))
+    try:
+        return from_tables(raw, path, value_of=lambda name: os.environ.get(name) or last().get(name))
+    except ConfigError as error:
+        if state or not os.path.isfile(used := _state_named(path, named) or ""):
+            raise
+        raise ConfigError(
+            *error.problems, f"meanwhile, status, history and pause work with --state {show(used)}"
+        ) from None
 
 
 def on_record(state: str, tell: Callable[[str], None]) -> Config:

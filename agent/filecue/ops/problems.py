@@ -24,6 +24,7 @@ Kind = Literal[
     "held",
     "incomplete",
     "loop",
+    "stuck",
     "unconfigured",
     "unsent",
 ]
@@ -66,13 +67,16 @@ def of_report(name: str, report: Report) -> Iterator[Problem]:
         yield Problem("unconfigured", name, report.why)
 
 
-def on_record(db: Db, reports: Mapping[str, Report]) -> Iterator[Problem]:
-    """Failed runs, by monitor or chain; long holds; and messages that cannot be sent."""
+def on_record(db: Db, reports: Mapping[str, Report], long_ago: float) -> Iterator[Problem]:
+    """Runs that have failed or are stuck, by monitor; long holds; and messages that cannot be sent."""
     for number, run in history.unmended(db):
         paths = [file.path for file in run_files.of_run(db, run.seq)[:1]]
         which = f"{number:,} runs have failed, the latest being {run.id}" if number > 1 else f"run {run.id} has failed"
         detail = ": ".join(filter(None, (which, *map(show, paths or [run.chain]), run.cursor.error)))
         yield Problem("failed", run.source or None, detail, Path(paths[0]) if paths else None, run.id)
+    for number, run in history.stuck(db, long_ago):
+        detail = f"run {run.id}{f' and {number - 1:,} more' * (number > 1)} cannot go on: {run.waiting}"
+        yield Problem("stuck", run.source or None, detail, None, run.id)
     now_held = {(name, str(held.path)): held.reason for name, report in reports.items() for held in report.held}
     for name, kind, path, then in controls.problems(db):
         if kind in ("held", "incomplete") and name in reports:

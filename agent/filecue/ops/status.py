@@ -121,7 +121,7 @@ def read(db: Db, config: Config, state: str, named: list[NamedWatch], *, is_up: 
             for chain, times in config.schedules.items()
         ],
         watches,
-        [*found, *problems.on_record(db, {one.name: one for one in monitors})],
+        [*found, *problems.on_record(db, {one.name: one for one in monitors}, now - config.settings.held_alarm)],
     )
 
 

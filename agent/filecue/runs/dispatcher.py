@@ -202,7 +202,9 @@ class Dispatcher:
         if lane.locks and not self._locks.have_room(lane.locks):
             return False
         if not (name := lane.source):
-            return True
+            config = self._services.config.current
+            is_paused = lane.chain in self._queue.paused and lane.chain in config.schedules
+            return not is_paused or lane.chain in config.alarm_chains
         table, source = self._services.config.current.sources.get(name), self._services.sources.find(name)
         if table is None or source is None or not source.is_open or name in self._queue.paused:
             return False

@@ -51,13 +51,15 @@ class Timekeeper:
         """Take up the configuration in force. Call once renamed monitors have taken over what is stored."""
         config, old, duty = self._around.config.current, self._config, self._duty
         if config is not old:
+            before, plans = duty.plans(old) if old else {}, duty.plans(config)
+            # Up to now, the old plan counts. Otherwise a day that an edit opens would fire for a time that is past.
+            await self._serve_anew(lambda name, _: plans.get(name, before[name]) != before[name])
             async with self._serving:
                 are_new = await self._around.engine.db.write(duty.put_on_record, config, time.time())
-                before = duty.plans(old) if old else {}
                 known = {name: due for due, name in self._upcoming if name not in are_new}
                 self._upcoming = sorted(
                     (known.get(name, UNKNOWN) if before.get(name) == its else UNKNOWN, name)
-                    for name, its in duty.plans(config).items()
+                    for name, its in plans.items()
                 )
                 self._config = config
             self._rescheduled.fire()
@@ -65,8 +67,11 @@ class Timekeeper:
 
     async def reconsider(self) -> None:
         """Work out anew those that have no next time, as while they are paused."""
+        await self._serve_anew(lambda _, due: due == math.inf)
+
+    async def _serve_anew(self, is_chosen: Callable[[str, float], bool]) -> None:
         async with self._serving:
-            self._upcoming = sorted((UNKNOWN if due == math.inf else due, name) for due, name in self._upcoming)
+            self._upcoming = sorted((UNKNOWN if is_chosen(name, due) else due, name) for due, name in self._upcoming)
         await self.serve_due()
 
     async def until_due(self) -> None:

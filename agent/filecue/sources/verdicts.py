@@ -13,7 +13,7 @@ from filecue.model.reports import Report
 from filecue.model.runs import Run
 from filecue.model.text import show
 from filecue.runs.rules.deadlines import Deadlines
-from filecue.store import controls, run_files
+from filecue.store import controls, run_files, runs
 from filecue.store import deadlines as stored
 from filecue.store.database import Db
 from filecue.store.marks import DEADLINES
@@ -60,10 +60,16 @@ def run_of(db: Db, rule: Deadlines, verdict: Verdict, file: ReadyFile | Verdict)
     """The first run of that file which has succeeded, or else the latest. A resend or a replay has its own."""
     if not (file.path and file.run and file.ready):
         return None
-    span = file.ready, rule.runs_until(verdict)
-    # An earlier run that had yet to begin may have taken this version, and then its own run was dropped.
-    found = (run_files.best_run(db, rule.monitor, file.path, first, span) for first in (file.run, 0))
-    return next(filter(None, found), None)
+    latest, until = None, rule.runs_until(verdict)
+    for run in run_files.runs_from(db, rule.monitor, file.path, file.run):
+        if run.seq > file.run and run.created > until:
+            break
+        # An earlier run that had yet to begin may have taken this version, and then its own run was dropped.
+        if run.status != "duplicate" and (run.seq >= file.run or (run.finished or math.inf) >= file.ready):
+            latest = run
+            if run.status == "succeeded":
+                break
+    return latest
 
 
 class Undone(NamedTuple):
@@ -79,7 +85,11 @@ def undone(db: Db, rule: Deadlines, verdict: Verdict, by: float) -> Undone | Non
     for path, file in newest.items():
         run = run_of(db, rule, verdict, file)
         # One that has left the history has ended long ago, and had its own alarm if it failed.
-        if (run.status == "succeeded" and (run.finished or 0) <= by) if run else file.run:
+        if (
+            (run.status == "succeeded" and (run.finished or 0) <= by)
+            if run
+            else file.run and not runs.get(db, file.run)
+        ):
             succeeded += 1
         elif run and run.status in ("queued", "running", "failed", "succeeded"):
             return Undone(_how_far(db, run, path), path, run)

@@ -144,12 +144,27 @@ def unmended(db: Db) -> list[tuple[int, Run]]:
 
     A run is made good once each of its paths has had a later run that has succeeded.
     """
-    has_a_later_success = """EXISTS (SELECT 1 FROM run_files other INDEXED BY run_files_by_path
-        CROSS JOIN runs later ON later.seq = other.run AND later.status = 'succeeded'
-        WHERE other.path = mine.path AND other.source = mine.source AND other.run > mine.run)"""
-    is_open = f"(SELECT ifnull(max(NOT {has_a_later_success}), 1) FROM run_files mine WHERE mine.run = runs.seq)"
-    rows = db.execute(f"""SELECT count(*), max(seq) FROM runs INDEXED BY runs_failed WHERE status = 'failed'
-        AND {is_open} GROUP BY source, CASE source WHEN '' THEN chain END""").fetchall()
+    rows = db.execute("""
+        WITH failed AS (SELECT seq, runs.source, chain, path FROM runs INDEXED BY runs_failed
+                        LEFT JOIN run_files ON run = seq WHERE status = 'failed'),
+        successes AS (SELECT source, path, (
+                SELECT run FROM run_files later INDEXED BY run_files_by_path CROSS JOIN runs ON seq = run
+                WHERE later.path = one.path AND later.source = one.source AND status = 'succeeded'
+                ORDER BY run DESC LIMIT 1) AS latest
+            FROM failed one GROUP BY source, path)
+        SELECT count(DISTINCT seq), max(seq) FROM failed LEFT JOIN successes USING (source, path)
+        WHERE seq > ifnull(latest, 0) GROUP BY source, CASE source WHEN '' THEN chain END""").fetchall()
+    return _with_runs(db, rows)
+
+
+def stuck(db: Db, created_before: float) -> list[tuple[int, Run]]:
+    """For each monitor: how many runs that old are put off again and again, as by an outage, and the oldest."""
+    query = """SELECT count(*), min(seq) FROM runs WHERE status = 'queued' AND created < ?
+        AND json_extract(cursor, '$.postponed') GROUP BY source"""
+    return _with_runs(db, db.execute(query, (created_before,)).fetchall())
+
+
+def _with_runs(db: Db, rows: list[tuple[int, int]]) -> list[tuple[int, Run]]:
     return [(number, run) for number, seq in rows if (run := runs.get(db, seq))]
 
 

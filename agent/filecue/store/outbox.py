@@ -54,5 +54,5 @@ def stuck(db: Db) -> dict[str, tuple[int, str]]:
     return {notifier: (number, error) for notifier, number, error in db.execute(query)}
 
 
-def prune(db: Db, before: float) -> None:
-    db.execute("DELETE FROM outbox WHERE created < ?", (before,))
+def prune(db: Db, before: float) -> int:
+    return db.execute("DELETE FROM outbox WHERE created < ?", (before,)).rowcount

@@ -160,16 +160,15 @@ def holders(db: Db, source: str, path: str) -> list[Holder]:
     return [Holder(runs.decode(run), _file(packed)[1]) for packed, run in rows]
 
 
-def best_run(db: Db, source: str, path: str, first: int, span: tuple[float, float]) -> Run | None:
-    """Of the run `first` and later ones of its path in that span: the earliest that has succeeded, or else the last."""
-    row = db.execute(
-        f"""SELECT {runs.COLUMNS} FROM run_files INDEXED BY run_files_by_path CROSS JOIN runs ON seq = run
-            WHERE path = :path AND run_files.source = :source AND event != 'delete' AND status != 'duplicate'
-            AND (run = :first OR (run > :first AND ifnull(finished, :begin) >= :begin AND created <= :end))
-            ORDER BY status != 'succeeded', CASE status WHEN 'succeeded' THEN run ELSE -run END LIMIT 1""",
-        {"path": fsencode(path), "source": source, "first": first, "begin": span[0], "end": span[1]},
-    ).fetchone()
-    return runs.decode(row[0]) if row else None
+def runs_from(db: Db, source: str, path: str, first: int) -> Iterator[Run]:
+    """The runs of a path from the run `first` on. If that is none of them, from the one before it."""
+    of_it = "run_files INDEXED BY run_files_by_path {} WHERE path = :path AND run_files.source = :source"
+    query = f"""SELECT {runs.COLUMNS} FROM {of_it.format("CROSS JOIN runs ON seq = run")} AND event != 'delete'
+        AND run >= ifnull((SELECT run FROM {of_it.format("")} AND run <= :first ORDER BY run DESC LIMIT 1), :first)
+        ORDER BY run"""
+    return (
+        runs.decode(run) for (run,) in db.execute(query, {"path": fsencode(path), "source": source, "first": first})
+    )
 
 
 def with_key(db: Db, source: str, key: bytes, since: float, path: str | None = None) -> Iterator[Holder]:

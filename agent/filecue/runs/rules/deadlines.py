@@ -1,6 +1,7 @@
 """Which files are due when, and which deadline a file belongs to. Plain functions that are handed the time."""
 
 import functools
+import itertools
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -73,11 +74,16 @@ class Deadlines(NamedTuple):
         serves_next = next_one is not None and is_named_for_next and file.ready > next_one.since
         if not passed:  # Nobody was watching at the last one, so it gets only what the next has no use for.
             passed = [self.blank(previous)] if previous > -math.inf and not serves_next else []
+        # Downtime or a gate may have kept it for long, and that does not make it the file of a later deadline.
+        landed = min(file.landed, file.ready)
+        for one in itertools.takewhile(lambda one: one.deadline >= landed, passed):
+            if one.since < landed and not one.was_in_time and self.is_named(one, file.names):
+                return one
         # Only a name with a date in it can point further back than the last deadline.
         its = next((one for one in passed[: 1 if is_named_for_next else None] if self.is_named(one, file.names)), None)
         if its is None or its.was_in_time or its.deadline >= file.ready:
             return None
-        is_in_first_half = self.expect.within is None and file.ready <= (its.deadline + following) / 2
+        is_in_first_half = self.expect.within is None and landed <= (its.deadline + following) / 2
         return its if is_in_first_half or not serves_next else None
 
     def runs_until(self, verdict: Verdict) -> float:
