@@ -57,9 +57,11 @@ class Reporter:
 
     async def _publish(self, sources: Iterable[SupervisedSource]) -> None:
         changed, scans = [], []
+        # A hold can become too long while nothing else happens.
+        period = time.monotonic() // (self._around.config.current.settings.held_alarm / 4)
         for source in sources:
             name = source.name
-            activity, scan = source.activity(), source.last_good_scan()
+            activity, scan = (source.activity(), period), source.last_good_scan()
             if activity != self._activity.get(name):
                 self._activity[name] = activity
                 before, report = self.reports.get(name), source.report()
