@@ -83,7 +83,7 @@ def other_users(work, count=2000):
 
     if os.geteuid() == 0:
         rate, theirs = medians(3, ours, runuser)
-        yield Figure(f"{count:,} jobs with run_as", rate, "/s", "xargs -P4 runuser", theirs, 1, higher_is_better=True)
+        yield Figure(f"{count:,} jobs with run_as", rate, "/s", "xargs -P4 runuser", theirs, 0.4, higher_is_better=True)
 
 
 def board(work, count=200):

@@ -30,6 +30,10 @@ class Timetable(NamedTuple):
     def local(self, moment: float) -> datetime:
         return datetime.fromtimestamp(moment, clock.zone(self.timezone))
 
+    def shown(self, moment: float) -> str:
+        """In ISO 8601, with its offset."""
+        return _shown(self.timezone, moment)
+
     def between(self, after: float, upto: float) -> Iterator[float]:
         """In order, and each once."""
         merged = heapq.merge(*(self._times_of(line, after, upto) for line in self.lines))
@@ -79,6 +83,11 @@ def _split(line: str) -> tuple[str, list[int]]:
 @functools.lru_cache(maxsize=256)
 def _after(timetable: Timetable, moment: float) -> float:
     return next(timetable.between(moment, moment + _HORIZON), math.inf)
+
+
+@functools.lru_cache(maxsize=256)
+def _shown(timezone: str | None, moment: float) -> str:
+    return datetime.fromtimestamp(moment, clock.zone(timezone)).isoformat(timespec="seconds")
 
 
 @functools.lru_cache(maxsize=256)

@@ -76,7 +76,7 @@ def _verdicts(db: Db, rule: Deadlines, after: float, upto: float, room: int, now
 
 def _rows(db: Db, rule: Deadlines, after: float, upto: float, room: int, now: float) -> Iterator[tuple[float, Due]]:
     def shown(moment: float | None) -> str | None:
-        return None if moment is None else rule.times.local(moment).isoformat(timespec="seconds")
+        return None if moment is None else rule.times.shown(moment)
 
     earlier = deque(reversed(stored.latest_met(db, rule.monitor, after, _USUAL_OF)), _USUAL_OF)
     lead, size = _usual(earlier)
@@ -86,7 +86,7 @@ def _rows(db: Db, rule: Deadlines, after: float, upto: float, room: int, now: fl
             is_overdue = verdicts.undone(db, rule, one, one.done_by) is not None
         row = Due(
             monitor=rule.monitor,
-            deadline=rule.times.local(one.deadline).isoformat(),
+            deadline=rule.times.shown(one.deadline),
             expected=one.expected,
             state=one.state(now),
             watched=is_watched,

@@ -48,11 +48,11 @@ def of_deadlines(db: Db, config: Config, name: str, now: float) -> Iterator[Prob
         yield Problem(
             "missing",
             name,
-            f"due by {rule.times.local(missing.deadline).isoformat()}: {verdicts.lack(db, rule, missing)}",
+            f"due by {rule.times.shown(missing.deadline)}: {verdicts.lack(db, rule, missing)}",
         )
     if overdue:
         verdict, (why, path, run) = overdue
-        detail = f"not done by {rule.times.local(verdict.done_by or now).isoformat()}: {why}"
+        detail = f"not done by {rule.times.shown(verdict.done_by or now)}: {why}"
         yield Problem("overdue", name, detail, Path(path) if path else None, run.id if run else None)
 
 

@@ -55,7 +55,7 @@ def _late(db: Db, rule: Deadlines, passed: list[Verdict], now: float) -> Iterato
         last = missed[-1]
         what = f"{last.expected} " * bool(rule.expect.match)
         lack = f"no file {what}was" if last.wanted == 1 else f"fewer than {last.wanted:,} files {what}were"
-        detail = f"{lack} ready by {rule.times.local(last.deadline).isoformat()}"
+        detail = f"{lack} ready by {rule.times.shown(last.deadline)}"
         detail += ", when the agent was down" * (now - last.deadline > _SURELY_DOWN)
         yield _params("late", rule, missed, detail + verdicts.what_is_held(db, rule, last))
 
@@ -67,13 +67,13 @@ def _overdue(db: Db, rule: Deadlines, now: float) -> Iterator[dict[str, str]]:
         overdue = {verdict.deadline for verdict, _ in undone}
         stored.save(db, (one.replace(is_overdue=one.deadline in overdue) for one in pending))
     for last, (why, path, run) in undone[-1:]:
-        done_by = rule.times.local(last.done_by or now).isoformat()
+        done_by = rule.times.shown(last.done_by or now)
         params = _params("overdue", rule, [one for one, _ in undone], f"not done by {done_by}: {why}")
         yield params | {"done_by": done_by, "path": path} | ({"run": run.id, "chain": run.chain} if run else {})
 
 
 def _params(kind: str, rule: Deadlines, missed: list[Verdict], detail: str) -> dict[str, str]:
-    deadline = rule.times.local(missed[-1].deadline).isoformat()
+    deadline = rule.times.shown(missed[-1].deadline)
     more = {"deadline": deadline, "expected": missed[-1].expected, "missed": str(len(missed))}
     return problems.params(kind, rule.monitor, "", detail) | more
 

@@ -108,7 +108,7 @@ def lack(db: Db, rule: Deadlines, verdict: Verdict) -> str:
 
 def what_is_held(db: Db, rule: Deadlines, verdict: Verdict) -> str:
     """The end of a sentence, so that nobody rings the sender for a file that has come."""
-    report = controls.report(db, rule.monitor)
+    report = controls.report(db, rule.monitor, with_held=True)
     held = (one for one in (Report.loads(report).held if report else ()) if rule.is_named(verdict, [one.path.name]))
     return next((f"; {show(one.path)} is held: {one.reason}" for one in held), "")
 

@@ -80,8 +80,10 @@ def reports(db: Db) -> dict[str, tuple[float | None, str]]:
     return {source: (scan, text) for source, scan, text in db.execute("SELECT * FROM reports")}
 
 
-def report(db: Db, source: str) -> str | None:
-    row = db.execute("SELECT report FROM reports WHERE source = ?", (source,)).fetchone()
+def report(db: Db, source: str, *, with_held: bool = False) -> str | None:
+    """With `with_held`, only if it names a held file."""
+    query = "SELECT report FROM reports WHERE source = ?" + " AND json_extract(report, '$.held_count')" * with_held
+    row = db.execute(query, (source,)).fetchone()
     return str(row[0]) if row else None
 
 
