@@ -80,6 +80,7 @@ def _judge(site, hook, files, commands):
     told = sum(run["chain"] == "page" and run["status"] == "succeeded" for run in runs)
     assert site.query("SELECT seq FROM sqlite_sequence WHERE name = 'outbox'") == told <= hook.told
     assert len(alarms) - told == site.query("SELECT count(*) FROM runs WHERE chain = 'page' AND status = 'queued'") < 20
+    assert site.query("SELECT count(*) FROM outbox") == 0
     assert sum(entry["action"] == "pause" for entry in site.json("audit")) == commands
     return {
         "times": sum(gaps) + 1,

@@ -79,6 +79,10 @@ def test_an_hourly_time_comes_every_hour_of_a_short_or_long_day(day, hours):
     assert [later - earlier for earlier, later in itertools.pairwise(found)] == [3600] * (hours - 1)
 
 
+def test_crons_own_nicknames_and_a_time_with_seconds():
+    assert [*map(clock.cron, ("@Daily", "5:00", time(5, 0, 30)))] == ["0 0 * * *", "0 5 * * *", "30 0 5 * * *"]
+
+
 def test_after_a_long_downtime_only_the_latest_times_are_listed():
     assert Timetable(("* * * * * *",), "UTC").passed(1e9, 2e9) == [2e9 - n for n in range(9999, -1, -1)]
 

@@ -44,11 +44,11 @@ def test_a_mail_tells_of_a_failure_once_its_server_is_back_and_the_agent_has_cra
 
 
 def test_a_flood_is_a_few_messages_of_which_the_first_goes_at_once_and_waits_for_no_slot(site, hook):
-    long_job = f"[monitors.long]\npath = 'long/*'\nsettle = 0\nshell = '{HELD}'\n"
-    site.write("long/.keep")
+    long_job = f"[monitors.long]\npath = 'long/*'\nsettle = 0\nexisting = true\nshell = '{HELD}'\n"
+    site.write("long/a")
     agent = site.agent(ALARMED + long_job + MONITOR + "marker = '{name}.ok'")
-    site.write("long/a"), site.has_lines("held", 1), site.write("in/first")
-    assert "waiting for the marker first.ok" in until(lambda: hook.bodies)[0]
+    site.has_lines("held", 1), site.write("in/first")
+    assert f"File: {site / 'in/first'}" in until(lambda: hook.bodies)[0]
     for number in range(200):
         site.write(f"in/{number}")
     site.wait_for_ends(201), site.write("go")

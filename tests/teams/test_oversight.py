@@ -96,7 +96,9 @@ def test_a_broken_file_hides_neither_itself_nor_the_agents_monitors(site):
 
 
 def test_a_missing_file_that_is_only_held_is_named(site):
-    site.configure(MONITOR + "marker = '{name}.ok'\nexpect = { by = ['05:00', '@daily'], chain = 'c' }\n" + step("s"))
+    by = [f"{datetime.now(UTC) - timedelta(hours=hours):%H:%M}" for hours in (6, 12)]
+    expect = f"expect = {{ by = {by}, timezone = 'UTC', chain = 'c' }}\n"
+    site.configure(MONITOR + "marker = '{name}.ok'\n" + expect + step("s"))
     site.write("in/a.csv"), site.cli("run", "--once"), site.execute("UPDATE deadlines SET judged = judged - 86400")
     held = f"; {site / 'in/a.csv'} is held: waiting for the marker a.csv.ok"
     assert site.json("status")["monitors"][0]["missing"].endswith(held)
