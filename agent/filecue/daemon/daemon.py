@@ -278,9 +278,8 @@ class Daemon:
         if busy := self._dispatcher.busy:
             log.info("stopping: waiting up to %s for %s", text.duration(grace), text.count(busy, "run"))
         with self._grace:
-            if not await self._dispatcher.changed.wait_for(
-                lambda: not runners, end := time.monotonic() + max(grace, 0.2)
-            ):
+            end = time.monotonic() + max(grace, 0.2)
+            if not await self._dispatcher.changed.wait_for(lambda: not runners, end):
                 log.warning("cutting %s short; each goes on at the next start", text.count(len(runners), "run"))
             await self._notifiers.flush(end)
         with anyio.move_on_after(5):

@@ -85,11 +85,8 @@ def undone(db: Db, rule: Deadlines, verdict: Verdict, by: float) -> Undone | Non
     for path, file in newest.items():
         run = run_of(db, rule, verdict, file)
         # One that has left the history has ended long ago, and had its own alarm if it failed.
-        if (
-            (run.status == "succeeded" and (run.finished or 0) <= by)
-            if run
-            else file.run and not runs.get(db, file.run)
-        ):
+        is_forgotten = run is None and file.run and runs.get(db, file.run) is None
+        if is_forgotten or (run and run.status == "succeeded" and (run.finished or 0) <= by):
             succeeded += 1
         elif run and run.status in ("queued", "running", "failed", "succeeded"):
             return Undone(_how_far(db, run, path), path, run)
@@ -132,9 +129,8 @@ def standing(db: Db, rule: Deadlines, now: float) -> Standing:
     missing = next((one for one in fresh[-1:] or stored.latest(db, rule.monitor, 1) if not one.is_met), None)
     if not rule.expect.done_by:
         return Standing(missing, None)
-    for one in [one for one in fresh if (one.done_by or 0) <= now][-1:] or stored.latest_to_be_done(
-        db, rule.monitor, now
-    ):
+    to_be_done = [one for one in fresh if (one.done_by or 0) <= now]
+    for one in to_be_done[-1:] or stored.latest_to_be_done(db, rule.monitor, now):
         if one.is_overdue in (None, True) and (left := undone(db, rule, one, now)):
             return Standing(missing, (one, left))
     return Standing(missing, None)
