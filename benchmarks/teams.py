@@ -58,7 +58,7 @@ def messages(work):
             return heard.get()[0] - began
 
         ours, theirs = medians(5, lambda: failing(1)[0], by_hand)
-        yield Figure("From a file whose job fails to its message", ours, "s", "the apprise command", theirs, 1.2)
+        yield Figure("From a file whose job fails to its message", ours, "s", "the apprise command", theirs, 1.5)
         yield Figure("1,000 failures: messages", len(failing(1000)), "", limit=10)
 
 

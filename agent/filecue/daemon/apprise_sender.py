@@ -20,7 +20,7 @@ def without_secrets(text: str, url: str) -> str:
     return re.sub("|".join((*anywhere, *alone)), "***", text) if words else text
 
 
-def send(url: str, message: dict[str, str]) -> str | None:
+def send(url: str, agent: int, message: dict[str, str]) -> str | None:
     import apprise
 
     complaints = logging.handlers.BufferingHandler(1000)
@@ -34,6 +34,8 @@ def send(url: str, message: dict[str, str]) -> str | None:
         services[0].overflow_mode = apprise.OverflowMode.TRUNCATE
     if not message:
         return None
+    if os.getppid() != agent:  # It has crashed while Apprise was loading, and the next agent sends this message.
+        return "the agent has gone"
     # Chat services ring everybody for these, and a file's name can have them.
     title, body = (
         re.sub(r"@(?=(everyone|here|channel|all|room)\b)", "@\u200b", message[key]) for key in ("title", "body")
@@ -47,7 +49,7 @@ def main() -> None:
     orders = json.loads(os.environb.pop(b"FILECUE_MESSAGE"))
     sys.path[:] = filter(os.path.isabs, orders.pop("path"))
     os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # A traceback could quote the URL.
-    answer = send(orders.pop("url"), orders) or "ok"
+    answer = send(orders.pop("url"), orders.pop("agent"), orders) or "ok"
     os.write(1, b"\n" + " ".join(answer.split()).encode(errors="replace"))
 
 

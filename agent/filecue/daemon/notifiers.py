@@ -57,7 +57,7 @@ def as_one(backlog: Backlog) -> tuple[str, str]:
 async def ask_apprise(threads: Threads, url: str, **message: str) -> str | None:
     """Why it has failed, if it has. With no message, the URL is only checked."""
     # In its environment, since any user can read a command line.
-    orders = json.dumps({"url": url, "path": sys.path, **message}, ensure_ascii=False)
+    orders = json.dumps({"url": url, "agent": os.getpid(), "path": sys.path, **message}, ensure_ascii=False)
     env, process, answer = {**os.environb, b"FILECUE_MESSAGE": orders.encode(errors="replace")}, Process(), Output()
     argv = [sys.executable, "-P", _SENDER]
     running = threads.submit(
