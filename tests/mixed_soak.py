@@ -256,7 +256,7 @@ def _application(site):
 
 def wait_for_orphans(site):
     def is_ours(process):
-        with contextlib.suppress(psutil.Error):
+        with contextlib.suppress(psutil.Error, OSError):  # Older psutil raises the latter for one that just ends.
             return process.name().startswith(("sh", "python", "filecue")) and process.cwd() == str(site.root)
 
     until(lambda: not any(map(is_ours, psutil.process_iter())))

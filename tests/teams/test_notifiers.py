@@ -75,7 +75,7 @@ def test_a_message_takes_placeholders_outlasts_a_refusal_and_keeps_its_url_secre
     commands = set()
 
     def has_been_refused():
-        with contextlib.suppress(psutil.Error):
+        with contextlib.suppress(psutil.Error, OSError):
             commands.update(" ".join(process.cmdline()) for process in psutil.Process(agent.pid).children())
         return hook.refused and any("apprise_sender" in command for command in commands)
 
