@@ -38,5 +38,5 @@ measured: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install -q -e '.[dev,nats,metrics,notify]' $(PINS)
+	$(BIN)/pip install -q -e '.[dev,nats,metrics,notify,sftp,s3]' $(PINS)
 	@touch $@

@@ -154,6 +154,7 @@ class Observation(Value, frozen=True):
     is_link: bool = False
     is_local: bool = False  # No other host can change the file unseen by this one's kernel.
     inside: Inside | None = None
+    may_hide_a_rewrite: bool = False  # Its times are whole seconds, and its second may not be over yet.
 
 
 class Resolved(NamedTuple):

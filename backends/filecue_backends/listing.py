@@ -2,11 +2,13 @@
 
 import functools
 import hashlib
+import heapq
+import itertools
 import re
 import unicodedata
 import zlib
 from array import array
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 from filecue_backends.paths import Excluded
@@ -14,6 +16,7 @@ from filecue_backends.paths import Excluded
 if TYPE_CHECKING:
     from filecue_backends.filesystem import Mount
 
+PAGE, _LONGEST_PAGE = 2048, 8192  # Names.
 _compile = functools.lru_cache(maxsize=4096)(re.compile)
 
 
@@ -156,6 +159,22 @@ class Page(NamedTuple):
         """Names, sizes, mtimes, ctimes and inodes. The size is -1 where only a look can tell."""
         numbers = array("q", self.numbers)
         return self.names.split(b"/") if self.names else [], numbers[::4], numbers[1::4], numbers[2::4], numbers[3::4]
+
+
+def paginate(runs: list[list[bytes]]) -> Iterator[tuple[bytes, bytes | None, list[bytes]]]:
+    """Cut sorted names into pages at names that their own hash picks, so that a new file disturbs one page."""
+    if sum(map(len, runs)) <= PAGE:
+        yield b"", None, runs[0] if len(runs) == 1 else sorted(itertools.chain.from_iterable(runs))
+        return
+    after = b""
+    page: list[bytes] = []
+    # One sort of a huge folder would hold the GIL for as long as it takes; a merge lets go between names.
+    for name in heapq.merge(*runs):
+        page.append(name)
+        if zlib.crc32(name) % (PAGE // 2) == 0 or len(page) == _LONGEST_PAGE:
+            yield after, name, page
+            after, page = name, []
+    yield after, None, page
 
 
 Finding = Listed | Page | Unchanged | Missing | LeftOut | Unavailable

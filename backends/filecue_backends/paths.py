@@ -1,5 +1,6 @@
 """Comparing absolute paths, and the places that must not be read."""
 
+import hashlib
 import os
 import re
 from collections.abc import Iterable
@@ -33,6 +34,11 @@ def second_name(name: str, tag: str) -> str:
     """For a file whose name is taken: the tag goes before the extension."""
     stem, suffix = os.path.splitext(name)
     return fit_name(stem, f".{tag}{suffix[:40]}")
+
+
+def tag_of(text: str) -> str:
+    """A piece of a name that stands for any text."""
+    return hashlib.sha256(os.fsencode(text)).hexdigest()[:16]
 
 
 class Excluded(NamedTuple):

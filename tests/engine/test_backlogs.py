@@ -14,6 +14,7 @@ import pytest
 import filecue
 from filecue.detect.settle import tracker
 from filecue.detect.waiting import backlog
+from filecue_backends import listing
 from filecue_backends.local import look, page_stats, scan
 from filecue_backends.local.events import Events
 from filecue_backends.local.writers import Writers
@@ -149,7 +150,8 @@ async def test_among_many_new_files_the_listing_still_tells_what_became_of_known
     if has_a_link:
         (site / "in/link").symlink_to("nowhere")
     asked, of_plain_files = [], page_stats.of_plain_files
-    monkeypatch.setattr(scan, "_PAGE", 16)
+    monkeypatch.setattr(scan, "PAGE", 16)
+    monkeypatch.setattr(listing, "PAGE", 16)
     monkeypatch.setattr(page_stats, "of_plain_files", lambda fd, page: asked.extend(page) or of_plain_files(fd, page))
     result = await filecue.wait(site / "in/*", **options)
     expected = {*(("create", path) for path in new), ("modify", edited), ("delete", gone)}

@@ -11,7 +11,8 @@ import filecue
 from filecue.detect.context import inspector_for
 from filecue.detect.monitor import Monitor
 from filecue.detect.spec import Spec
-from filecue.model.options import MonitorOptions, Settings
+from filecue.model.options import MonitorOptions
+from filecue.model.settings import Settings
 from filecue.runtime.engine import Engine
 from filecue_backends.system import procfs
 

@@ -15,7 +15,8 @@ import filecue
 from filecue.daemon import supervisor
 from filecue.detect.monitor import Monitor
 from filecue.detect.spec import Spec
-from filecue.model.options import MonitorOptions, Settings
+from filecue.model.options import MonitorOptions
+from filecue.model.settings import Settings
 from filecue.runtime import shared_sweep
 from filecue.runtime.engine import Engine
 from filecue.runtime.tasks import Chore, Crew

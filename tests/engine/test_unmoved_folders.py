@@ -14,8 +14,8 @@ import pytest
 
 import filecue
 from filecue.detect.scan import recall, sweeper, walk
-from filecue.model.options import Settings
 from filecue.model.records import Mark
+from filecue.model.settings import Settings
 from filecue.runtime import shared_sweep
 from filecue.runtime.engine import Engine
 from filecue.store import files, snapshots

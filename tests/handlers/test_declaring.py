@@ -12,7 +12,7 @@ import filecue
 from filecue.api.agent_keywords import AgentKeywords, HandlerKeywords
 from filecue.config.schema import MonitorTable
 from filecue.config.tables import key_names
-from filecue.model.options import Settings
+from filecue.model.settings import Settings
 
 from harness import eventually
 

@@ -217,7 +217,7 @@ async def test_a_child_cannot_use_its_parents_watch_and_leaves_it_as_it_is(site,
 def test_a_fork_in_the_middle_of_a_transaction_gets_an_error_and_spoils_nothing(site, program):
     before = """
     import threading
-    from filecue.model.options import Settings
+    from filecue.model.settings import Settings
     from filecue.runtime.engine import Engine
     from filecue.store import snapshots
     from filecue_backends.system import inheritance

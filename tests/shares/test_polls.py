@@ -7,7 +7,8 @@ import pytest
 
 from filecue.detect.monitor import Monitor
 from filecue.detect.spec import Spec
-from filecue.model.options import MonitorOptions, Settings
+from filecue.model.options import MonitorOptions
+from filecue.model.settings import Settings
 from filecue.runtime.engine import Engine
 
 from harness import eventually

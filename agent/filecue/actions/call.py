@@ -9,14 +9,13 @@ import time
 import zipimport
 from collections.abc import Awaitable, Callable, Mapping
 from importlib import machinery
-from pathlib import Path
 from types import FunctionType
 from typing import Any
 
 import msgspec
 
 from filecue.model.job import Job
-from filecue.model.records import path_from_json
+from filecue.model.records import as_path, path_from_json
 from filecue_backends.system import warm
 
 _FIRST_ARGUMENT = 4  # After `python -u -c SCRIPT`.
@@ -84,7 +83,7 @@ async def _await(result: Awaitable[Any]) -> Any:
 def _job(run_file: bytes) -> Job:
     fields = json.loads(run_file)
     for file in fields["files"]:
-        file["path"] = Path(path_from_json(file))
+        file["path"] = as_path(path_from_json(file))
     return msgspec.convert(fields, Job, dec_hook=lambda _, path: path)
 
 

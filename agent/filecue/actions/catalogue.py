@@ -18,10 +18,17 @@ def all_actions(engine: Engine, publish: handoff.Publish, on_message: Callable[[
         "handler": handlers.run_handler,
         "wait": functools.partial(waits.run_wait, engine),
         "trigger": functools.partial(handoff.write_triggers, engine),
+        "send": _send,
         "notify": functools.partial(notify.notify, on_message),
         "publish": functools.partial(handoff.publish, publish),
     }
     return {key: functools.partial(hooks.run_with_hooks, engine, action) for key, action in bare.items()}
+
+
+async def _send(context: StepContext) -> Result:
+    from filecue.actions.send import send  # Few agents use it.
+
+    return await send(context)
 
 
 async def _switch_skipping(engine: Engine, context: StepContext) -> Result:

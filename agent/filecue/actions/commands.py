@@ -15,9 +15,10 @@ from filecue.runs.context import StepContext, StepError
 from filecue.runs.rules.cursor import SUCCESS, Result, failure
 from filecue_backends.executor import Forkable
 from filecue_backends.filesystem import describe
+from filecue_backends.urls import is_url
 
 # An agent that was started by another's job must not pass that job's values on.
-_OF_A_RUN = re.compile(rb"FILECUE_(PARAM_.*|PATH|EVENT|MONITOR|STEP_STATUS|EXIT_CODE|DURATION)")
+_OF_A_RUN = re.compile(rb"FILECUE_(PARAM_.*|PATH|URL|EVENT|MONITOR|STEP_STATUS|EXIT_CODE|DURATION)")
 _FOR_ANY_USER = (b"LANG", b"LC_ALL", b"LC_CTYPE", b"TZ")  # Without these, names and dates would read otherwise.
 
 
@@ -27,6 +28,15 @@ async def run_own_command(context: StepContext) -> Result:
 
 async def run_command(context: StepContext, command: Command, *, edits: bool) -> Result:
     """Run a step's own command or a hook's. A result of `skipped` means that it asked for the step to be skipped."""
+    if not context.needs_copies:
+        return await _run(context, command, edits)
+    from filecue.actions.fetching import local_copies
+
+    async with local_copies(context, context.user_of(command)):
+        return await _run(context, command, edits)
+
+
+async def _run(context: StepContext, command: Command, edits: bool) -> Result:
     argv, timeout, is_own = (
         arguments(context, command),
         command.timeout or context.step.timeout,
@@ -75,7 +85,7 @@ def arguments(context: StepContext, command: Command) -> list[str]:
     argv: list[str] = []
     for argument in command.run:
         if argument == "{paths}":
-            argv += (file.path for file in context.files)
+            argv += map(context.path_of, context.files)
         else:
             context.refuse_to_climb(argument)
             argv.append(placeholders.fill(argument, context.value_of))
@@ -106,7 +116,9 @@ def environment(context: StepContext, command: Command) -> dict[bytes, bytes]:
         ours |= {} if result.exit_code is None else {b"FILECUE_EXIT_CODE": str(result.exit_code)}
     monitor = context.config.monitors.get(run.source)
     if len(files) == 1 and not (monitor and monitor.has_several_files):
-        ours[b"FILECUE_PATH"], ours[b"FILECUE_EVENT"] = files[0].path, files[0].event
+        ours[b"FILECUE_PATH"], ours[b"FILECUE_EVENT"] = context.path_of(files[0]), files[0].event
+        if is_url(files[0].path):
+            ours[b"FILECUE_URL"] = files[0].path
     # Names such as `dir` and `DIR` share a variable. It gets the value of the highest layer, and there of the latest.
     for name in (*params, *step.params, *run.params):
         ours[b"FILECUE_PARAM_" + re.sub(r"\W", "_", name).upper().encode()] = params[name]

@@ -30,6 +30,15 @@ _NAMED = 10
 
 
 async def run_handler(context: StepContext) -> Result:
+    if context.needs_copies:
+        from filecue.actions.fetching import local_copies
+
+        async with local_copies(context, None):
+            return await _edit_or_attempt(context)
+    return await _edit_or_attempt(context)
+
+
+async def _edit_or_attempt(context: StepContext) -> Result:
     if not context.step.edits:
         return await _attempt(context)
     try:
@@ -76,7 +85,8 @@ class _Call:
         assert context.step.handler and task
         await context.begin_turn()
         self._began = time.monotonic()
-        job = context.job([Change.of(file.event, file.path, file.stat) for file in context.files])
+        local = context.local
+        job = context.job([Change.of(one.event, one.path, one.stat, 1, local.get(one.path)) for one in context.files])
         returned, self.error = await _outcome(context.step.handler.function, job)
         if isinstance(returned, Mapping) and not self._is_given_up:
             _take_params(context, returned)

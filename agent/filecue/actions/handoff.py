@@ -13,6 +13,7 @@ from filecue.runtime.engine import Engine
 from filecue.store import triggers
 from filecue_backends.filesystem import PASSING_ERRORS, Confined, Unreachable, describe
 from filecue_backends.paths import Excluded, fit_name, join, split
+from filecue_backends.urls import is_url
 
 # It gets the subject, the message's id and its data. It raises `Postponed` or `StepError`.
 Publish = Callable[[str, str, bytes], Awaitable[None]]
@@ -23,6 +24,8 @@ _MAY_PASS = PASSING_ERRORS | {errno.EIO, errno.ENOENT, errno.ENOSPC}
 async def _messages(context: StepContext) -> list[Message]:
     if not context.files:
         raise StepError("this run has no file to hand on")
+    if any(is_url(file.path) for file in context.files):
+        raise StepError("its file is on a server, where no inbox can take it; use send")
     run, monitor = context.run, context.config.monitors.get(context.run.source)
     options = monitor.options if monitor else None
     vouches = options is not None and options.is_vouched_for and not options.takes_changing_files

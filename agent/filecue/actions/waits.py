@@ -39,6 +39,7 @@ async def run_wait(engine: Engine, context: StepContext) -> Result:
     if (
         context.run.cause == "replay"
         and context.journal.files
+        and not options.fetch
         and (again := await _still_there(engine, context, options, name))
     ):
         context.is_waiting = False
@@ -55,7 +56,7 @@ async def run_wait(engine: Engine, context: StepContext) -> Result:
         for held in (*result.unavailable, *result.pending[:20]):
             context.say(f"{show(held.path)}: {held.reason}")
         if wait.is_blind and not result:
-            return failure(f"timed out while {show(result.unavailable[0].path)} was unavailable", 4)
+            return failure(f"timed out while {show((result.unavailable or result.pending)[0].path)} was unavailable", 4)
         if not result:
             return failure("timed out", options.exit_code)
         # The command is told of the run's own files too, and the last look at those was before the wait.
@@ -65,6 +66,7 @@ async def run_wait(engine: Engine, context: StepContext) -> Result:
             await deliver(engine.files(), wait, options, functools.partial(run, edits=edits))
             context.journal.note(wait.record_delivery)
             _take(context, options, _found_by(context.step.name, options, wait))
+            context.run.params["wait_path"] = wait.found[0].handed_on_as
             await context.journal.commit()
     return SUCCESS
 

@@ -48,6 +48,7 @@ class Agent:
         held_alarm: How long a file may be held before that is a problem. Default: 1h.
         calendars: Working days for `expect`, by name, as in {"bank": {"holidays": "ECB"}}.
         locks: How many may hold each lock, as in {"database": 2}. Default: one.
+        remotes: How to log in for URLs, as in {"bank": {"url": "sftp://pay@bank", "key_file": "bank.key"}}.
         deny: Folders that are never read.
         history, retention: How long ended runs and unused snapshots are kept. Default: 30d and 400d.
         poll_interval: For folders that raise no events. Default: 5s.
@@ -96,6 +97,7 @@ class Agent:
         timeout: For each attempt, after which it is cancelled. Default: none.
         archive, quarantine: Where its files go after a success, and after the last failure. With archive, as with a
             gate, files that are there at the first start are handled too, unless existing is False.
+        fetch: With False, a file on a server gets no local copy, and the job has only its URL.
         batch: Several files to a job, as in {"max_files": 500, "max_wait": "30s"}.
         order, sequence: One run at a time, by "arrival" or "name", or by the number in a regex's one group.
         duplicates: No job for a file with the "content" or the "name" of one that has had its job.

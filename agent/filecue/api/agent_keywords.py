@@ -22,6 +22,7 @@ class AgentKeywords(TypedDict, total=False):
     listen: str | None
     locks: Mapping[str, int]
     calendars: Mapping[str, Mapping[str, object]]
+    remotes: Mapping[str, Mapping[str, object]]
 
 
 class HandlerKeywords(OptionKeywords, total=False):
@@ -32,6 +33,7 @@ class HandlerKeywords(OptionKeywords, total=False):
     archive: PathLike | None
     quarantine: PathLike | None
     edits_file: bool
+    fetch: bool
     concurrency: int | None
     order: Literal["arrival", "name"] | None
     sequence: str | None

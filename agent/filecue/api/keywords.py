@@ -9,8 +9,10 @@ from typing import Any, Literal, TypedDict, TypeVar
 from filecue.config.tables import Place, keyword
 from filecue.model import values
 from filecue.model.errors import ConfigError
-from filecue.model.options import Settings, Table, WaitOptions, keys
+from filecue.model.options import Table, WaitOptions, keys
 from filecue.model.records import Event
+from filecue.model.remotes import Remotes
+from filecue.model.settings import Settings
 from filecue.model.text import suggestion
 from filecue.store import location
 
@@ -51,6 +53,8 @@ class OptionKeywords(TypedDict, total=False):
 class MonitorKeywords(OptionKeywords, total=False):
     state: PathLike | None
     deny: PathLike | Sequence[PathLike]
+    remotes: Mapping[str, Mapping[str, object]]
+    fetch: PathLike | None
 
 
 class WaitKeywords(MonitorKeywords, total=False):
@@ -72,6 +76,7 @@ _HELP = {
     "set": 'Report whole sets: {"members": ["EU_{day}.csv", "US_{day}.csv"]} or {"manifest": "*.md5"}.',
     "state": "The state file. Default: FILECUE_STATE, else in your state folder.",
     "deny": "Folders that are never looked into.",
+    "remotes": 'How to log in for URLs, by any name: {"bank": {"url": "sftp://pay@bank", "key_file": "bank.key"}}.',
     "require_path": "Raise PathMissingError at once if the pattern's folder is missing.",
     "remember": "With False, report what is there and whole, delivered or not, and store nothing.",
 }
@@ -106,6 +111,7 @@ def read(table: type[T], patterns: tuple[Any, ...], keywords: Mapping[str, Any],
     place = Place(spell=keyword)
     rest = dict(keywords)
     settings = place.read(Settings, {key: rest.pop(key, None) for key in ("state", "deny")})
+    tables = place.read(Remotes, {"remotes": rest.pop("remotes", None)})
     if settings and settings.state == location.IN_MEMORY:
         place.complain(
             "would be a file of that name; to store nothing, wait with remember=False", "state", settings.state
@@ -120,5 +126,5 @@ def read(table: type[T], patterns: tuple[Any, ...], keywords: Mapping[str, Any],
         if isinstance(item, int | float):
             place.complain(f"{item!r} is no pattern; give options by name, as in timeout={item!r}")
     options = place.require(table, {"path": flat, **rest})
-    assert settings
-    return options, settings.starting_at(os.getcwd())
+    assert settings and tables
+    return options, settings.starting_at(os.getcwd()).with_remotes(tables.remotes, os.getcwd())

@@ -21,8 +21,9 @@ from filecue.detect.waiting.ledger import Ledger
 from filecue.detect.waiting.supply import Supply
 from filecue.model import values
 from filecue.model.errors import FilecueError
-from filecue.model.options import MonitorOptions, Settings
+from filecue.model.options import MonitorOptions
 from filecue.model.records import Change, Held
+from filecue.model.settings import Settings
 from filecue.runtime.engine import Engine
 from filecue.runtime.tasks import Apart, Pulse, task_group
 
@@ -38,9 +39,10 @@ def watch(*patterns: Patterns, auto_ack: bool = True, **options: Unpack[MonitorK
 
     Without `auto_ack`, a change is acknowledged only by `await changes.ack(change)`.
     """
-    name = options.pop("name", None)
+    name, fetch, base = options.pop("name", None), options.pop("fetch", None), os.getcwd()
     chosen, settings = keywords.read(MonitorOptions, patterns, options, MonitorKeywords)
-    return Watch(Spec(options=chosen, base=os.getcwd(), name=None if name is None else str(name)), settings, auto_ack)
+    folder = None if fetch is None else values.absolute(keywords.one("fetch", fetch, values.path), base)
+    return Watch(Spec(options=chosen, base=base, name=None if name is None else str(name)), settings, auto_ack, folder)
 
 
 class _Turn(NamedTuple):
@@ -59,8 +61,8 @@ class Watch:
     done. Catch those outside the block, or call `retry`.
     """
 
-    def __init__(self, spec: Spec, settings: Settings, auto_ack: bool) -> None:
-        self._spec, self._settings, self._auto_ack = spec, settings, auto_ack
+    def __init__(self, spec: Spec, settings: Settings, auto_ack: bool, fetches_to: str | None) -> None:
+        self._spec, self._settings, self._auto_ack, self._fetches_to = spec, settings, auto_ack, fetches_to
         self._apart: Apart[None] | None = None
         self._turn: _Turn | None = None
         self._is_entered = False
@@ -197,6 +199,10 @@ class Watch:
                 turn.monitor.give_back(entry, delay, _FOR_ITS_RETRY)
             else:
                 entries.append(entry)
+        if entries and self._fetches_to:
+            from filecue.detect.waiting.fetching import Fetcher
+
+            entries = await Fetcher(turn.monitor, self._fetches_to).fetch(entries)
         if not (entries and ledger.is_open):
             return []
         numbers = dict(zip(entries, ledger.count(entries), strict=True))

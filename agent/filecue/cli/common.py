@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import os
+import re
 import signal
 import stat
 import sys
@@ -16,8 +17,9 @@ import msgspec
 
 from filecue.config.tables import Place
 from filecue.model import values
-from filecue.model.options import Settings
+from filecue.model.errors import ConfigError
 from filecue.model.records import as_json
+from filecue.model.settings import Settings
 from filecue.model.text import one_line
 from filecue_backends.system import linux
 
@@ -63,6 +65,14 @@ class Read(click.ParamType):  # type: ignore[type-arg]  # It takes no type argum
 
 DURATION = Read(values.duration, "duration")
 INTERVAL = Read(values.interval, "duration")
+
+
+def located(typed: str) -> str:
+    """The absolute form of an argument that names a file, here or on a server."""
+    try:
+        return values.absolute(values.location(typed) if re.match(r"(?i)(sftp|s3)://", typed) else typed, os.getcwd())
+    except ValueError as error:
+        raise ConfigError(str(error)) from None
 
 
 def _days(value: object) -> float:

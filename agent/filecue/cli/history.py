@@ -18,7 +18,7 @@ from filecue.cli.operating import (
     target_options,
     took,
 )
-from filecue.model import patterns, records, text, values
+from filecue.model import patterns, records, text
 from filecue.model.runs import STATUSES
 from filecue.ops.operations import Operations
 from filecue.ops.views import AttemptOutput, RunView
@@ -78,7 +78,7 @@ async def _with_path(operations: Operations, wanted: Filter, typed: str | None) 
     """Brackets and braces are common in plain names, so a pattern also finds the path that it spells."""
     if not typed:
         return wanted
-    plain = values.absolute(typed, os.getcwd())
+    plain = common.located(typed)
     is_plain = not typed.endswith("/") and not any(map(patterns.has_wildcards, typed.split("/")))
     if is_plain and ("/" in typed or [run async for run in operations.history(Filter(path=plain), 1)]):
         return wanted._replace(path=plain)

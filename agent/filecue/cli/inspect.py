@@ -1,6 +1,5 @@
 """`filecue status` and `explain`."""
 
-import os
 import sys
 import time
 from collections.abc import Iterator
@@ -10,7 +9,7 @@ import click
 
 from filecue.cli import common
 from filecue.cli.operating import Target, local_time, operate, print_runs, print_table, target_options, until_when
-from filecue.model import text, values
+from filecue.model import text
 from filecue.ops.operations import Operations
 from filecue.ops.problems import Problem
 from filecue.ops.status import AgentStatus, MonitorStatus, QueueStatus, WatchStatus
@@ -161,7 +160,7 @@ def explain(path: str, target: Target, as_json: bool) -> None:
 
     PATH is the file where it landed, even if it has gone since, or where it was archived.
     """
-    absolute = values.absolute(path, os.getcwd())
+    absolute = common.located(path)
     found = operate(target, lambda operations: operations.explain(absolute), needs_agent=False)
     if as_json:
         common.print_json(found)

@@ -15,8 +15,8 @@ from filecue.cli import common
 from filecue.config.config import Config
 from filecue.model import clock, text
 from filecue.model.errors import ConfigError
-from filecue.model.options import Settings
 from filecue.model.secrets import masked
+from filecue.model.settings import Settings
 from filecue.ops import configuration
 from filecue.ops.operations import Operations
 from filecue.ops.views import RunView

@@ -7,7 +7,7 @@ import click
 
 from filecue.cli import common
 from filecue.cli.operating import Target, changing_options, confirm, mention_if_down, operate, until_option, until_when
-from filecue.model import text, values
+from filecue.model import text
 from filecue.model.errors import ConfigError, FilecueError
 from filecue.ops.operations import Operations
 from filecue.ops.views import RunView
@@ -56,7 +56,7 @@ def replay(path: str, monitor: str | None, target: Target, as_json: bool) -> Non
     """
 
     async def work(operations: Operations) -> None:
-        ids = await operations.replay(values.absolute(path, os.getcwd()), monitor)
+        ids = await operations.replay(common.located(path), monitor)
         confirm(as_json, {"queued": ids}, f"Queued {', '.join(ids)}.")
         await mention_if_down(operations)
 
@@ -75,7 +75,7 @@ def release(paths: tuple[str, ...], monitor: str | None, target: Target, as_json
     """
 
     async def work(operations: Operations) -> None:
-        runs = await operations.release([values.absolute(path, os.getcwd()) for path in paths], monitor)
+        runs = await operations.release([common.located(path) for path in paths], monitor)
         confirm(as_json, {"queued": [run.id for run in runs]}, " ".join(map(_say_released, runs)))
         await mention_if_down(operations)
 
@@ -98,7 +98,7 @@ def cancel(given: str, monitor: str | None, target: Target, as_json: bool) -> No
         if is_path and await operations.is_a_run(given):
             raise ConfigError(f"{given} names both a run and a file; write more of the id, or ./{given}")
         if is_path:
-            return await operations.cancel_path(values.absolute(given, os.getcwd()), monitor)
+            return await operations.cancel_path(common.located(given), monitor)
         return [await operations.cancel(given)]
 
     runs = operate(target, work)

@@ -14,7 +14,7 @@ from filecue.config.config import Config
 from filecue.daemon.daemon import Daemon, load_for_running, log
 from filecue.model import text
 from filecue.model.errors import ConfigError, FilecueError
-from filecue.model.options import Settings
+from filecue.model.settings import Settings
 from filecue.runtime.tasks import Pulse, task_group
 from filecue.store import history
 from filecue_backends.system import linux, systemd

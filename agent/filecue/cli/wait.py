@@ -14,15 +14,16 @@ import msgspec
 
 from filecue.cli import common
 from filecue.cli.common import say
-from filecue.config.files import read_settings
+from filecue.config.files import folder_of, read_settings
 from filecue.detect.monitor import Monitor
 from filecue.detect.waiting.output import deliver
 from filecue.detect.waiting.wait import Wait
 from filecue.model import values
 from filecue.model.errors import FilecueError
-from filecue.model.options import SetOptions, Settings, WaitOptions, keys
+from filecue.model.options import SetOptions, WaitOptions, keys
 from filecue.model.patterns import has_wildcards
 from filecue.model.records import WaitResult
+from filecue.model.settings import Settings
 from filecue.model.text import show
 from filecue.runtime.engine import Engine
 from filecue_backends.system.processes import run_attached
@@ -44,7 +45,7 @@ def _option_flags(command: Any) -> Any:
             flag = f"{flags[0]}/--no-{flags[0][2:]}" if name in _NEGATABLE else flags[0]
             command = click.option(flag, name, is_flag=True, default=None, help=key.help)(command)
         elif name not in ("path", "set"):
-            kind = common.PATH if key.metavar == "FILE" else None
+            kind = common.PATH if key.metavar in ("FILE", "DIR") else None
             command = click.option(
                 *flags,
                 name,
@@ -67,7 +68,13 @@ def _completer(choices: str) -> Any:
 @click.option("--no-remember", is_flag=True, help="Report what is there and whole, delivered or not; store nothing.")
 @common.json_option
 @click.option("--state", type=common.PATH, help="The state file. Default: FILECUE_STATE, else in your state folder.")
-@click.option("--config", "config_path", type=common.PATH, envvar="FILECUE_CONFIG", help="Take [agent] from this file.")
+@click.option(
+    "--config",
+    "config_path",
+    type=common.PATH,
+    envvar="FILECUE_CONFIG",
+    help="Take [agent] and [remotes] from this file.",
+)
 @click.option("--task", type=common.PATH, help="Run this UnO file monitor definition, in YAML or JSON.")
 @common.uno_options
 def wait(
@@ -93,6 +100,7 @@ def wait(
       filecue wait 'in/*.dat' --marker '{name}.done' --json
       filecue wait in --member 'EU_{day}.csv' --member 'US_{day}.csv'
       filecue wait 'runs/*' --unit folder --marker CopyComplete.txt
+      filecue wait 'sftp://pay@bank.example/out/*.csv' --fetch in
 
     \b
     Exit codes: 0 found, 1 timed out, 2 wrong usage, 3 path missing, 4 any other failure.
@@ -120,6 +128,10 @@ def wait(
         options, password = chosen.options(common.flag_place(), given, settings), chosen.password
     else:
         options = common.flag_place().require(WaitOptions, {"path": list(patterns), **given})
+    if config_path and options.urls:
+        from filecue.config.includes import read_remotes
+
+        settings = settings.with_remotes(read_remotes(config_path), folder_of(config_path))
     command = _Command(settings, options, as_json, password, remembers=not no_remember)
     gc.set_threshold(100_000)  # A backlog makes many objects that stay, and few cycles.
     sys.exit(common.run_until_signal(command.run, lambda: 0 if command.is_delivered else None))
@@ -176,9 +188,9 @@ class _Command:
         if self._as_json:
             data = json.dumps(waiter.result().to_dict()).encode() + b"\n"
         elif self._options.null:
-            data = b"".join(os.fsencode(change.path) + b"\0" for change in waiter.found)
+            data = b"".join(os.fsencode(change.handed_on_as) + b"\0" for change in waiter.found)
         else:
-            data = os.fsencode("".join(f"{change.event}\t{show(change.path)}\n" for change in waiter.found))
+            data = os.fsencode("".join(f"{change.event}\t{show(change.handed_on_as)}\n" for change in waiter.found))
         if sys.stdout is None:
             raise BrokenPipeError
         # Not through sys.stdout, whose lock a thread that is stuck on a full pipe would hold at exit.

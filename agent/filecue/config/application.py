@@ -18,7 +18,7 @@ from filecue.config.typed_paths import ONLY_DATES
 from filecue.model import dated, values
 from filecue.model.errors import ConfigError
 from filecue.model.lookalikes import PLACEHOLDER
-from filecue.model.options import Settings
+from filecue.model.settings import Settings
 from filecue.model.text import show, suggestion
 
 _WITHOUT_EFFECT = {
@@ -28,9 +28,9 @@ _WITHOUT_EFFECT = {
 
 
 def from_keywords(keywords: Mapping[str, Any], program: str, base: str, handlers: Handlers = NO_HANDLERS) -> Config:
-    """`keywords` are the keys of `[agent]`, `locks` and `calendars`. `program` is the file that makes the agent."""
+    """`keywords` are those of `[agent]`, and locks, calendars and remotes. `program` is the file that makes it."""
     place, rest, chains = Place(spell=keyword), dict(keywords), {}
-    document = place.read(Document, {key: rest.pop(key, None) for key in ("locks", "calendars")})
+    document = place.read(Document, {key: rest.pop(key, None) for key in ("locks", "calendars", "remotes")})
     if callable(function := rest.get("on_problem")):
         if mistake := _mistake_in(function):
             place.complain(mistake, "on_problem")

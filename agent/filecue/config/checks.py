@@ -1,5 +1,6 @@
 """What must hold between the tables of a configuration."""
 
+import functools
 import math
 import re
 import time
@@ -8,7 +9,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from datetime import datetime
 from typing import Any
 
-from filecue.config import placeholders
+from filecue.config import placeholders, remote_checks
 from filecue.config.config import Config
 from filecue.config.includes import Written
 from filecue.config.routes import ERROR_STATE, Routes
@@ -33,13 +34,15 @@ from filecue.model.calendars import EVERY_DAY
 from filecue.model.options import MonitorOptions
 from filecue.model.text import show, suggestion, unseen_in
 from filecue.model.timetable import Timetable
+from filecue_backends.urls import is_url
 
 _OF_A_SHELL = ("|", "||", "&&", ">", ">>", "2>", "2>&1", "<")
 
 
 class Checks:
     def __init__(self, config: Config, place: Place, written: Written, real: Callable[[str], str]) -> None:
-        self._config, self._place, self._real = config, place, real
+        self._config, self._place = config, place
+        self._real: Callable[[str], str] = lambda path: path if is_url(path) else real(path)
         self._raw, self._files, self._origins = written
 
     def run(self) -> None:
@@ -61,6 +64,7 @@ class Checks:
             self._chain(name, chain)
         if config.has_file:  # An application may yet add the handler that names a lock.
             self._unused_tables()
+        remote_checks.of_tables(config, functools.partial(self._at, "remotes"))
         for name, source in config.sources.items():
             if not source.handler:
                 self._source(self._at("monitors" if name in config.monitors else "inboxes", name), name, source)
@@ -91,7 +95,7 @@ class Checks:
         self._config.warnings.append(place.say(message))
 
     def _check_names(self) -> None:
-        for kind in ("monitors", "inboxes", "chains", "hooks", "calendars", "notifiers"):
+        for kind in ("monitors", "inboxes", "chains", "hooks", "calendars", "notifiers", "remotes"):
             for name in self._written(kind):
                 if not is_a_name(name):
                     self._at(kind, name).complain(NOT_A_NAME)
@@ -226,6 +230,7 @@ class Checks:
             )
             if (first := next(taking)) != name:
                 place.complain(f"the inbox {first} takes these already; use routes in one inbox", "triggers", folder)
+        remote_checks.of_source(config, place, name)
         if isinstance(source, MonitorTable):
             self._monitor(place, name, source)
         elif config.inboxes[name].subject and "nats" not in self._raw:

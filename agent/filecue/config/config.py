@@ -32,6 +32,7 @@ from filecue.model.options import MonitorOptions
 from filecue.model.text import show, suggestion
 from filecue.model.timetable import Timetable
 from filecue_backends.paths import within
+from filecue_backends.urls import is_url
 
 TRIGGER_NAMES = ("*.trigger", ".*.trigger")
 _INHERITED = ("timeout", "retries", "retry_delay", "on_interrupt", "trigger_counter_reset", "edits_file", "run_as")
@@ -61,7 +62,8 @@ class Config:
         """`path` is agent.toml, or else the source file in which an application makes its agent."""
         self.path, self.base, self.has_file = path, base, has_file
         self._document = document
-        self.settings = document.agent.starting_at(base)
+        self.settings = document.agent.starting_at(base).with_remotes(document.remotes, base)
+        self.remotes = dict(zip(document.remotes, self.settings.remotes, strict=True))
         self.monitors, self.inboxes, self.chains = document.monitors, document.inboxes, document.chains
         self.hooks = {STEADY: Hook(), **document.hooks}
         self.nats, self.locks = document.nats, document.locks
@@ -174,7 +176,27 @@ class Config:
         table = self.sources[source]
         triggers = [task.trigger for task in self.tasks_of(source)]
         moved = (one for one in (table.archive, table.quarantine) if one and not self._stands_among_others(source, one))
-        return tuple(self.absolute(folder) for folder in (*map(dated.fixed_part, moved), *triggers) if folder)
+        own = (*map(dated.fixed_part, moved), *triggers, *self._sent_to(source))
+        return tuple(self.absolute(folder) for folder in own if folder)
+
+    def _sent_to(self, source: str) -> Iterator[str]:
+        """Not a folder above what it watches: of that, it may well send to one corner and watch another."""
+        for template in (task.send for task in self.tasks_of(source) if task.send and source in self.monitors):
+            folder, monitor = self.absolute(dated.fixed_part(template)), self.monitors[source]
+            watched = [pattern.fixed for pattern in monitor.options.patterns_from(self.base_of(monitor))]
+            is_dated = dated.DATE.search(template) is not None
+            if not any(within(fixed, folder) and (is_dated or fixed != folder) for fixed in watched):
+                yield folder
+
+    @functools.cached_property
+    def urls(self) -> list[str]:
+        """All that name a server, as they were written."""
+        steps = [step for chain in self.chains.values() for step in chain.steps]
+        tasks = [*steps, *(work for table in self.sources.values() for work in (table, *table.routes))]
+        watched = [*(table.options for table in self.monitors.values()), *(step.wait for step in steps if step.wait)]
+        named = [text for options in watched for text in options.path] + [task.send for task in tasks]
+        named += [folder for table in self.sources.values() for folder in (table.archive, table.quarantine)]
+        return [text for text in named if text and is_url(text)]
 
     def own_alike(self, source: str) -> tuple[tuple[str, str], ...]:
         """Its dated folders that are in none of `own_folders`: where they lie, and a regex for their names."""
@@ -263,6 +285,7 @@ class Config:
         waits = [step.wait for chain in self.chains.values() for step in chain.steps if step.wait]
         names = [options.password_env for options in (*(m.options for m in self.monitors.values()), *waits)]
         names += [self.nats.password_env, self.nats.token_env] if self.nats else []
+        names += [name for remote in self.settings.remotes for name in (remote.password_env, remote.passphrase_env)]
         names += [notifier.url_env for notifier in self.notifiers.values()]
         return frozenset(name for name in names if name)
 

@@ -8,11 +8,11 @@ from filecue.config.tables import Place
 from filecue.config.typed_paths import TypedPaths
 from filecue.model import values
 from filecue.model.errors import ConfigError
-from filecue.model.options import Settings
+from filecue.model.settings import Settings
 from filecue.model.text import one_line, show, with_cause
 
 TOML_LIMIT = 8 << 20
-NAMED_TABLES = ("monitors", "inboxes", "chains", "hooks", "locks", "calendars", "notifiers")
+NAMED_TABLES = ("monitors", "inboxes", "chains", "hooks", "locks", "calendars", "notifiers", "remotes")
 _MOST_IN_A_KEY, _MOST_KEYS = 64, 250_000
 _KEY_PART = r"""(?>[\w-]+|'[^'\n]*'|"(?>[^"\\\n]+|\\.)*")"""  # a, 'a' or "a"
 _DOTTED = rf"{_KEY_PART}(?:[ \t]*+\.[ \t]*+{_KEY_PART}){{,{_MOST_IN_A_KEY}}}"  # Up to one part too many.

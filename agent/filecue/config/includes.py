@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -10,8 +10,10 @@ import msgspec
 from filecue.config.files import NAMED_TABLES, TOML_LIMIT, folder_of, read_toml
 from filecue.config.schema import Document, MonitorTable
 from filecue.config.tables import Place, field_of, is_a_switch
+from filecue.config.typed_paths import TypedPaths
 from filecue.model import patterns
 from filecue.model.errors import ConfigError
+from filecue.model.remotes import Remote
 from filecue.model.text import composed, show
 
 _MOST_FILES = 10_000
@@ -30,9 +32,9 @@ class Joined(NamedTuple):
     written: Written
 
 
-def read_all(raw: Mapping[str, Any], path: str, place: Place) -> Joined:
+def read_all(raw: Mapping[str, Any], path: str, place: Place, only: Collection[str] = ()) -> Joined:
     """Blocks. `raw` is the content of `path`, and `place` collects the problems of every file."""
-    document, written = _read(raw, place)
+    document, written = _read(raw, place, only)
     files = [(place, raw)]
     origins: dict[tuple[str, str], Place] = {}
     tables = {kind: dict(getattr(document, kind)) for kind in NAMED_TABLES}
@@ -45,7 +47,7 @@ def read_all(raw: Mapping[str, Any], path: str, place: Place) -> Joined:
             continue
         for key in [key for key in ("include", "agent", "nats") if its_raw.pop(key, None) is not None]:
             its_place.complain(f"is for the whole agent, so it belongs in {show(path)}", key)
-        its_document, its_written = _read(its_raw, its_place)
+        its_document, its_written = _read(its_raw, its_place, only)
         files.append((its_place, its_raw))
         for kind in NAMED_TABLES:
             known = written[kind] = _table(written.get(kind))
@@ -60,12 +62,21 @@ def read_all(raw: Mapping[str, Any], path: str, place: Place) -> Joined:
     return Joined(msgspec.structs.replace(document, **tables), Written(written, files, origins))
 
 
+def read_remotes(path: str) -> dict[str, Remote]:
+    """Blocks. For `wait`, which the rest of the files must not keep from running."""
+    raw, place = read_toml(path), Place(path, paths=TypedPaths(os.environ.get))
+    document = read_all(raw, path, place, only=("include", "remotes")).document
+    place.raise_problems()
+    return document.remotes
+
+
 def _table(value: object) -> dict[str, Any]:
     """What is no table has been reported already."""
     return value if isinstance(value, dict) else {}
 
 
-def _read(raw: Mapping[str, Any], place: Place) -> tuple[Document, dict[str, Any]]:
+def _read(raw: Mapping[str, Any], place: Place, only: Collection[str]) -> tuple[Document, dict[str, Any]]:
+    raw = {key: value for key, value in raw.items() if key in only} if only else raw
     written = {key: dict(value) if isinstance(value, dict) else value for key, value in raw.items()}
     if defaults := _sound_defaults(written.pop("defaults", {}), place.inside("defaults")):
         for name, own in _table(written.get("monitors")).items():
@@ -101,6 +112,9 @@ def _with_defaults(own: dict[str, Any], defaults: dict[str, Any]) -> dict[str, A
             merged[own_key] = default | own[own_key]
     if "notify" not in merged and "message" not in own:
         merged.pop("message", None)
+    for key in () if "send" in merged else ("send_marker", "overwrite"):
+        if key not in own:
+            merged.pop(key, None)
     return merged
 
 

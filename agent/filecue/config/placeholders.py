@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from filecue.model.text import suggestion
 
-OF_ONE_FILE = ("path", "name", "stem", "dir", "event", "size")
+OF_ONE_FILE = ("path", "url", "name", "stem", "dir", "event", "size")
 NAMES = (*OF_ONE_FILE, "paths", "run_id")
 PARAM = r"[A-Za-z_][\w.-]*"
 _FOUND = re.compile(rf"\{{(\{{{PARAM}\}})\}}|(\$?)\{{({PARAM})\}}", re.ASCII)
@@ -24,8 +24,8 @@ def is_known(name: str) -> bool:
 
 
 def _name(match: re.Match[str]) -> str | None:
-    """None for `{{escaped}}`, and for `${HOME}`, which is a shell's."""
-    return match[3] if match[3] and (is_known(match[3]) or not match[2]) else None
+    """None for `{{escaped}}`, and for `${HOME}`, which is a shell's. So is `${url}`, a common name in scripts."""
+    return match[3] if match[3] and (not match[2] or (is_known(match[3]) and match[3] != "url")) else None
 
 
 def names_in(text: str) -> list[str]:

@@ -7,10 +7,12 @@ from datetime import time
 from typing import Annotated, ClassVar, Literal, NamedTuple
 
 from filecue.config import placeholders
-from filecue.model import clock, dated, naming, patterns, values
+from filecue.model import clock, dated, naming, patterns, siblings, values
 from filecue.model.calendars import Calendar
 from filecue.model.job import Job
-from filecue.model.options import Inline, Key, MonitorOptions, Nested, Settings, Table, WaitOptions
+from filecue.model.options import Inline, Key, MonitorOptions, Nested, Table, WaitOptions
+from filecue.model.remotes import Remote
+from filecue.model.settings import Settings
 
 ALL_CHAINS = "*"
 END = "end"
@@ -148,6 +150,9 @@ class Task(Command, frozen=True, kw_only=True):
     trigger: Annotated[str | None, Key(values.path, holds="path")] = None
     trigger_counter_reset: Annotated[Literal["daily", "never"] | None, Key(values.choice("daily", "never"))] = None
     publish: Annotated[str | None, Key(_subject)] = None
+    send: Annotated[str | None, Key(dated.folder, holds="dated folder")] = None
+    send_marker: Annotated[str | None, Key(siblings.checked)] = None
+    overwrite: Annotated[bool, Key(values.switch)] = False
     notify: Annotated[tuple[str, ...], Key(values.several(values.text, at_least_one=True))] = ()
     message: Annotated[str | None, Key(_script)] = None
     retries: Annotated[int | None, Key(values.whole(0, 1000))] = None
@@ -158,7 +163,7 @@ class Task(Command, frozen=True, kw_only=True):
     locks: Annotated[tuple[str, ...], Key(values.several(_lock_name))] = ()
     handler: Handler | None = None  # It has no key, since only an application can give one.
 
-    CHOICES: ClassVar[tuple[str, ...]] = (*Command.CHOICES, "trigger", "publish", "notify")
+    CHOICES: ClassVar[tuple[str, ...]] = (*Command.CHOICES, "trigger", "publish", "send", "notify")
 
     def actions(self) -> list[str]:
         return ["handler", *super().actions()] if self.handler else super().actions()
@@ -167,6 +172,9 @@ class Task(Command, frozen=True, kw_only=True):
         yield from super().conflicts()
         if self.message and not self.notify:
             yield "message goes with notify"
+        yield from (
+            f"{key} goes with send" for key in ("send_marker", "overwrite") if getattr(self, key) and not self.send
+        )
 
 
 class Step(Task, frozen=True, kw_only=True):
@@ -268,6 +276,7 @@ class MonitorTable(Source, frozen=True, kw_only=True):
     order: Annotated[Literal["arrival", "name"] | None, Key(values.choice("arrival", "name"))] = None
     sequence: Annotated[str | None, Key(naming.sequence)] = None
     duplicates: Annotated[Literal["content", "name"] | None, Key(values.choice("content", "name"))] = None
+    fetch: Annotated[bool, Key(values.switch)] = True
 
     @property
     def is_ordered(self) -> bool:
@@ -355,3 +364,4 @@ class Document(Table, frozen=True, kw_only=True):
     nats: Annotated[Nats | None, Key(Nested(Nats))] = None
     calendars: Annotated[dict[str, Calendar], Key(Nested(Calendar, dict))] = {}
     notifiers: Annotated[dict[str, Notifier], Key(Nested(Notifier, dict))] = {}
+    remotes: Annotated[dict[str, Remote], Key(Nested(Remote, dict))] = {}

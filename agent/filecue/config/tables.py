@@ -18,7 +18,7 @@ from filecue.model.text import one_line, show, suggestion, with_cause
 
 T = TypeVar("T", bound=Table)
 
-_MAY_HOLD_SECRETS = ("env", "params", "url")
+_MAY_HOLD_SECRETS = ("env", "params", "url", "password_env", "passphrase_env")
 _MAY_BE_GIVEN_A_URL = ("notify", "url_env", "url_file", "on_problem")  # By mistake, and it has a token in it.
 _TAKE_PLACEHOLDERS = ("path", "paths", "pattern", "output_file")  # In a wait step.
 
@@ -105,6 +105,7 @@ class Place:
         if key is not None:
             is_hidden = value is None or key.lower() in _MAY_HOLD_SECRETS or is_secret(key, str(value))
             is_hidden |= key.lower() in _MAY_BE_GIVEN_A_URL and "://" in str(value)
+            is_hidden |= bool(re.search(r"://[^/@]*:.*@", str(value)))  # A password may have a slash in it.
             where.append(self._spell(key, None if is_hidden else _shown(value)))
         return one_line(": ".join(filter(None, (show(self.path), " ".join(where), message))))
 

@@ -25,6 +25,7 @@ from filecue.model import text
 from filecue.model.errors import ConfigError, FilecueError, StateError, WriteRefusedError
 from filecue.model.reports import Report
 from filecue.runs import shares
+from filecue.runs.copies import Copies
 from filecue.runs.counters import Counters
 from filecue.runs.dispatcher import Dispatcher
 from filecue.runs.queue import RunQueue
@@ -68,6 +69,7 @@ class Daemon:
         engine: Engine,
         config: Config,
         executor: Executor,
+        copies: Copies,
         group: TaskGroup,
         *,
         once: bool,
@@ -77,13 +79,13 @@ class Daemon:
         self._has_taken_over = takeover is not None
         self.engine, self.config = engine, LiveConfig(config)
         self.counters, self._sources = Counters(), Registry()
-        self.queue = RunQueue(self.config, (AuditLog(), self.counters, self._sources))
+        self.queue = RunQueue(self.config, (AuditLog(), self.counters, self._sources, copies))
         folders, since = SharedFolders(engine), takeover.wanted_since if takeover else {}
         self._around = Surroundings(engine, self.config, self.queue, self.counters, folders, Pulse(), since)
         self._supervisor = Supervisor(self._around, self._sources, group)
         self._notifiers = Notifiers(engine, self.config, group)
         actions = all_actions(engine, self._supervisor.publish, self._notifiers.on_queued)
-        services = Services(engine, self.config, self.queue, self._sources, executor, actions)
+        services = Services(engine, self.config, self.queue, self._sources, executor, actions, copies)
         self._dispatcher = Dispatcher(services, closes_batches=once)
         self._reporter = Reporter(self._around, self._sources)
         self._expectations, self._schedules = (Timekeeper(self._around, duty) for duty in (EXPECTATIONS, SCHEDULES))
@@ -115,10 +117,12 @@ class Daemon:
         async with opening as engine, sole_agent(engine, config, on_standby) as (lock, takeover):
             config = takeover.config if takeover else config
             executor = PosixExecutor(engine.threads, location.scratch(engine.db.path))
+            copies = Copies(engine)
             try:
                 await recover(engine.db, executor)
+                await copies.clear()
                 async with task_group(cancel_on_exit=True) as group:
-                    daemon = cls(engine, config, executor, group, once=once, takeover=takeover)
+                    daemon = cls(engine, config, executor, copies, group, once=once, takeover=takeover)
                     group.start_soon(daemon._guard_state, lock)
                     async with daemon._serving_metrics():
                         await daemon._apply(config)
@@ -133,6 +137,7 @@ class Daemon:
             finally:
                 engine.db.stop_waiting()
                 await executor.close()
+                await copies.clear()
             # So that no run shows as running while no agent is. The next start does this if it cannot be done now.
             with anyio.move_on_after(5), contextlib.suppress(StateError, OSError):
                 await recover(engine.db, executor)

@@ -4,6 +4,7 @@ import importlib.util
 import os
 from collections.abc import Iterator
 
+from filecue.config import remotes
 from filecue.config.config import Config
 from filecue.model.errors import ConfigError
 from filecue_backends.system import accounts
@@ -17,6 +18,11 @@ def missing(config: Config) -> Iterator[str]:
             config.url_of(name)
         except ConfigError as error:
             yield f"the notifier {name}: {error}"
+    for name, remote in config.remotes.items():
+        try:
+            remotes.secrets_of(remote)
+        except ConfigError as error:
+            yield f"the remote {name}: {error}"
     for user, where in config.users.items():
         if os.geteuid() and not accounts.is_ours(user):
             yield f"{where}: needs an agent that runs as root"
@@ -31,6 +37,7 @@ def missing_packages(config: Config) -> Iterator[str]:
     for key, is_used, extra, modules in needs:
         if is_used and not all(map(importlib.util.find_spec, modules)):
             yield f'{key} needs the {extra} extra: in a clone of filecue, run pip install ".[{extra}]"'
+    yield from remotes.missing_clients(config.urls)
 
 
 def required_by(config: Config) -> Config:

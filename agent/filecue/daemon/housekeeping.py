@@ -5,7 +5,7 @@ import time
 from collections.abc import Iterable
 
 from filecue.config.config import Config
-from filecue.model.options import Settings
+from filecue.model.settings import Settings
 from filecue.model.text import count
 from filecue.runtime.engine import Engine
 from filecue.sources.base import SupervisedSource

@@ -10,13 +10,15 @@ from typing import NamedTuple
 import msgspec
 
 from filecue.config.files import secret_from
+from filecue.config.remotes import missing_clients
 from filecue.detect.settle.inspector import Inspector
 from filecue.detect.spec import Spec
 from filecue.detect.tree import Tree
 from filecue.model.errors import ConfigError, LoginError
-from filecue.model.options import MonitorOptions, Settings
+from filecue.model.options import MonitorOptions
 from filecue.model.patterns import Pattern
 from filecue.model.selection import Criteria, Selection, whole_for
+from filecue.model.settings import Settings
 from filecue.model.text import show, spellings
 from filecue.runtime.engine import Engine
 from filecue.store import location, snapshots
@@ -24,6 +26,7 @@ from filecue.store.database import Database, Db
 from filecue.store.snapshots import Baseline, FolderRow
 from filecue_backends.filesystem import FileSystem, Resolved, Stalled, Target, Unreachable
 from filecue_backends.paths import Excluded, join, split
+from filecue_backends.urls import is_url, root_of
 
 _FOLDERS_WORTH_A_THREAD = 50
 _DENIED_LASTS = 0.5
@@ -65,12 +68,17 @@ async def view(engine: Engine, fs: FileSystem, spec: Spec) -> View:
             await fs.log_in(options.user, password)
         except Unreachable as error:
             raise LoginError(f"cannot look at files as {show(options.user)}: {error}") from None
+    if options.urls and (missing := await engine.threads.submit(lambda: [*missing_clients(options.urls)])):
+        raise ConfigError(*missing)
     denied = await _denied(engine)
     own = await real_paths(engine, spec.own_folders)
     criteria = criteria._replace(patterns=tuple([await _as_on_the_disk(fs, one) for one in criteria.patterns]))
     folders = set()
     for pattern in criteria.patterns:
-        real, is_folder, _ = await _resolve(fs, pattern.fixed, is_plain=not pattern.segments)
+        if is_url(pattern.fixed) and pattern.segments:  # Its server could tell nothing that matters here.
+            real, is_folder = pattern.fixed, False
+        else:
+            real, is_folder, _ = await _resolve(fs, pattern.fixed, is_plain=not pattern.segments)
         if problem := pattern.inside(real, denied, own):
             raise ConfigError(problem)
         if is_folder and not criteria.takes_folders:
@@ -101,8 +109,8 @@ async def _as_on_the_disk(fs: FileSystem, pattern: Pattern) -> Pattern:
     """With each accent in its fixed folder composed or decomposed, whichever is there."""
     if pattern.fixed.isascii():
         return pattern
-    fixed = "/"
-    for name in filter(None, pattern.fixed.split("/")):
+    fixed = root_of(pattern.fixed) or "/"
+    for name in filter(None, pattern.fixed.removeprefix(fixed).split("/")):
         paths = [join(fixed, one) for one in spellings(name)]
         found = [path for path in paths if len(paths) > 1 and (await _resolve(fs, path, is_plain=True)).exists]
         fixed = (found or paths)[0]
@@ -180,7 +188,7 @@ def _gates_of(criteria: str) -> set[str]:
 
 
 async def _resolve(fs: FileSystem, path: str, *, is_plain: bool = False) -> Resolved:
-    with contextlib.suppress(Stalled):
+    with contextlib.suppress(Unreachable if is_url(path) else Stalled):
         return await fs.resolve(path, split(path)[0] if is_plain else path)
     return Resolved(path, is_folder=False)
 
@@ -189,4 +197,4 @@ async def real_paths(engine: Engine, paths: Iterable[str]) -> tuple[str, ...]:
     """As our own user, since another may be unable to follow the links on the way. One that hangs stays as it is."""
     fs = engine.files()
     fs.patience = 2
-    return tuple([(await _resolve(fs, path)).real for path in paths])
+    return tuple([path if is_url(path) else (await _resolve(fs, path)).real for path in paths])

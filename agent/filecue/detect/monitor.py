@@ -5,7 +5,6 @@ import contextlib
 import math
 import time
 from collections.abc import AsyncIterator, Callable, Collection, Iterable, Iterator
-from pathlib import Path
 from typing import TypeVar
 
 import anyio
@@ -20,7 +19,7 @@ from filecue.detect.settle.tracker import Tracker
 from filecue.detect.spec import Spec
 from filecue.model.errors import FilecueError
 from filecue.model.holds import Hold, HoldKind
-from filecue.model.records import Held
+from filecue.model.records import Held, as_path
 from filecue.model.reports import Report
 from filecue.model.text import count
 from filecue.runtime.engine import Engine
@@ -71,7 +70,8 @@ class Monitor:
         Unless it is `bounded`, it keeps every ready change in memory, for a consumer that wants them all.
         """
         as_user = "it looks as another user" if spec.options.user else None
-        polling_because = polling_because or ("poll is set" if spec.options.poll else as_user)
+        on_servers = "a server gives no events" if len(spec.options.urls) == len(spec.options.path) else None
+        polling_because = polling_because or ("poll is set" if spec.options.poll else as_user or on_servers)
         context = await open_context(engine, fs or engine.files(), spec, wanted_since)
         return cls(context, crew, polling_because, BACKLOG if bounded else math.inf)
 
@@ -276,7 +276,7 @@ class Monitor:
         """The topmost folders that cannot be looked at."""
         folders = self.sweeper.unavailable
         topmost = sorted((f.path, f.problem or "") for f in folders if f.parent not in folders)
-        return [Held(Path(path), problem) for path, problem in topmost]
+        return [Held(as_path(path), problem) for path, problem in topmost]
 
     def activity(self) -> tuple[int, ...]:
         """Numbers that differ whenever the report may."""

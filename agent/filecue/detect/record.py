@@ -20,7 +20,7 @@ async def keep_record(monitor: Monitor, spec: Spec) -> NoReturn:
     context, saved = monitor.context, None
     # Not the options that only a wait has: `exec` may have a secret in it.
     options = MonitorOptions(**{key: getattr(context.options, key) for key in MonitorOptions.__struct_fields__})
-    definition = watches.Definition(options, spec.base, context.denied)
+    definition = watches.Definition(options, spec.base, context.denied, context.engine.settings.remotes)
 
     def save() -> None:
         nonlocal saved

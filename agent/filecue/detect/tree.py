@@ -7,6 +7,7 @@ from filecue.store.snapshots import Baseline, FolderRow
 from filecue_backends.filesystem import FileSystem, Mount, Observation, Target
 from filecue_backends.listing import Known, Stamp, Visit
 from filecue_backends.paths import Excluded, join, split, within
+from filecue_backends.urls import is_url, root_of
 
 
 class Folder:
@@ -28,7 +29,7 @@ class Folder:
         self.is_root = False
         # As stored:
         self.mount: str | None = None
-        self.remote = False
+        self.remote = is_url(path)
         self.baselines: tuple[Baseline, ...] = ()
         self.saved: FolderRow | None = None
         # As last seen:
@@ -52,6 +53,8 @@ class Folder:
     @property
     def share(self) -> str | None:
         """The network mount that it is on, or for a new folder probably is."""
+        if is_url(self.path):
+            return root_of(self.path)
         known = self
         while known.mount is None and known.parent:
             known = known.parent
@@ -97,7 +100,8 @@ class Tree(dict[str, Folder]):
     def load(self, row: FolderRow) -> bool:
         """Take in a stored folder, unless no pattern can match in it any more."""
         if folder := self.reach(row.path):
-            folder.mount, folder.remote, folder.baselines, folder.saved = row.mount, row.remote, row.baselines, row
+            folder.mount, folder.baselines, folder.saved = row.mount, row.baselines, row
+            folder.remote |= row.remote
         return folder is not None
 
     def reach(self, path: str) -> Folder | None:
@@ -109,7 +113,7 @@ class Tree(dict[str, Folder]):
         unknown: list[str] = []  # From the folder upwards.
         while path not in self and path not in unknown[-1:]:
             unknown.append(path)
-            path = split(path)[0]
+            path = path if path == root_of(path) else split(path)[0]
         if len(unknown) > 1 and not self._selection.scope(unknown[0]):
             return None
         folder = self.get(path)

@@ -9,8 +9,9 @@ from filecue.config.tables import Place
 from filecue.importers.documents import FORMS, Mapping, read_yaml_or_json
 from filecue.model import patterns, text, values
 from filecue.model.errors import ConfigError
-from filecue.model.options import Settings, WaitOptions
+from filecue.model.options import WaitOptions
 from filecue.model.records import EVENTS
+from filecue.model.settings import Settings
 
 
 def _switch(value: object) -> bool:

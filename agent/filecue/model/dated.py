@@ -36,7 +36,7 @@ def fill_name(template: str, moment: datetime, shift: Callable[[date, int], date
 
 def folder(value: object) -> str:
     """A reader of values."""
-    template = values.path(value)
+    template = values.location(value)
     for found in DATE.finditer(template):
         directives = re.findall(r"%(.?)", found[1] or _USUAL)
         if not directives or not {*_GIVES, *_NAMES} >= {*directives}:

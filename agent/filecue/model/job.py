@@ -29,6 +29,14 @@ class Job(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def path(self) -> Path:
         """The file of a run that has exactly one."""
+        return self._only_file().path
+
+    @property
+    def url(self) -> str | None:
+        """Where the file of a run that has exactly one has come from, if that is a server."""
+        return self._only_file().url
+
+    def _only_file(self) -> Change:
         if len(self.files) != 1:
             raise ValueError(f"this run has {len(self.files)} files; use `paths`")
-        return self.files[0].path
+        return self.files[0]

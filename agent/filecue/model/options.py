@@ -12,6 +12,7 @@ from filecue.model import naming, patterns, siblings, text, values
 from filecue.model.records import EVENTS, Event
 from filecue_backends.filesystem import Observation
 from filecue_backends.paths import split
+from filecue_backends.urls import is_url
 
 SETTLE_WHERE_WRITERS_SHOW = 1.0
 SETTLE_WHERE_THEY_DO_NOT = 10.0
@@ -22,6 +23,8 @@ SETTLE_BEFORE_ARCHIVING_EMPTY = 10.0
 SETTLE_OF_AN_UNMARKED_FOLDER = 5.0  # Between two of its files, no writer can be seen.
 # A Linux NFS client keeps what it writes for up to 35 s, and meanwhile the server has an empty or unfilled file.
 SETTLE_WHERE_WRITES_LAG = 40.0
+# Only once its second is over does a further write move a file's mtime. No `settle` can be shorter than this there.
+SETTLE_IN_WHOLE_SECONDS = 1.05
 _SURELY_SENT_NS = 300 * 10**9  # With room for a server's clock that is not ours.
 
 
@@ -91,7 +94,7 @@ class SetOptions(Table, frozen=True, kw_only=True):
 class MonitorOptions(Table, frozen=True, kw_only=True):
     path: Annotated[
         tuple[str, ...],
-        Key(values.several(patterns.checked, at_least_one=True), aliases=("paths", "pattern"), holds="pattern"),
+        Key(values.several(patterns.located, at_least_one=True), aliases=("paths", "pattern"), holds="pattern"),
     ]
     events: Annotated[
         tuple[Event, ...],
@@ -133,7 +136,7 @@ class MonitorOptions(Table, frozen=True, kw_only=True):
     ] = "stat"
     ignore: Annotated[
         tuple[str, ...],
-        Key(values.several(patterns.checked), "Names or paths to leave out; repeatable.", "PATTERN", holds="pattern"),
+        Key(values.several(patterns.located), "Names or paths to leave out; repeatable.", "PATTERN", holds="pattern"),
     ] = ()
     default_ignores: Annotated[
         bool, Key(values.switch, "Leave out in-flight names such as *.part and *.tmp. Default: on.")
@@ -192,6 +195,11 @@ class MonitorOptions(Table, frozen=True, kw_only=True):
         return params
 
     @property
+    def urls(self) -> list[str]:
+        """Those of its patterns that are on servers."""
+        return [*filter(is_url, self.path)]
+
+    @property
     def hashes(self) -> bool:
         return self.needs_hashes or self.compare == "content"
 
@@ -228,7 +236,8 @@ class MonitorOptions(Table, frozen=True, kw_only=True):
             seems_unfilled = seen.ends_in_zeros or (seen.writes_show == "late" and not seen.stat.size)
             if seems_unfilled and time.time_ns() - seen.stat.ctime < _SURELY_SENT_NS:
                 return SETTLE_WHERE_WRITES_LAG
-        return self.settle_for(seen.writers_visible, seen.stat.size if seen.stat else None)
+        settle = self.settle_for(seen.writers_visible, seen.stat.size if seen.stat else None)
+        return max(settle, SETTLE_IN_WHOLE_SECONDS) if seen.may_hide_a_rewrite else settle
 
     def conflicts(self) -> Iterator[str]:
         if self.max_settle is not None and self.settle is not None and self.max_settle < self.settle:
@@ -241,6 +250,10 @@ class MonitorOptions(Table, frozen=True, kw_only=True):
             yield "give password_env or password_file, not both"
         for template in {*self.unless} & {self.marker, self.checksum, *self.requires}:
             yield f"unless has {text.show(template or '')}, which another gate waits for"
+        if self.user and self.urls:
+            yield "user is for this host's files; a URL has its own, as in sftp://user@host"
+        if self.unit == "folder" and self.urls:
+            yield 'unit = "folder" does not go with a URL; use a set with a manifest, or a batch'
         if self.unit == "folder":
             yield from (
                 f'unit = "folder" does not go with {key}' for key in self._given("set", "checksum", "max_settle")
@@ -276,6 +289,10 @@ class WaitOptions(MonitorOptions, frozen=True, kw_only=True):
     output_file: Annotated[
         str | None, Key(values.path, "On success, replace this file with the paths, one a line.", "FILE", holds="path")
     ] = None
+    fetch: Annotated[
+        str | None,
+        Key(values.path, "Copy files from a server into this folder, and report the copies.", "DIR", holds="path"),
+    ] = None
     null: Annotated[bool, Key(values.switch, "Write raw paths, each ended by NUL.")] = False
     exec: Annotated[
         tuple[str, ...],
@@ -292,25 +309,3 @@ class WaitOptions(MonitorOptions, frozen=True, kw_only=True):
             yield f"timeout ({text.duration(self.timeout)}) is below settle ({text.duration(self.settle)})"
         if self.timeout and self.poll is not None and self.timeout <= self.poll:
             yield f"timeout ({text.duration(self.timeout)}) is not above poll ({text.duration(self.poll)})"
-
-
-class Settings(Table, frozen=True, kw_only=True):
-    """The `[agent]` table."""
-
-    state: Annotated[str | None, Key(values.path, holds="path")] = None
-    concurrency: Annotated[int, Key(values.whole(1, 1000))] = 4
-    deny: Annotated[tuple[str, ...], Key(values.several(values.path), holds="path")] = ()
-    retention: Annotated[float, Key(values.interval)] = 400 * 86400.0
-    history: Annotated[float, Key(values.interval)] = 30 * 86400.0
-    timeout: Annotated[float | None, Key(values.duration)] = None
-    poll_interval: Annotated[float, Key(values.interval)] = 5.0
-    grace: Annotated[float, Key(values.duration)] = 30.0
-    on_problem: Annotated[str | None, Key(values.text)] = None
-    held_alarm: Annotated[float, Key(values.interval)] = 3600.0
-    listen: Annotated[str | None, Key(values.address)] = None
-    log_format: Annotated[Literal["text", "json"], Key(values.choice("text", "json"))] = "text"
-
-    def starting_at(self, base: str) -> "Settings":
-        """With relative paths made absolute."""
-        deny = tuple(values.absolute(folder, base) for folder in self.deny)
-        return msgspec.structs.replace(self, state=self.state and values.absolute(self.state, base), deny=deny)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from filecue.model import values
 from filecue.model.text import composed, show
 from filecue_backends.paths import within
+from filecue_backends.urls import root_of
 
 ANY_DEPTH = "**"
 _MAX_ALTERNATIVES = 1000
@@ -51,18 +52,27 @@ def has_wildcards(segment: str) -> bool:
 
 
 def parse(text: str, base: str) -> Pattern:
-    parts = text.split("/")
-    first = next((index for index, part in enumerate(parts) if has_wildcards(part)), len(parts))
+    parts, root = text.split("/"), root_of(text)
+    above = 3 if root else 0  # The parts of "sftp://[::1]" are no pattern.
+    first = next((index for index, part in enumerate(parts) if index >= above and has_wildcards(part)), len(parts))
     fixed = values.absolute("/".join(parts[:first]) or ("/" if text.startswith("/") else "."), base)
     segments = [part for part in parts[first:] if part not in ("", ".")]
-    if text.endswith("/") or segments[-1:] == [ANY_DEPTH]:
+    if text.endswith("/") or segments[-1:] == [ANY_DEPTH] or (fixed == root and not segments):
         segments.append("*")
     return Pattern(fixed.translate(_UNQUOTE), tuple(segments))
 
 
 def checked(value: object) -> str:
-    """A reader of values, for patterns."""
-    text = values.path(value)
+    """A reader of values, for patterns on this host."""
+    return _sound(values.path(value))
+
+
+def located(value: object) -> str:
+    """As `checked`, for those that may be URLs."""
+    return _sound(values.location(value))
+
+
+def _sound(text: str) -> str:
     if re.search(r"\{[^{}/]*/[^{}]*,[^{}]*\}|\{[^{}/]*,[^{}]*/[^{}]*\}", text):
         raise ValueError("braces cannot span folders; give several patterns instead")
     segments = parse(text, "/").segments
@@ -117,7 +127,7 @@ def path_matcher(text: str, base: str) -> Callable[[str], bool]:
     last = regexes[-1] if regexes else None
 
     def matches(path: str) -> bool:
-        names = composed(path).split("/")[1:]
+        names = [*filter(None, composed(path).split("/"))]
         if last and not last.match(names[-1]):
             return False
         reached = {0}  # How many of the names the segments so far can have taken.

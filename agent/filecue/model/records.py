@@ -5,13 +5,14 @@ import enum
 import os
 from collections.abc import Mapping
 from datetime import UTC, datetime, timedelta
-from pathlib import Path
+from pathlib import Path, PosixPath
 from typing import Any, Literal
 
 import msgspec
 
 from filecue.model.text import instant
 from filecue_backends.filesystem import Stat, Version
+from filecue_backends.urls import is_url
 from filecue_backends.value import Value
 
 Event = Literal["create", "modify", "delete"]
@@ -19,11 +20,26 @@ EVENTS: tuple[Event, ...] = ("create", "modify", "delete")
 _EPOCH = datetime.fromtimestamp(0, UTC)
 
 
+class UrlPath(PosixPath):
+    """A file on a server. It has a name and a suffix like any path, and its text is the URL. It cannot be opened."""
+
+    __slots__ = ()
+
+    def __str__(self) -> str:
+        return super().__str__().replace(":/", "://", 1)
+
+
+def as_path(path: str) -> Path:
+    return UrlPath(path) if is_url(path) else Path(path)
+
+
 class Change(msgspec.Struct, frozen=True, eq=False):
     """A change that has settled. A deleted file has no `size` and no `mtime`.
 
     `attempt` is 1, and one more for each time that a watch or a claim has handed this version on without its being
     acknowledged. A change that comes again is still the same change, so that number does not count for equality.
+
+    A file on a server has a `url`. Its `path` is the local copy if there is one, and otherwise spells the URL.
     """
 
     event: Event
@@ -31,12 +47,14 @@ class Change(msgspec.Struct, frozen=True, eq=False):
     size: int | None
     mtime: datetime | None
     attempt: int = 1
+    url: str | None = None
 
     @classmethod
-    def of(cls, event: Event, path: str, stat: Stat | None, attempt: int = 1) -> "Change":
-        if stat is None:
-            return cls(event, Path(path), None, None, attempt)
-        return cls(event, Path(path), stat.size, _mtime(stat), attempt)
+    def of(cls, event: Event, path: str, stat: Stat | None, attempt: int = 1, copy: str | None = None) -> "Change":
+        size, mtime = (stat.size, _mtime(path, stat)) if stat else (None, None)
+        if is_url(path):
+            return cls(event, as_path(copy or path), size, mtime, attempt, path)
+        return cls(event, Path(path), size, mtime, attempt)
 
     def __eq__(self, other: object) -> bool:
         return self._identity() == other._identity() if isinstance(other, Change) else NotImplemented
@@ -45,20 +63,23 @@ class Change(msgspec.Struct, frozen=True, eq=False):
         return hash(self._identity())
 
     def _identity(self) -> tuple[object, ...]:
-        return self.event, self.path, self.size, self.mtime
+        return self.event, self.path, self.size, self.mtime, self.url
 
     def to_dict(self) -> dict[str, Any]:
-        """As in the output of `filecue wait --json`, and with `attempt` if that is not the first."""
-        return _fields_as_json(self, but="attempt" if self.attempt == 1 else "")
+        """As in the output of `filecue wait --json`. It has `attempt` if that is not the first, and any `url`."""
+        return _fields_as_json(self, "attempt" if self.attempt == 1 else "", "" if self.url else "url")
 
 
-def _mtime(stat: Stat) -> datetime:
-    return _EPOCH + timedelta(0, 0, stat.mtime // 1000)
+def _mtime(path: str, stat: Stat) -> datetime:
+    """A server tells only whole seconds. Any fraction in its stat is no time."""
+    return _EPOCH + (timedelta(0, stat.mtime // 10**9) if is_url(path) else timedelta(0, 0, stat.mtime // 1000))
 
 
-def change_json(event: Event, path: str, stat: Stat | None) -> dict[str, Any]:
+def change_json(event: Event, path: str, stat: Stat | None, copy: str | None = None) -> dict[str, Any]:
     """What `as_json` gives for that `Change`, without the cost of making one."""
-    return {"event": event, **path_json(path), "size": stat and stat.size, "mtime": stat and instant(_mtime(stat))}
+    size, mtime = (stat.size, instant(_mtime(path, stat))) if stat else (None, None)
+    fields = {"event": event, **path_json(copy or path), "size": size, "mtime": mtime}
+    return fields | {"url": as_json(path)} if is_url(path) else fields
 
 
 class Held(msgspec.Struct, frozen=True):
@@ -87,7 +108,7 @@ class WaitResult(msgspec.Struct, frozen=True):
 
     def to_dict(self) -> dict[str, Any]:
         """What `filecue wait --json` prints."""
-        return _fields_as_json(self, but="" if self.notes else "notes")
+        return _fields_as_json(self, "" if self.notes else "notes")
 
 
 class Mark(enum.IntEnum):
@@ -168,6 +189,7 @@ def as_json(value: object) -> Any:
     return instant(value) if isinstance(value, datetime) else value
 
 
-def _fields_as_json(record: msgspec.Struct, but: str = "") -> dict[str, Any]:
-    fields: dict[str, Any] = as_json({name: getattr(record, name) for name in record.__struct_fields__ if name != but})
+def _fields_as_json(record: msgspec.Struct, *but: str) -> dict[str, Any]:
+    names = (name for name in record.__struct_fields__ if name not in but)
+    fields: dict[str, Any] = as_json({name: getattr(record, name) for name in names})
     return fields

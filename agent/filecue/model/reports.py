@@ -7,7 +7,7 @@ from typing import Literal
 import msgspec
 
 from filecue.model.holds import HoldKind
-from filecue.model.records import Held, as_json, path_from_json
+from filecue.model.records import Held, as_json, as_path, path_from_json
 
 Mode = Literal["events", "polling", "events and polling", "nats", "starting", "failed", "not started", "not configured"]
 
@@ -35,5 +35,5 @@ class Report(msgspec.Struct, frozen=True):
     def loads(cls, stored: str) -> "Report":
         fields = json.loads(stored)
         for one in (*fields["held"], *fields["unavailable"]):
-            one["path"] = Path(path_from_json(one))
+            one["path"] = as_path(path_from_json(one))
         return msgspec.convert(fields, cls, dec_hook=lambda _, path: path)

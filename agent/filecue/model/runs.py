@@ -62,7 +62,9 @@ class Cursor(msgspec.Struct, omit_defaults=True, gc=False):
     failures: int = 0  # At this step; an attempt that a crash cut short is none.
     restarts: int = 0  # Of this step, because its files changed while its `before` hooks ran.
     interrupted: bool = False
-    delivered: bool = False  # This step is a wait that has taken its changes, or has queued its message.
+    delivered: bool = False  # This step is a wait that has taken its changes, or has sent or queued what it had to.
+    sent: dict[str, str] = {}  # The tickets of a `send` that is under way, by their tags,
+    sent_at: float | None = None  # and when they were first committed.
     passed: list[str] = []  # The steps that are behind it,
     skipped: list[str] = []  # and those of them that did not run.
     is_bound: bool = False  # An action has started, so the run keeps to the versions that it has.

@@ -7,6 +7,7 @@ from datetime import timedelta
 from typing import TypeVar
 
 from filecue.model.text import UNSEEN, suggestion
+from filecue_backends.urls import address_of, is_url, root_of
 
 T = TypeVar("T")
 
@@ -101,6 +102,24 @@ def path(value: object) -> str:
         raise ValueError("a Windows path; write the path by which this host reaches it, with forward slashes")
     if re.match(r"[A-Za-z][A-Za-z\d+.-]+://|[\w.-]+@[\w.-]+:|[A-Za-z][\w.-]+:/", typed):
         raise ValueError("a URL or another host's path; mount it, and write the path by which this host reaches it")
+    return _usable(typed)
+
+
+def location(value: object) -> str:
+    """A path, or the URL of one on a server."""
+    if not (found := re.match(r"(?i)(sftp|s3)://([^/]*)", typed := text(value))):
+        if re.match(r"[A-Za-z][A-Za-z\d+.-]+://|[\w.-]+@[\w.-]+:|(?i:sftp|s3):/", typed):
+            raise ValueError("another host's path; write sftp://user@host/folder or s3://bucket/folder, or mount it")
+        return path(typed)
+    scheme, (user, at, host) = found[1].lower(), found[2].rpartition("@")
+    if ":" in user or re.match(r"[^/@:]*:(?!\d+/)[^@]*@", typed[found.start(2) :]):
+        raise ValueError("a URL must not hold a password; give it in a [remotes] table, by password_env")
+    url = f"{scheme}://{user}{at}{host.lower() if scheme == 'sftp' else host}{typed[found.end() :]}"
+    address_of(url)
+    return _usable(url)
+
+
+def _usable(typed: str) -> str:
     if re.search(rf"^{UNSEEN}|{UNSEEN}($|--)", typed):  # Within a name it can be meant.
         raise ValueError("not a path as it seems")
     try:
@@ -113,6 +132,11 @@ def path(value: object) -> str:
 
 
 def absolute(typed: str, base: str) -> str:
+    """Either may be a URL."""
+    if root := root_of(typed):
+        return root + absolute("/" + typed.removeprefix(root), "/").rstrip("/")
+    if is_url(base) and not typed.startswith(("/", "~")):
+        return absolute(f"{base}/{typed}", "/")
     return "/" + os.path.normpath(os.path.join(base, os.path.expanduser(typed))).lstrip("/")
 
 

@@ -14,6 +14,7 @@ from filecue.config.config import Config
 from filecue.model import clock
 from filecue.model.deadlines import State, Verdict
 from filecue.model.errors import ConfigError
+from filecue.model.records import as_path
 from filecue.model.runs import Status
 from filecue.runs.rules import deadlines
 from filecue.runs.rules.deadlines import Deadlines
@@ -93,7 +94,7 @@ def _rows(db: Db, rule: Deadlines, after: float, upto: float, room: int, now: fl
             count=one.wanted,
             files=one.files,
             arrival=shown(one.ready),
-            path=Path(one.path) if one.path else None,
+            path=as_path(one.path) if one.path else None,
             size=one.size,
             usual_arrival=None if lead is None else shown(one.deadline - lead),
             usual_size=size,

@@ -46,7 +46,8 @@ def on_record(state: str, tell: Callable[[str], None]) -> Config:
     config = Config(state, "/", Document(), {}, has_file=False)
     if agent and agent.settings:
         chains = application.problem_chain(definitions.STAND_IN) if agent.settings.on_problem else {}
-        document = Document(agent=agent.settings, chains=chains, calendars=agent.calendars)
+        remotes = {remote.url: remote for remote in agent.settings.remotes}
+        document = Document(agent=agent.settings, chains=chains, calendars=agent.calendars, remotes=remotes)
         config = Config(agent.path, agent.base, document, {}, has_file=False)
     elif agent:
         try:

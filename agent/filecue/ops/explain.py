@@ -2,6 +2,7 @@
 
 import abc
 import contextlib
+import itertools
 import os
 import time
 from collections.abc import Mapping
@@ -17,9 +18,9 @@ from filecue.detect.waiting.misses import Misses
 from filecue.model import text
 from filecue.model.errors import FilecueError
 from filecue.model.holds import Hold, HoldKind
-from filecue.model.options import Settings
-from filecue.model.records import Event, Mark, Row
+from filecue.model.records import Event, Mark, Row, as_path
 from filecue.model.reports import HeldFile, Report
+from filecue.model.settings import Settings
 from filecue.ops import passed_over, views
 from filecue.ops.gathering import gather
 from filecue.ops.inquiry import Inquiry, Stored, folders_of, is_below
@@ -30,6 +31,7 @@ from filecue.sources.intake import why_out_of_turn
 from filecue.store import controls, history, transfers
 from filecue_backends.filesystem import Observation, Stat, Unreachable
 from filecue_backends.paths import join, split, within
+from filecue_backends.urls import is_url
 
 _RUNS = 10
 _PATIENCE = 3.0
@@ -77,14 +79,14 @@ async def explain(engine: Engine, config: Config, path: str, agent_is_up: bool, 
     answers = [await question.about(path, real) for question in questions]
     wanted = history.Filter(path=came_from[1] if came_from else path)
     runs = await engine.db.read(lambda db: [views.describe(db, run) for run in history.latest(db, wanted, _RUNS)])
-    return Explanation(Path(path), agent_is_up, answers, runs)
+    return Explanation(as_path(path), agent_is_up, answers, runs)
 
 
 async def _real_paths(engine: Engine, paths: set[str]) -> dict[str, str]:
     """One that cannot be reached stays as it is."""
     fs, real = engine.files(), {path: path for path in paths}
     fs.patience = _PATIENCE
-    for path in paths:
+    for path in itertools.filterfalse(is_url, paths):
         with contextlib.suppress(Unreachable):
             real[path] = (await fs.resolve(path, split(path)[0])).real
     return real
@@ -256,7 +258,8 @@ class _ToWatch(_Question):
         self._watch, self._record = watch, watch.record
 
     def _its_engine(self) -> contextlib.AbstractAsyncContextManager[Engine]:
-        return Engine.open(Settings(state=self._engine.db.path, deny=self._record.definition.denied))
+        definition = self._record.definition
+        return Engine.open(Settings(state=self._engine.db.path, deny=definition.denied, remotes=definition.remotes))
 
     async def _held(self) -> list[HeldFile]:
         return self._record.report.held

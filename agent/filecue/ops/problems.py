@@ -7,6 +7,7 @@ from typing import Literal
 import msgspec
 
 from filecue.config.config import Config
+from filecue.model.records import as_path
 from filecue.model.reports import Report
 from filecue.model.text import count, show
 from filecue.runs.rules.deadlines import Deadlines
@@ -53,7 +54,7 @@ def of_deadlines(db: Db, config: Config, name: str, now: float) -> Iterator[Prob
     if overdue:
         verdict, (why, path, run) = overdue
         detail = f"not done by {rule.times.shown(verdict.done_by or now)}: {why}"
-        yield Problem("overdue", name, detail, Path(path) if path else None, run.id if run else None)
+        yield Problem("overdue", name, detail, as_path(path) if path else None, run.id if run else None)
 
 
 def of_report(name: str, report: Report) -> Iterator[Problem]:
@@ -73,7 +74,7 @@ def on_record(db: Db, reports: Mapping[str, Report], long_ago: float) -> Iterato
         paths = [file.path for file in run_files.of_run(db, run.seq)[:1]]
         which = f"{number:,} runs have failed, the latest being {run.id}" if number > 1 else f"run {run.id} has failed"
         detail = ": ".join(filter(None, (which, *map(show, paths or [run.chain]), run.cursor.error)))
-        yield Problem("failed", run.source or None, detail, Path(paths[0]) if paths else None, run.id)
+        yield Problem("failed", run.source or None, detail, as_path(paths[0]) if paths else None, run.id)
     for number, run in history.stuck(db, long_ago):
         detail = f"run {run.id}{f' and {number - 1:,} more' * (number > 1)} cannot go on: {run.waiting}"
         yield Problem("stuck", run.source or None, detail, None, run.id)
@@ -81,6 +82,6 @@ def on_record(db: Db, reports: Mapping[str, Report], long_ago: float) -> Iterato
     for name, kind, path, then in controls.problems(db):
         if kind in ("held", "incomplete") and name in reports:
             detail = f"{show(path)} is still held: {now_held.get((name, path), then)}"
-            yield Problem("held" if kind == "held" else "incomplete", name, detail, Path(path))
+            yield Problem("held" if kind == "held" else "incomplete", name, detail, as_path(path))
     for notifier, (number, error) in outbox.stuck(db).items():
         yield Problem("unsent", None, f"{count(number, 'message')} cannot be sent to {notifier}: {error}")

@@ -19,13 +19,16 @@ from filecue.model.records import Change, change_json
 from filecue.model.runs import Attempt, Run, RunFile, without_manifest
 from filecue.model.text import show
 from filecue.runs.convoy import Convoy
+from filecue.runs.copies import Copies
 from filecue.runs.custody import Custody
 from filecue.runs.journal import Journal
 from filecue.runs.rules.cursor import Postponed, Result
+from filecue.runtime.engine import Engine
 from filecue.store import history
 from filecue_backends.executor import CannotStartNow, Executor, Exit, Launch, Output
 from filecue_backends.paths import split
 from filecue_backends.system import accounts
+from filecue_backends.urls import is_url
 
 _FIRST_SAVE_AFTER = 0.3  # Later than the last command of a convoy can start, so that those save nothing.
 _SAVE_EVERY = 1.0
@@ -54,7 +57,9 @@ class RunContext(NamedTuple):
     custody: Custody
     config: Config
     chain: Chain
+    engine: Engine
     executor: Executor
+    copies: Copies
     give_up_slot: Callable[[], None]
 
 
@@ -65,6 +70,9 @@ class StepContext:
         """The step is not told of the `withheld` files."""
         self.journal, self.custody, self.config = shared.journal, shared.custody, shared.config
         self.run, self.step, self.give_up_slot = shared.journal.run, step, shared.give_up_slot
+        self.engine, self.copies = shared.engine, shared.copies
+        self.fetched: list[str] | None = None  # The URLs of the files that have been fetched for this attempt,
+        self.local: Mapping[str, str] = {}  # and their copies, while a command or a handler has them.
         self.record = new_record(self.run)
         self.output = Output()
         self.result: Result | None = None  # The action's, for `after` hooks,
@@ -79,13 +87,36 @@ class StepContext:
         self._timer: asyncio.TimerHandle | None = None
 
     @property
-    def files(self) -> list[RunFile]:
-        files = without_manifest(self.journal.files)
+    def all_files(self) -> list[RunFile]:
+        """With the manifest of a set."""
+        files = self.journal.files
         return [file for file in files if file.path not in self._withheld] if self._withheld else files
 
     @property
+    def files(self) -> list[RunFile]:
+        return without_manifest(self.all_files)
+
+    @property
+    def needs_copies(self) -> bool:
+        monitor = self.config.monitors.get(self.run.source)
+        if monitor and not monitor.fetch:
+            return False
+        return any(file.stat and is_url(file.path) for file in self.journal.files)
+
+    @property
+    def files_may_change(self) -> bool:
+        monitor = self.config.monitors.get(self.run.source)
+        return monitor is not None and monitor.options.takes_changing_files
+
+    def path_of(self, file: RunFile) -> str:
+        return self.local.get(file.path, file.path)
+
+    @property
     def params(self) -> dict[str, str]:
-        return self._defaults | self.run.params
+        params = self._defaults | self.run.params
+        if self.local and (manifest := self.local.get(params.get("manifest", ""))):
+            params["manifest"] = manifest
+        return params
 
     def say(self, line: str) -> None:
         self.output.add(f"filecue: {line}\n".encode(errors="replace"))
@@ -108,9 +139,9 @@ class StepContext:
         if len(files := self.files) != 1:
             raise StepError(f"{{{placeholder}}} needs a run with one file, and this has {len(files)}")
         file = files[0]
-        if placeholder == "path":
-            return file.path
-        folder, name = split(file.path)
+        if placeholder in ("path", "url"):
+            return self.path_of(file) if placeholder == "path" else file.path
+        folder, name = split(self.path_of(file))
         size = str(file.stat.size if file.stat else 0)
         known = {"name": name, "stem": os.path.splitext(name)[0], "dir": folder, "size": size}
         return known.get(placeholder, file.event)
@@ -147,7 +178,11 @@ class StepContext:
         self, command: Command, argv: Sequence[str], env: Mapping[bytes, bytes], timeout: float | None, *, edits: bool
     ) -> Exit:
         """Run the step's own command, or a hook's. Raises OSError if it cannot be started."""
-        job, files = self.job([]), self.files  # The run file has them in a form that is quicker to make.
+        job, files, local = (
+            self.job([]),
+            self.files,
+            self.local,
+        )  # The run file has them in a form that is quicker to make.
 
         def on_start(pid: int, began: float) -> None:
             self._process = (pid, began)
@@ -155,7 +190,7 @@ class StepContext:
 
         name, base, user = attempt_name(self.run), self.config.base_of(command), self.user_of(command)
         launch = Launch(
-            name, argv, base, env, timeout, self.output, lambda: _run_file(job, files), on_start, edits, user
+            name, argv, base, env, timeout, self.output, lambda: _run_file(job, files, local), on_start, edits, user
         )
         submit = functools.partial(self._convoy.submit, self.run.seq, name, files) if self._convoy else None
         self._keep_saving()
@@ -226,8 +261,8 @@ class StepContext:
         self._timer = asyncio.get_running_loop().call_later(_SAVE_EVERY, self._save_progress)
 
 
-def _run_file(job: Job, run_files: list[RunFile]) -> bytes:
-    files = [change_json(file.event, file.path, file.stat) for file in run_files]
+def _run_file(job: Job, run_files: list[RunFile], local: Mapping[str, str]) -> bytes:
+    files = [change_json(file.event, file.path, file.stat, local.get(file.path)) for file in run_files]
     return json.dumps(
         msgspec.structs.asdict(job) | {"files": files, "paths": [file["path"] for file in files]}
     ).encode()

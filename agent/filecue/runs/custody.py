@@ -19,6 +19,8 @@ from filecue.runs.rules.cursor import Postponed, Result, failure
 from filecue.runs.source import Source
 from filecue.runtime.engine import Engine
 from filecue.store import run_files
+from filecue_backends.filesystem import Observation
+from filecue_backends.paths import split
 
 
 class Custody:
@@ -152,6 +154,20 @@ class Custody:
         if len(hashes) < len(present) and not self._journal.run.cursor.failed_step and not await self.files_stand():
             raise Postponed("its file is changing")
         return hashes
+
+    async def base_of(self, path: str) -> str:
+        """The folder below which one of the run's own files keeps its subfolders when it goes elsewhere."""
+        if self._source:
+            return (await self._source.home()).confine(path).base
+        return next((one.base for one in self._journal.found if one.file.path == path), split(path)[0])
+
+    async def look_at_siblings(self, paths: list[str]) -> dict[str, Observation]:
+        """Those that a job may read."""
+        if self._source is None or not (inspector := await self._source.inspector()).gates.templates:
+            return {}
+        siblings = {sibling for path in paths for sibling in inspector.gates.sibling_paths(path)}
+        looked = await inspector.look(siblings)
+        return {path: looked[path] for path in siblings if inspector.options.outside_links or not looked[path].outside}
 
     async def _compare_own(self) -> list[tuple[RunFile, Comparison, Inspector]]:
         if self._source is None:

@@ -17,6 +17,7 @@ from filecue.runs import admission, found, queue, revision
 from filecue.runs.admission import Look, Request
 from filecue.runs.archive import Archive
 from filecue.runs.context import Action, RunContext, attempt_name
+from filecue.runs.copies import Copies
 from filecue.runs.custody import Custody
 from filecue.runs.journal import Journal
 from filecue.runs.observer import StatusChange
@@ -45,6 +46,7 @@ class Services(NamedTuple):
     sources: Sources
     executor: Executor
     actions: Mapping[str, Action]  # By the key of a step. Each runs the step's hooks too.
+    copies: Copies
 
 
 class Outcome(enum.Enum):
@@ -189,6 +191,7 @@ class Runner:
                 await (journal.end("failed") if cursor.error else journal.park())
             elif cursor.phase == "moves" or await self._take_steps(journal):
                 self.slot.unlock()
+                await self._services.copies.drop(run)
                 folder = self._folder_for(cursor)
                 archive = self._archive(journal) if folder or self._may_move_anyway(cursor) else None
                 await self._conclude(journal, archive, folder)
@@ -220,9 +223,11 @@ class Runner:
         if run.cursor.step and not self._is_bare and any(step.wait for step in chain.steps):
             journal.found = await self._db.read(found.load, run.seq, chain)
         custody = Custody(self._services.engine, journal, self._source, chain, config.base, self._look_again)
-        steps = self._steps
+        steps, services = self._steps, self._services
         return await steps.take(
-            RunContext(journal, custody, config, chain, self._services.executor, steps.give_up_slot)
+            RunContext(
+                journal, custody, config, chain, services.engine, services.executor, services.copies, steps.give_up_slot
+            )
         )
 
     def _may_move_anyway(self, cursor: Cursor) -> bool:

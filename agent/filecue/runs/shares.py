@@ -6,6 +6,7 @@ from filecue.runs.rules.cursor import Postponed
 from filecue.runtime.engine import Engine
 from filecue.store import shares
 from filecue_backends.filesystem import Mount, Unreachable
+from filecue_backends.urls import is_url
 
 
 async def require(engine: Engine, folder: str) -> None:
@@ -23,6 +24,8 @@ async def take_note(engine: Engine, config: Config) -> None:
 
 async def why_unavailable(engine: Engine, configured: str, folder: str) -> str | None:
     """The reason, if `folder`, at or below a configured one, hangs or was on a share that has gone."""
+    if is_url(folder):  # A server that is away cannot pass for an empty folder.
+        return None
     known = await engine.db.read(shares.of, configured)
     try:
         mount, lost = await engine.files().mount_of(folder, [Mount(point, remote=True) for point in known])

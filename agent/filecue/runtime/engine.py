@@ -5,13 +5,14 @@ import functools
 import os
 import time
 from collections.abc import AsyncIterator, Callable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import anyio
 
 from filecue.model.errors import StateError
-from filecue.model.options import Settings
+from filecue.model.settings import Settings
 from filecue.model.text import show
+from filecue.runtime.servers import Servers
 from filecue.runtime.shared_sweep import SharedSweep
 from filecue.runtime.sharing import Shared
 from filecue.runtime.standby import Standby
@@ -20,10 +21,14 @@ from filecue.store import location, opening, snapshots
 from filecue.store.database import Database
 from filecue_backends.blocking.disk import Disk
 from filecue_backends.blocking.threads import Threads
-from filecue_backends.filesystem import FileSystem, Stalled
+from filecue_backends.filesystem import Stalled
 from filecue_backends.local.filesystem import LocalHost
+from filecue_backends.routing import Router
 from filecue_backends.system import notebook
 from filecue_backends.system.locks import Lock
+
+if TYPE_CHECKING:
+    from filecue_backends.remote.server import Server
 
 
 class _Machinery(NamedTuple):
@@ -32,6 +37,7 @@ class _Machinery(NamedTuple):
     host: LocalHost
     sweep: SharedSweep
     standby: Standby
+    servers: Servers
 
 
 _machinery: Shared[_Machinery] = Shared()
@@ -45,7 +51,7 @@ class Engine:
     """
 
     def __init__(self, settings: Settings, machinery: _Machinery, db: Database, logs: tuple[str, ...]) -> None:
-        self._host, self.sweep, self._standby = machinery
+        self._host, self.sweep, self._standby, self._servers = machinery
         self.settings, self.threads, self.db = settings, self._host.threads, db
         self.remembers = db.path != location.IN_MEMORY
         self.own_files = (*location.own_files(db.path), *logs)
@@ -83,9 +89,12 @@ class Engine:
         """In a forked child it has no threads, locks or connection. There is then nothing to wait for or clean up."""
         return os.getpid() != self._pid
 
-    def files(self) -> FileSystem:
-        """A way to the files with a patience and a login of its own."""
-        return self._host.files()
+    def files(self) -> Router:
+        """A way to the files, here and on servers, with a patience and a login of its own."""
+        return Router(self._host.files(), self._server_at)
+
+    async def _server_at(self, url: str) -> "Server":
+        return await self._servers.at(url, self.settings.remotes)
 
     @contextlib.asynccontextmanager
     async def holding(self, path: str, until: float) -> AsyncIterator[Lock | None]:
@@ -122,11 +131,12 @@ class Engine:
 @contextlib.asynccontextmanager
 async def _running(shares_loop: bool) -> AsyncIterator[_Machinery]:
     host = LocalHost(Threads(), shares_loop=shares_loop)
-    machinery = _Machinery(host, SharedSweep(host.files()), Standby())
+    machinery = _Machinery(host, SharedSweep(host.files()), Standby(), Servers(host.threads))
     sweeping = Apart(machinery.sweep.run)
     yield machinery
     await sweeping.stop()
     await machinery.standby.close()
+    await machinery.servers.close()
     await host.close()
     await host.threads.close()
 

@@ -224,7 +224,7 @@ class MonitorSource(SupervisedSource):
 
     @property
     def is_direct(self) -> bool:
-        return self._runs.inspector.fs.traits.is_direct
+        return self._runs.inspector.fs.traits.is_direct and not self._spec.options.urls
 
     async def inspector(self) -> Inspector:
         return self._runs.inspector

@@ -11,7 +11,7 @@ from filecue.config.schema import Handler, MonitorTable
 from filecue.model import plain
 from filecue.model.calendars import Calendar
 from filecue.model.job import Job
-from filecue.model.options import Settings
+from filecue.model.settings import Settings
 from filecue.store import snapshots
 from filecue.store.database import Db
 

@@ -40,6 +40,11 @@ def scratch(state: str) -> str:
     return state + ".d"
 
 
+def copies(state: str) -> str:
+    """The folder for what the agent fetches for its jobs."""
+    return os.path.join(scratch(state), "copies")
+
+
 def agent_lock(state: str) -> str:
     return os.path.join(scratch(state), "agent.lock")
 

@@ -8,6 +8,7 @@ import msgspec
 
 from filecue.model import plain
 from filecue.model.options import MonitorOptions
+from filecue.model.remotes import Remote
 from filecue.model.reports import Report
 from filecue.store.database import Db
 from filecue_backends.filesystem import Stat
@@ -17,6 +18,7 @@ class Definition(NamedTuple):
     options: MonitorOptions
     base: str
     denied: tuple[str, ...]
+    remotes: tuple[Remote, ...] = ()
 
 
 class Watch(NamedTuple):

@@ -6,6 +6,7 @@ import math
 import os
 import time
 from collections.abc import AsyncIterator, Iterable
+from typing import TYPE_CHECKING
 
 from filecue_backends.blocking import users
 from filecue_backends.blocking.disk import Disk, Traffic
@@ -35,6 +36,9 @@ from filecue_backends.local.events import Events
 from filecue_backends.paths import Excluded, join, split
 from filecue_backends.system import linux
 
+if TYPE_CHECKING:
+    from filecue_backends.local.endpoint import LocalEndpoint
+
 _MOST_SCANNERS = 3
 
 
@@ -58,7 +62,7 @@ class LocalHost:
         """They are read from /proc, which is no work for the loop. Until then, the fewest are assumed."""
         self.leases_any_file = await self.threads.submit(lambda: linux.may_lease(owner=-1))
 
-    def files(self) -> FileSystem:
+    def files(self) -> "LocalFileSystem":
         return LocalFileSystem(self, Disk(self.traffic))
 
     def events(self, settle: float) -> Events:
@@ -115,6 +119,16 @@ class LocalFileSystem:
     def traits(self) -> Traits:
         is_direct = self._disk.helpers is None
         return Traits(sees_all_writers=is_direct and self._host.leases_any_file, is_direct=is_direct)
+
+    @property
+    def threads(self) -> Threads:
+        return self._host.threads
+
+    def endpoint(self, excluded: Excluded) -> "LocalEndpoint":
+        """As our own user."""
+        from filecue_backends.local.endpoint import LocalEndpoint
+
+        return LocalEndpoint(Disk(self._host.traffic), excluded)
 
     async def log_in(self, user: str, password: str | None) -> None:
         self._disk.helpers = await self._host.helpers_for(user, password)

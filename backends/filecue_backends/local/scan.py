@@ -5,16 +5,15 @@ as a plain string, whenever they make progress.
 """
 
 import hashlib
-import heapq
 import os
 import time
-import zlib
 from collections.abc import Generator, Iterable, Iterator
-from itertools import chain, islice
+from itertools import islice
 from operator import attrgetter
 
 from filecue_backends.filesystem import describe, lost_mount
 from filecue_backends.listing import (
+    PAGE,
     Expected,
     Finding,
     Known,
@@ -26,6 +25,7 @@ from filecue_backends.listing import (
     Unavailable,
     Unchanged,
     Visit,
+    paginate,
     unpack_names,
 )
 from filecue_backends.local import mounts, page_stats
@@ -33,7 +33,6 @@ from filecue_backends.local.stats import ABSENT, TOO_LONG, is_too_long, open_fol
 from filecue_backends.paths import Excluded, split
 from filecue_backends.system import bulk_statx
 
-_PAGE = 2048
 _CHUNK = 8192
 _SECOND = 10**9
 SETTLED_AFTER_NS = _SECOND // 10
@@ -143,7 +142,7 @@ def _is_as_known(fd: int, real: str, visit: Visit, known: Known) -> Generator[st
     if known.names is None:
         return True
     digests = iter(known.digests)
-    for after, upto, page in _paginate([unpack_names(known.names)]):
+    for after, upto, page in paginate([unpack_names(known.names)]):
         numbers = page_stats.of_plain_files(fd, page)
         if numbers is None or Page.of(visit.folder, after, upto, page, numbers).digest != next(digests, None):
             return False
@@ -196,10 +195,10 @@ def _list(fd: int, real: str, visit: Visit, excluded: Excluded) -> Iterator[Find
     files, summed_up = sum(map(len, runs)), summary.digest() if summary else None
     yield Listed(visit.folder, real, mount, stamp, is_settled, subfolders, files, all_utf8, summed_up, lasts)
     numbers: bytes | None
-    for after, upto, page in _paginate(runs):
+    for after, upto, page in paginate(runs):
         if visit.whole:
             page, numbers = yield from page_stats.of_trees(fd, real, page, visit, excluded)
-        elif recorded is not None and files > _PAGE:
+        elif recorded is not None and files > PAGE:
             numbers = page_stats.of_those_recorded(fd, page, recorded)
         else:
             numbers = None if mount.remote else page_stats.of_plain_files(fd, page)
@@ -258,19 +257,3 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
         return entry.is_dir()
     except OSError:
         return False
-
-
-def _paginate(runs: list[list[bytes]]) -> Iterator[tuple[bytes, bytes | None, list[bytes]]]:
-    """Cut sorted names into pages at names that their own hash picks, so that a new file disturbs one page."""
-    if sum(map(len, runs)) <= _PAGE:
-        yield b"", None, runs[0] if len(runs) == 1 else sorted(chain.from_iterable(runs))
-        return
-    after = b""
-    page: list[bytes] = []
-    # One sort of a huge folder would hold the GIL for as long as it takes; a merge lets go between names.
-    for name in heapq.merge(*runs):
-        page.append(name)
-        if zlib.crc32(name) % (_PAGE // 2) == 0 or len(page) == _CHUNK:
-            yield after, name, page
-            after, page = name, []
-    yield after, None, page

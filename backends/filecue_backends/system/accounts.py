@@ -74,6 +74,32 @@ def lent_files(account: Account, link: str) -> Iterator[tuple[str, str]]:
             os.unlink(link)
 
 
+def lend_copy(account: Account, folder: str, link: str) -> str:
+    """Copy a folder's files and subfolders, as that user's own. Call `end_loan` with `link` afterwards, in any case.
+
+    The folder around the copy stays ours, and is closed until nothing more is written.
+    """
+    around = tempfile.mkdtemp(prefix=_FOLDERS)
+    os.symlink(copy := f"{around}/files", link)
+    os.mkdir(copy, 0o700)
+    for place, folders, files in os.walk(folder):
+        there = copy + place.removeprefix(folder)
+        for name in folders:
+            os.mkdir(f"{there}/{name}", 0o700)
+        for name in files:
+            shutil.copy2(f"{place}/{name}", f"{there}/{name}", follow_symlinks=False)
+        for path in (there, *(f"{there}/{name}" for name in files)):
+            os.chown(path, account.uid, account.gid, follow_symlinks=False)
+    os.chmod(around, 0o711)
+    return copy
+
+
+def end_loan(link: str) -> None:
+    take_back(link)
+    with contextlib.suppress(OSError):
+        os.unlink(link)
+
+
 def lent_through(link: str) -> str:
     """The file that it leads to, or the path itself if it is no link."""
     return os.readlink(link) if os.path.islink(link) else link

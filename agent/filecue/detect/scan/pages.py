@@ -47,7 +47,7 @@ class Comparer:
         self._by_content = context.options.compare == "content"
         # With either, a row can equal the listing and still need a look, so "equal" means something else.
         self._salt = bytes((self._owes_baseline, self._by_content))
-        self._leases_left = _LEASES
+        self._leases_left = _LEASES if len(self._options.urls) < len(self._options.path) else 0
         self.recall = Recall(context, self._salt)
 
     def recorded(self, db: Db, pages: list[Page]) -> list[bool]:

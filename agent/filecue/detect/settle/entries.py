@@ -48,11 +48,16 @@ class Entry(msgspec.Struct, eq=False, gc=False):
     # A set goes as the entry of its first member. These are the others, which are "taken" for as long as it has them.
     others: "Sequence[Entry]" = ()
     is_manifest: bool = False
+    copy: str = ""  # Where a wait or a watch has fetched it to.
 
     @property
     def event(self) -> Event:
         assert self.verdict and self.verdict.event
         return self.verdict.event
+
+    @property
+    def handed_on_as(self) -> str:
+        return self.copy or self.path
 
     @property
     def digest(self) -> bytes | None:
@@ -84,7 +89,7 @@ class Entry(msgspec.Struct, eq=False, gc=False):
         return [self, *(other for other in self.others if not other.is_manifest)]
 
     def change(self, attempt: int = 1) -> Change:
-        return Change.of(self.event, self.path, self.stat, attempt)
+        return Change.of(self.event, self.path, self.stat, attempt, self.copy)
 
     def update(self) -> Update:
         """The snapshot advances to the stat that was reported, so that a later write is the next change."""

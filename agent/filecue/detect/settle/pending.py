@@ -7,13 +7,13 @@ import os
 import time
 from collections import OrderedDict
 from collections.abc import Callable, Collection, Iterable, Iterator
-from pathlib import Path
 from typing import Protocol, TypeVar
 
 from filecue.detect.settle.awaiting import Awaiting
 from filecue.detect.settle.entries import BEING_DECIDED, Entry, Stage, with_others
 from filecue.detect.tree import Folder
 from filecue.model.holds import Hold, HoldKind
+from filecue.model.records import as_path
 from filecue.model.reports import HeldFile
 from filecue.runtime.tasks import Pulse
 from filecue_backends.paths import join
@@ -337,7 +337,7 @@ class PendingChanges:
         if self.gatherer:
             gathered = [self.entries[path] for path, hold in first.items() if hold.kind is HoldKind.SET]
             first.update(zip((entry.path for entry in gathered), self.gatherer.holds(gathered), strict=True))
-        return count, [HeldFile(Path(path), hold.detail, hold.kind) for path, hold in first.items()]
+        return count, [HeldFile(as_path(path), hold.detail, hold.kind) for path, hold in first.items()]
 
     def long_held(self, before: float, known: Collection[str]) -> Iterator[tuple[str, Hold]]:
         """Those that have been held since before that monotonic time, and those of `known` that are held at all.

@@ -157,7 +157,8 @@ class Tracker:
             return False
         is_new = entry is None
         entry = entry or pending.add(path, folder, name, now)
-        entry.settle = self._settle_for(entry, seen, now) if verdict.must_settle and options.settle != 0 else 0
+        must_rest = verdict.must_settle and (options.settle != 0 or seen.may_hide_a_rewrite)
+        entry.settle = self._settle_for(entry, seen, now) if must_rest else 0
         # If it is only the row that has changed, the file's quiet time and its hashes still count.
         if entry.verdict is None or entry.stat != stat:
             entry.quiet_since = _last_change(seen, now) if seen.inside else now

@@ -10,7 +10,7 @@ from filecue.model import text
 from filecue.model.patterns import Pattern
 from filecue.model.selection import Criteria, Selection
 from filecue.store import deliveries, files
-from filecue_backends.filesystem import Stalled
+from filecue_backends.filesystem import Unreachable
 from filecue_backends.paths import PRIVATE_PREFIX, join, split
 
 _FOLDERS, _NAMES, _SHOWN = 20, 200, 3
@@ -79,7 +79,7 @@ async def near_misses(monitor: Monitor, again_as: str) -> list[str]:
     present = (f for f in context.tree.values() if f.scope.bases and not (f.missing or f.problem))
     close: list[str] = []
     for folder in list(itertools.islice(present, _FOLDERS)):
-        with contextlib.suppress(Stalled):
+        with contextlib.suppress(Unreachable):
             names = await context.fs.names(folder.path, folder.share, _NAMES)
             for name in sorted(set(names).difference(folder.scope.names.filter(names))):
                 path = join(folder.path, name)

@@ -12,7 +12,7 @@ from filecue_backends.filesystem import FileSystem, Unreachable, describe
 
 async def deliver(fs: FileSystem, wait: Wait, options: WaitOptions, run: Callable[[list[str]], Awaitable[int]]) -> None:
     """`run` runs the `exec` command in the way that the consumer wants, and returns its exit code."""
-    if failure := await pass_on(fs, [entry.path for entry in wait.found], options, wait.output_file, run):
+    if failure := await pass_on(fs, [entry.handed_on_as for entry in wait.found], options, wait.output_file, run):
         await wait.send_to_back()
         raise FilecueError(f"{failure}; the changes will be reported again")
 

@@ -21,9 +21,11 @@ from filecue.detect.waiting.ledger import attempts_so_far
 from filecue.detect.waiting.misses import near_misses
 from filecue.model import values
 from filecue.model.errors import ConfigError, PathMissingError
-from filecue.model.options import Settings, WaitOptions
+from filecue.model.holds import HoldKind
+from filecue.model.options import WaitOptions
 from filecue.model.records import WaitResult
 from filecue.model.selection import Selection
+from filecue.model.settings import Settings
 from filecue.model.text import duration, show
 from filecue.runtime.engine import Engine
 from filecue.runtime.tasks import task_group
@@ -75,12 +77,15 @@ class Wait:
         self.output_file = values.absolute(options.output_file, base) if options.output_file else None
         own_files = (self.output_file,) if self.output_file else ()
         self._spec = Spec(options=options, base=base, name=options.name or name, own_files=own_files, password=password)
+        self._fetches_to = values.absolute(options.fetch, base) if options.fetch and options.urls else None
         self._only_polls = "it is periodic" if options.periodic else "it looks once" if self._timeout == 0 else None
         self.snapshot = 0  # Its id, once it has been opened.
         self._chosen: list[Entry] = []
         self.found: list[Entry] = []  # Those, and the other members of their sets.
         self._summary = WaitResult("timeout", False, [], [], [])
-        self.is_blind = False  # A pattern's own folder was unavailable, so a timeout proves nothing.
+        self.is_blind = (
+            False  # A pattern's own folder, or a file to be fetched, was unavailable: a timeout proves nothing.
+        )
         self.updates: list[files.Update] = []
         self._deferred: dict[str, int] = {}
 
@@ -144,7 +149,7 @@ class Wait:
                 self.found = [one for entry in chosen for one in entry.reported()] if self._options.set else chosen
                 self.updates = [entry.update() for entry in with_others(chosen)]
                 pending, unavailable = monitor.held(), monitor.unavailable()
-                self.is_blind = _is_blind(monitor)
+                self.is_blind = _is_blind(monitor) or (not chosen and _could_not_fetch(monitor))
                 if not (chosen or unavailable):  # It has then seen all that is left to deliver.
                     await self._save_attempts({path: None for path in self._attempts if path not in monitor.pending})
                 notes = await near_misses(monitor, self._again_as) if explain and not chosen else []
@@ -179,6 +184,10 @@ class Wait:
             while self._counts and (fallen := set(taken).difference(chosen)):
                 await self._save_attempts({entry.path: self._attempts.get(entry.path) for entry in fallen})
                 taken, chosen = chosen, await monitor.confirm(chosen)
+            if chosen and self._fetches_to:
+                from filecue.detect.waiting.fetching import Fetcher
+
+                chosen = await Fetcher(monitor, self._fetches_to).fetch(chosen)
             if chosen:
                 return chosen
         return []
@@ -311,6 +320,11 @@ def _is_blind(monitor: Monitor) -> bool:
     context = monitor.context
     own = {*context.selection.roots.values(), *(pattern.fixed for pattern in context.selection.roots)}
     return any(folder.path in own for folder in monitor.sweeper.unavailable)
+
+
+def _could_not_fetch(monitor: Monitor) -> bool:
+    entries = monitor.pending.entries.values()
+    return any(entry.copy and entry.hold and entry.hold.kind is HoldKind.UNAVAILABLE for entry in entries)
 
 
 def _as_many_as_fit(line: list[Entry]) -> list[Entry]:

@@ -94,6 +94,8 @@ def rewind(cursor: Cursor, to: str | None = None) -> Cursor:
         passed=passed,
         skipped=skipped,
         is_bound=cursor.is_bound,
+        sent=cursor.sent,
+        sent_at=cursor.sent_at,
         released=cursor.released,
         duplicate_of=cursor.duplicate_of,
     )

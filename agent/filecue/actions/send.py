@@ -1,0 +1,179 @@
+"""The action `send`.
+
+A receiver may take a file away at any moment, so its absence does not say that it was never sent. Instead, all drafts
+are staged, and their tickets are committed, before the first is published. A repeat that finds a draft gone then knows
+that it was delivered.
+"""
+
+import contextlib
+import time
+from datetime import datetime
+from typing import NamedTuple
+
+from filecue.actions.fetching import after_a_change, as_step_error
+from filecue.model import dated, siblings
+from filecue.model.runs import RunFile
+from filecue.model.text import show
+from filecue.runs import shares
+from filecue.runs.context import StepContext, StepError
+from filecue.runs.rules.cursor import SUCCESS, Result, failure
+from filecue_backends.endpoint import (
+    Blocks,
+    Changed,
+    Endpoint,
+    Refused,
+    blocks_of,
+    digest_of,
+    side_by_side,
+)
+from filecue_backends.filesystem import Unreachable
+from filecue_backends.paths import join, split, tag_of
+
+_DELIVERED = ""  # In the place of a ticket.
+_DRAFTS_LAST = 3600.0  # After that, one that is gone may have been tidied away.
+_SHOWN = 100
+
+
+class _Parcel(NamedTuple):
+    target: str
+    tag: str  # The same in every attempt.
+    file: RunFile | None  # None for a marker.
+
+
+class _Unsure(StepError):
+    """A draft has gone, and so long after it was staged that it may never have been published."""
+
+
+async def send(context: StepContext) -> Result:
+    run, step = context.run, context.step
+    assert step.send
+    if run.cursor.delivered:
+        return SUCCESS
+    if not context.all_files:
+        raise StepError("this run has no file to send")
+    # The date is the run's, or a repeat after midnight would deliver to a second folder.
+    folder = context.config.absolute(dated.fill(step.send, datetime.fromtimestamp(run.created)))
+    await shares.require(context.engine, context.config.absolute(dated.fixed_part(step.send)))
+    try:
+        await _Sending(context, await context.engine.files().endpoint(folder)).deliver(await _parcels(context, folder))
+    except Changed:
+        raise await after_a_change(context) from None
+    except _Unsure as error:
+        return failure(str(error))._replace(is_final=True)
+    except (Unreachable, OSError) as error:
+        raise as_step_error(error, f"cannot send to {show(folder)}") from None
+    return SUCCESS
+
+
+async def _parcels(context: StepContext, folder: str) -> list[_Parcel]:
+    """In the order in which they appear. Each keeps its subfolders, as in an archive."""
+    files: dict[str, RunFile | None] = {}
+    for file in (file for file in context.all_files if file.stat):
+        target = join(folder, file.path.removeprefix(await context.custody.base_of(file.path)).lstrip("/"))
+        if files.setdefault(target, file) is not file:
+            raise StepError(f"two of its files would both be {show(target)}")
+    if marker := context.step.send_marker:
+        for place, name in map(split, list(files)):
+            files.setdefault(join(place, siblings.name_for(marker, name)), None)
+
+    sender = f"{context.run.id}/{context.step.name}/"
+    return [_Parcel(target, tag_of(sender + target), file) for target, file in files.items()]
+
+
+class _Sending:
+    """One attempt. The run's cursor has a ticket for each draft that may have been published, and for no other."""
+
+    def __init__(self, context: StepContext, receiver: Endpoint) -> None:
+        self._context, self._cursor, self._receiver = context, context.run.cursor, receiver
+        self._fs, self._tickets = context.engine.files(), dict(context.run.cursor.sent)
+        self._untried: set[str] = set()  # The tags of the drafts that are known not to have been published.
+
+    async def deliver(self, parcels: list[_Parcel]) -> None:
+        cursor, began = self._cursor, time.time()
+        is_long_ago = bool(cursor.sent_at and began - cursor.sent_at > _DRAFTS_LAST)
+        try:
+            await side_by_side(self._stage, [one for one in parcels if one.tag not in self._tickets], at_once=4)
+            cursor.sent, cursor.sent_at = dict(self._tickets), cursor.sent_at or time.time()
+            await self._context.journal.commit()
+            for number, parcel in enumerate(parcels):
+                await self._publish(parcel, is_long_ago)
+                if number < _SHOWN:
+                    self._context.say(f"sent {show(parcel.target)}")
+        except (Changed, StepError, Unreachable, OSError):
+            await self._take_back([one for one in parcels if one.tag in self._untried])
+            raise
+        tags = {parcel.tag for parcel in parcels}
+        cursor.sent = {tag: ticket for tag, ticket in self._tickets.items() if tag not in tags}
+        cursor.sent_at, cursor.delivered = None, True
+        await self._context.journal.commit()
+
+    async def _stage(self, parcel: _Parcel) -> None:
+        if parcel.file and not self._context.step.overwrite and await self._is_there(parcel):
+            self._tickets[parcel.tag] = _DELIVERED
+            return
+        size = parcel.file.stat.size if parcel.file and parcel.file.stat else 0
+        self._tickets[parcel.tag] = await self._receiver.stage(
+            parcel.target, parcel.tag, await self._read(parcel), size
+        )
+        self._untried.add(parcel.tag)
+
+    async def _read(self, parcel: _Parcel) -> Blocks:
+        if not (parcel.file and parcel.file.stat):
+            return blocks_of(b"")
+        origin = await self._fs.endpoint(parcel.file.path)
+        return origin.blocks(parcel.file.path, parcel.file.stat, may_change=self._context.files_may_change)
+
+    async def _is_there(self, parcel: _Parcel) -> bool:
+        """Whether the receiver has these very bytes under that name. Raises `StepError` if it has others."""
+        try:
+            found = await self._receiver.stat(parcel.target)
+        except Refused:  # A drop box may show nothing of what is in it.
+            return False
+        if found is None:
+            return False
+        if found.size == (parcel.file.stat.size if parcel.file and parcel.file.stat else 0):
+            with contextlib.suppress(Refused, PermissionError):
+                theirs = await digest_of(self._receiver.blocks(parcel.target, found))
+                if theirs == await digest_of(await self._read(parcel)):
+                    return True
+        raise _name_is_taken(parcel)
+
+    async def _publish(self, parcel: _Parcel, is_long_ago: bool) -> None:
+        ticket, is_first_try = self._tickets[parcel.tag], parcel.tag in self._untried
+        if ticket == _DELIVERED:
+            return
+        # A marker that an earlier delivery has left must be made anew, or its receiver takes it for spent.
+        overwrite = self._context.step.overwrite or (parcel.file is None and await self._is_there(parcel))
+        self._untried.discard(parcel.tag)
+        try:
+            was_staged = await self._receiver.publish(parcel.target, ticket, overwrite=overwrite)
+        except FileExistsError:
+            self._untried.add(parcel.tag)
+            if not await self._is_there(parcel):
+                raise _name_is_taken(parcel) from None
+            self._untried.remove(parcel.tag)
+            await self._receiver.abandon(parcel.target, ticket)
+        except Refused:
+            self._untried.add(parcel.tag)
+            raise
+        else:
+            if not was_staged and (is_first_try or is_long_ago) and not await self._is_there(parcel):
+                self._untried.add(parcel.tag)
+                advice = "ask its receiver, and `filecue retry` if it is missing"
+                raise _Unsure(f"the draft of {show(parcel.target)} has gone, and may not have been delivered; {advice}")
+        self._tickets[parcel.tag] = _DELIVERED
+
+    async def _take_back(self, untried: list[_Parcel]) -> None:
+        """Their tickets go first: a draft that is gone while its ticket is on record passes for delivered."""
+        drafts = [(parcel.target, self._tickets.pop(parcel.tag)) for parcel in untried]
+        cursor = self._cursor
+        cursor.sent = dict(self._tickets)
+        cursor.sent_at = cursor.sent_at if any(self._tickets.values()) else None
+        await self._context.journal.commit()
+        with contextlib.suppress(Unreachable, OSError):
+            for target, ticket in drafts:
+                await self._receiver.abandon(target, ticket)
+
+
+def _name_is_taken(parcel: _Parcel) -> StepError:
+    return StepError(f"another file is at {show(parcel.target)}; overwrite = true would replace it")
