@@ -8,13 +8,16 @@ MEASURED := .venv/measured/bin
 # The tests start the command about a thousand times, and should not compile it each time.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-shares lint bench soak measured
+.PHONY: demo test test-remotes test-shares lint bench soak measured
 
 demo: $(INSTALLED)
 	@PATH="$(abspath $(BIN)):$$PATH" sh examples/demo.sh
 
 test: $(INSTALLED)
 	$(BIN)/pytest -q -n 7 --dist worksteal $(ARGS)
+
+test-remotes: $(INSTALLED)
+	FILECUE_TEST_REMOTES=1 $(BIN)/pytest -q -n 5 --dist worksteal tests/remotes $(ARGS)
 
 test-shares: $(INSTALLED)
 	$(BIN)/python tests/shares/guest.py .venv/guest $(ARGS)

@@ -16,6 +16,7 @@ import idle
 import latency
 import library
 import operating
+import remotes
 import scans
 import teams
 
@@ -24,7 +25,7 @@ BENCHMARKS = (
     *(bursts.burst, calls.calls, handlers.handlers, library.watch_rate, library.many_watches),
     *(backlogs.backlog, backlogs.hashes, backlogs.held, bursts.batches, bursts.history, operating.operating),
     *(deliveries.incomplete_sets, deliveries.large_folder, deliveries.guarded_runs),
-    *(teams.messages, teams.schedules, teams.other_users, teams.board),
+    *(teams.messages, teams.schedules, teams.other_users, teams.board, remotes.sftp, remotes.s3),
     *(idle.monitors, idle.many_monitors, idle.missed_deadlines, idle.idle_million),
 )
 

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shutil
+import socket
 import sqlite3
 import statistics
 import subprocess
@@ -49,6 +50,11 @@ def until(condition, seconds=300, pause=0.02):
             raise TimeoutError(f"not true within {seconds} s")
         time.sleep(pause)
     return value
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
 
 
 def fresh(folder):

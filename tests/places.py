@@ -1,11 +1,13 @@
 """Real OpenSSH and MinIO on loopback, and a folder on each that is reached behind filecue's back."""
 
+import concurrent.futures
 import contextlib
 import getpass
 import os
 import pwd
 import shutil
 import socket
+import ssl
 import subprocess
 import urllib.request
 
@@ -64,7 +66,11 @@ class Sshd(_Server):
 
     def _argv(self):
         options = [f"ListenAddress=127.0.0.1:{self.port}", f"AuthorizedKeysFile={self.key_file}.pub", "PidFile=none"]
-        options += ["StrictModes=no", "PasswordAuthentication=no", f"Subsystem=sftp internal-sftp {' '.join(self._flags)}"]
+        options += [
+            "StrictModes=no",
+            "PasswordAuthentication=no",
+            f"Subsystem=sftp internal-sftp {' '.join(self._flags)}",
+        ]
         sshd = [shutil.which("sshd"), "-De", "-f", os.devnull, "-h", self.folder / "host", *(f"-o{o}" for o in options)]
         return ["unshare", "--map-user=1", "--map-group=1", *sshd] if os.geteuid() == 0 else sshd
 
@@ -94,15 +100,20 @@ class Minio(_Server):
         return off | {"MINIO_ROOT_USER": "test", "MINIO_ROOT_PASSWORD": "testtest", "MINIO_CI_CD": "on"}
 
     def _answers(self):
-        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        with contextlib.suppress(OSError), direct.open(f"http://127.0.0.1:{self.port}/minio/health/cluster"):
+        has_tls = (certificate := self.folder / "certificates/public.crt").exists()
+        tls = urllib.request.HTTPSHandler(context=ssl.create_default_context(cafile=certificate) if has_tls else None)
+        direct = urllib.request.build_opener(urllib.request.ProxyHandler({}), tls)
+        with (
+            contextlib.suppress(OSError),
+            direct.open(f"http{'s' * has_tls}://127.0.0.1:{self.port}/minio/health/cluster"),
+        ):
             return True
 
 
 class Folder:
     """On this host. `url` is how filecue names it, `remotes` how it logs in, and `toml` the same as a table."""
 
-    kind, remotes = "local", {}
+    kind, remotes, _count = "local", {}, 0
 
     def __init__(self, top):
         top.mkdir(parents=True, exist_ok=True)
@@ -110,7 +121,9 @@ class Folder:
 
     @property
     def toml(self):
-        tables = ((name, "".join(f'{key} = "{value}"\n' for key, value in its.items())) for name, its in self.remotes.items())
+        tables = (
+            (name, "".join(f'{key} = "{value}"\n' for key, value in its.items())) for name, its in self.remotes.items()
+        )
         return "".join(f"[remotes.{name}]\n{keys}" for name, keys in tables)
 
     def put(self, name, data="x", age=2 * 86400):
@@ -118,11 +131,17 @@ class Folder:
         path, draft = self.top / name, self.top / ".draft"
         path.parent.mkdir(parents=True, exist_ok=True)
         draft.write_bytes(os.fsencode(data))
-        self._count = getattr(self, "_count", 0) + 1
+        self._count += 1
         if age:
             os.utime(draft, (moment := draft.stat().st_mtime - age + 10 * self._count, moment))
         draft.rename(path)
         return f"{self.url}/{name}"
+
+    def fill(self, folder, count):
+        names = {str(number) for number in range(count)}
+        with concurrent.futures.ThreadPoolExecutor(4 if self.kind == "s3" else 1) as threads:
+            list(threads.map(self.put, [f"{folder}/{name}" for name in names]))
+        return names
 
     def get(self, name):
         return os.fsdecode((self.top / name).read_bytes())

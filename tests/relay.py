@@ -39,7 +39,8 @@ class Relay:
         self._flows.set()
 
     def close(self):
-        self._listener.shutdown(socket.SHUT_RDWR)
+        with contextlib.suppress(OSError):
+            self._listener.shutdown(socket.SHUT_RDWR)
         self._listener.close()
         self.cut()
         self.resume()
@@ -66,7 +67,9 @@ class Relay:
             while data := source.recv(1 << 16):
                 if self.carried >= self._silent_at:
                     self._flows.clear()
-                self._flows.wait()
+                while not self._flows.wait(0.05):
+                    if source not in self._sockets:
+                        return
                 self.carried += len(data)
                 if self.carried >= self._cut_at:
                     self.cut()

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import functools
 import hashlib
 import random
 import tempfile
@@ -11,6 +12,7 @@ from pathlib import Path
 
 import delivery_soak
 import mixed_soak
+import remote_soak
 import timed_soak
 from harness import Site, until
 from servers import NatsServer
@@ -83,6 +85,7 @@ def crash_the_cluster(site, files, kills, seed):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help="only these")
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--files", type=int, default=10_000)
     args = parser.parse_args()
@@ -91,7 +94,10 @@ if __name__ == "__main__":
         ("deliveries", delivery_soak.soak, 2, 50),
         ("timed", timed_soak.soak, 5, 40),
         ("cluster", crash_the_cluster, 5, 40),
+        *((kind, functools.partial(remote_soak.soak, kind), 10, 16) for kind in ("local", "sftp", "s3")),
     ):
+        if args.names and name not in args.names:
+            continue
         with tempfile.TemporaryDirectory() as folder, contextlib.closing(Site(Path(folder))) as site:
             files = args.files // fewer
             print(name, soak(site, files, max(files // between_kills, 5), args.seed), flush=True)

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import errno
 import hashlib
+import itertools
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from typing import Protocol, TypeVar
 
@@ -78,13 +79,13 @@ async def blocks_of(data: bytes) -> Blocks:
 async def side_by_side(work: Callable[[T], Awaitable[R]], items: Sequence[T], at_once: int = FILES_AT_ONCE) -> list[R]:
     """The results in order. Each request waits for the network, so several are kept on their way.
 
-    The first error ends the others, and is raised as it is.
+    After an error no more is begun. The first is raised as it is, once what was under way has ended.
     """
     if len(items) <= 1:
         return [await work(item) for item in items]
     results: dict[int, R] = {}
     errors: list[Exception] = []
-    waiting = enumerate(items)
+    waiting = itertools.takewhile(lambda _: not errors, enumerate(items))
 
     async def work_through() -> None:
         try:
@@ -92,7 +93,6 @@ async def side_by_side(work: Callable[[T], Awaitable[R]], items: Sequence[T], at
                 results[index] = await work(item)
         except Exception as error:
             errors.append(error)
-            group.cancel_scope.cancel()
 
     async with anyio.create_task_group() as group:
         for _ in range(min(at_once, len(items))):

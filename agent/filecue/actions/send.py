@@ -92,6 +92,8 @@ class _Sending:
         cursor, began = self._cursor, time.time()
         is_long_ago = bool(cursor.sent_at and began - cursor.sent_at > _DRAFTS_LAST)
         try:
+            if not self._context.step.overwrite:
+                await side_by_side(self._check_name, [one for one in parcels if one.tag not in self._tickets])
             await side_by_side(self._stage, [one for one in parcels if one.tag not in self._tickets], at_once=4)
             cursor.sent, cursor.sent_at = dict(self._tickets), cursor.sent_at or time.time()
             await self._context.journal.commit()
@@ -107,10 +109,12 @@ class _Sending:
         cursor.sent_at, cursor.delivered = None, True
         await self._context.journal.commit()
 
-    async def _stage(self, parcel: _Parcel) -> None:
-        if parcel.file and not self._context.step.overwrite and await self._is_there(parcel):
+    async def _check_name(self, parcel: _Parcel) -> None:
+        """Before anything is sent, so that a batch goes whole or not at all."""
+        if await self._is_there(parcel) and parcel.file:
             self._tickets[parcel.tag] = _DELIVERED
-            return
+
+    async def _stage(self, parcel: _Parcel) -> None:
         size = parcel.file.stat.size if parcel.file and parcel.file.stat else 0
         self._tickets[parcel.tag] = await self._receiver.stage(
             parcel.target, parcel.tag, await self._read(parcel), size

@@ -61,6 +61,8 @@ class Mover:
         if not await home.stat(self._copy):
             if (stat := await self._checked(self._path)) is None:
                 return await self._earlier_result()
+            if self._move.needs_its_name and await home.stat(target):
+                raise FileExistsError
             await home.stage(target, tag, self._source.blocks(self._path, stat), stat.size, stat.mtime)
         await self._remove()
         return await self._land(lambda name: _publish(home, name, home.ticket_for(tag)))

@@ -67,14 +67,23 @@ class Login:
         except (OSError, ValueError) as error:
             place = f"cannot read {error.filename}: " if isinstance(error, OSError) and error.filename else ""
             raise Unreachable(place + describe(error)) from None
-        witness = _Witness()
+        witness, has_given_password = _Witness(), False
+
+        def password() -> str:
+            nonlocal has_given_password
+            has_given_password = True
+            return secrets.password or ""
+
+        given: dict[str, Any] = self._where() | ({} if secrets.password is None else {"password": password})
         try:
-            connection = await asyncssh.connect(**self._where(), options=options, client_factory=lambda: witness)
+            connection = await asyncssh.connect(**given, options=options, client_factory=lambda: witness)
         except asyncssh.PermissionDenied:
             raise self._refusal(secrets, options.username) from None
         except asyncssh.HostKeyNotVerifiable as error:
             raise Unreachable(_distrust(options, trust, witness.offered, error.reason)) from None
         except (asyncssh.Error, OSError, ValueError) as error:
+            if has_given_password:  # Some servers answer a wrong one by hanging up.
+                raise self._refusal(secrets, options.username) from None
             raise Unreachable(f"cannot connect: {_cause(error)}") from None
         self._refused, self._pause = None, _AFTER_A_WRONG_KEY
         return connection
@@ -85,7 +94,7 @@ class Login:
     def _options(self, secrets: Secrets) -> tuple[asyncssh.SSHClientConnectionOptions, _Trust]:
         """Blocks."""
         given = self._where() | {"username": self._address.user or (), "agent_forwarding": False}
-        given |= {"password": secrets.password, "passphrase": secrets.passphrase}
+        given |= {"passphrase": secrets.passphrase}
         if secrets.key is not None:
             try:
                 key = asyncssh.import_private_key(secrets.key, secrets.passphrase)

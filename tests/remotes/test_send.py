@@ -1,0 +1,101 @@
+"""The action `send`, to a folder here and to one on a server."""
+
+import hashlib
+import itertools
+import re
+
+import pytest
+
+import filecue
+
+from chain_tables import step
+from harness import eventually, until
+
+
+def sending(place, keys="", path="in/**/*"):
+    monitor = f"[monitors.m]\npath = '{path}'\nsettle = 0\npoll = 0.1\nexisting = true\n"
+    return f"{place.toml}{monitor}send = '{place.url}/out'\n{keys}\n"
+
+
+def test_files_arrive_whole_with_their_subfolders_and_then_their_markers(site, place):
+    site.write("in/a", big := "a" * (9 << 20)), site.write("in/sub/empty", "")
+    (
+        site.agent(sending(place, "send_marker = '{name}.ok'\nbatch.max_files = 2\narchive = 'done'")),
+        site.wait_for_ends(1),
+    )
+    assert place.files("out") == ["a", "a.ok", "sub/empty", "sub/empty.ok"] and place.get("out/a") == big
+    sent = re.findall(r"sent .*/out/(.*)", site.cli("logs", site.json("history")[0]["id"]).stdout)
+    assert [name.endswith(".ok") for name in sent] == [False, False, True, True] and site.files("in") == []
+
+
+def test_another_file_is_overwritten_only_if_that_is_asked_for(site, place):
+    site.write("in/a", "ours"), site.write("in/b", "free"), site.write("in/c", "same")
+    place.put("out/a", "them"), place.put("out/c", "same")
+    agent = site.agent(sending(place, "batch.max_files = 3\nsend_marker = 'ALL'"))
+    (run,) = site.ended(1)
+    agent.stop()
+    assert f"another file is at {place.url}/out/a" in run["error"] and place.get("out/a") == "them"
+    assert place.files("out") == ["a", "c"]
+    place.remove("out/a"), site.cli("retry", run["id"]), site.cli("run", "--once")
+    assert (place.files("out"), place.get("out/a")) == (["ALL", "a", "b", "c"], "ours")
+    site.write("in/a", "newer"), site.configure(sending(place, "overwrite = true")), site.cli("run", "--once")
+    assert (place.files("out"), place.get("out/a")) == (["ALL", "a", "b", "c"], "newer")
+
+
+def test_from_one_server_to_a_dated_folder_on_another(site, remote, bucket):
+    remote.put("in/a", "data")
+    tables = remote.toml + bucket.toml.replace("there", "other")
+    chain = step("send", f"send = '{bucket.url}/out/{{date:%Y}}'", None)
+    site.configure(f"{tables}[monitors.m]\npath = '{remote.url}/in/a'\nsettle = 0\nchain = 'c'\n{chain}")
+    site.cli("run", "--once")
+    (name,) = bucket.files("out")
+    assert re.fullmatch(r"20\d\d/a", name) and bucket.get(f"out/{name}") == "data"
+
+
+def test_what_it_sends_into_its_own_tree_is_no_new_file(site):
+    site.write("in/a")
+    site.configure("[monitors.m]\npath = 'in/**'\nsettle = 0\nexisting = true\nsend = 'in/sent'")
+    site.cli("run", "--once"), site.cli("run", "--once")
+    assert site.files("in") == ["a", "sent/a"]
+
+
+async def test_a_receiver_that_takes_files_at_once_gets_each_once_wherever_the_line_dies(
+    site, remote, requests, monkeypatch
+):
+    site.configure(sending(remote, "send_marker = '{name}.ok'")), remote.put("out/.keep")
+    taken = []
+
+    def receive():
+        for name in (name for name in remote.files("out") if not name.startswith(".")):
+            taken.append((name, remote.get(f"out/{name}"))), remote.remove(f"out/{name}")
+
+    monkeypatch.setenv("FILECUE_STATE", str(site.state))
+    async with filecue.Agent.from_file(site / "agent.toml"):
+        for last in itertools.count(1):
+            requests.fail_after(last, then=receive), site.write(f"in/{last}", str(last))
+            await eventually(lambda: site.query("SELECT count(*) FROM runs WHERE finished OR waiting NOT NULL") == last)  # noqa: B023
+            has_failed = requests.has_failed
+            requests.mend()
+            await eventually(lambda: site.query("SELECT count(*) FROM runs WHERE status = 'succeeded'") == last)  # noqa: B023
+            receive()
+            assert (taken, remote.files("out")) == ([(f"{last}", f"{last}"), (f"{last}.ok", "")], [".keep"])
+            taken.clear()
+            if not has_failed:
+                break
+    assert last > 6
+
+
+@pytest.mark.parametrize("is_long_ago", [False, True])
+def test_a_draft_that_is_gone_counts_as_delivered_only_for_a_while(site, sftp, is_long_ago):
+    site.write("in/a", "data"), site.configure(sending(sftp)), site.cli("run", "--once")
+    (run,) = site.json("history")
+    tag = hashlib.sha256(f"{run['id']}/m/{sftp.url}/out/a".encode()).hexdigest()[:16]
+    # The state as a kill just after the rename leaves it. The receiver has taken the file since.
+    sftp.remove("out/a")
+    cursor = f"""json_object('step', 'm', 'is_bound', json('true'), 'sent', json_object('{tag}', '.filecue-{tag}.part'),
+        'sent_at', started - {7200 * is_long_ago})"""
+    site.execute(f"UPDATE runs SET status = 'queued', finished = NULL, cursor = {cursor}")
+    site.agent(), until(lambda: site.query("SELECT finished FROM runs"))
+    assert sftp.files("out") == [] and ("may not have been" in (site.json("history")[0]["error"] or "")) == is_long_ago
+    if is_long_ago:
+        site.cli("retry", run["id"]), until(lambda: sftp.files("out") == ["a"])
