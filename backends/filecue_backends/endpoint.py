@@ -6,7 +6,7 @@ import errno
 import hashlib
 import itertools
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
-from typing import Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 import anyio
 
@@ -28,6 +28,17 @@ class Refused(OSError):
     """The server is there, and will not do this."""
 
 
+class Kept(NamedTuple):
+    """What a copy keeps of its original. The umask applies to the modes too."""
+
+    mtime: int | None = None
+    mode: int = 0o666
+    folder_mode: int = 0o777  # Of any folder that has to be made for it.
+
+
+AS_NEW = Kept()
+
+
 def may_pass(error: Exception) -> bool:
     """Whether waiting is the answer to it."""
     is_passing = isinstance(error, OSError) and error.errno in (*PASSING_ERRORS, errno.ENOSPC, errno.EDQUOT)
@@ -43,13 +54,16 @@ class Endpoint(Protocol):
     async def stat(self, path: str) -> Stat | None:
         """None if the name is free."""
 
+    async def mode_of(self, path: str) -> int:
+        """Its permission bits. Where there are none, it counts as private."""
+
     def blocks(self, path: str, expected: Stat, *, may_change: bool = False) -> Blocks:
         """The content of exactly that version. It can raise `Changed` as late as after the last block.
 
         Of a file that `may_change`, such as a log, it gives what is there.
         """
 
-    async def stage(self, target: str, tag: str, content: Blocks, size: int, mtime: int | None = None) -> str:
+    async def stage(self, target: str, tag: str, content: Blocks, size: int, kept: Kept = AS_NEW) -> str:
         """Returns the ticket. It makes the folders, and leaves no draft if it fails and can still tidy up."""
 
     async def publish(self, target: str, ticket: str, *, overwrite: bool = False) -> bool:

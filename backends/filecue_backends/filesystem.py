@@ -161,6 +161,7 @@ class Resolved(NamedTuple):
     real: str
     is_folder: bool
     exists: bool = False
+    is_known: bool = True  # Otherwise it could not be looked at.
 
 
 class Content(NamedTuple):

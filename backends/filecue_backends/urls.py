@@ -30,5 +30,5 @@ def address_of(url: str) -> Address:
             raise ValueError("not a bucket, as in s3://bucket/folder; a server's address goes in endpoint")
         return Address(None, root.removeprefix("s3://"), None)
     if not (found := re.fullmatch(_SFTP, root)) or not 0 < int(found["port"] or 22) < 65536:
-        raise ValueError("not a server, as in sftp://user@host:22/folder; it takes no wildcards")
+        raise ValueError("not a server, as in sftp://user@host:22/folder, with a number for its port and no wildcards")
     return Address(found["user"], found["host"] or found["v6"], int(found["port"]) if found["port"] else None)

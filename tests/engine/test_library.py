@@ -163,7 +163,7 @@ async def test_a_wrong_option_is_named():
 
 
 def test_the_typed_keywords_are_the_options():
-    ours = {"state", "deny", "name"}
+    ours = {"state", "deny", "name", "remotes", "fetch"}
     assert keywords.MonitorKeywords.__annotations__.keys() == keys(MonitorOptions).keys() - {"path"} | ours
     ours.add("remember")
     assert keywords.WaitKeywords.__annotations__.keys() == keys(WaitOptions).keys() - {"path", "exit_code"} | ours

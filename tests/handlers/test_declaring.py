@@ -90,9 +90,9 @@ async def test_names(agent):
 
 def test_every_key_is_typed_and_described():
     for_commands = {"run", "shell", "call", "env", "trigger", "trigger_counter_reset", "publish", "chain", "routes"}
-    for_commands |= {"notify", "message", "run_as"}
+    for_commands |= {"notify", "message", "run_as", "send", "send_marker", "overwrite"}
     assert HandlerKeywords.__annotations__.keys() == set(key_names(MonitorTable)) - for_commands - {"path"} | {"name"}
-    tables = {"locks", "calendars"}
+    tables = {"locks", "calendars", "remotes"}
     assert AgentKeywords.__annotations__.keys() == set(key_names(Settings)) - {"timeout", "log_format"} | tables
     assert [key for key in HandlerKeywords.__annotations__ if key not in filecue.Agent.on.__doc__] == []
     assert [key for key in AgentKeywords.__annotations__ if key not in filecue.Agent.__init__.__doc__] == []

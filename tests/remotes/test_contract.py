@@ -84,7 +84,7 @@ async def test_what_is_not_there_is_told_from_what_is(place):
         assert [seen.kind for seen in await look(fs, file, file[:-1])] == ["file", "absent"]
         assert [seen.kind for seen in await fs.look_up([file, f"{place.url}/no/such"])] == ["file", "absent"]
         resolved = [await fs.resolve(path, path) for path in (folder, file, file + "c")]
-        assert [one[1:] for one in resolved] == [(True, True), (False, True), (False, False)]
+        assert [one[1:3] for one in resolved] == [(True, True), (False, True), (False, False)]
 
 
 async def test_a_server_that_is_away_is_never_taken_for_an_empty_one(remote):

@@ -41,13 +41,39 @@ def test_without_a_table_the_users_own_configuration_and_agent_apply(site, sftp)
     for careless in ("UserKnownHostsFile none", "UserKnownHostsFile /dev/null\nStrictHostKeyChecking no"):
         (ssh / "config").write_text(config + careless)
         assert "host key is not known" in wait(site, sftp, code=4, table=False).stderr
-    (ssh / "config").write_text(config), sftp.known_hosts.rename(ssh / "known_hosts")
+    (
+        (ssh / "config").write_text(config + "UserKnownHostsFile ~/.ssh/new/hosts"),
+        sftp.known_hosts.rename(ssh / "known_hosts"),
+    )
+    subprocess.run(re.search(r"run: (.*)", wait(site, sftp, code=4, table=False).stderr)[1], shell=True, check=True)
+    assert (ssh / "new/hosts").read_text() == (ssh / "known_hosts").read_text()
     assert "was refused" in wait(site, sftp, code=4, table=False).stderr
     site.env["SSH_AUTH_SOCK"] = str(socket := site / "s")
     site.spawn("ssh-agent", "-D", "-a", socket)
     asyncio.run(eventually(socket.exists))
     subprocess.run(["ssh-add", "-q", sftp.server.key_file], env=site.env, check=True)
     assert wait(site, sftp, table=False).stdout == f"create\t{sftp.url}/a\n"
+
+
+def test_a_wait_says_at_once_what_keeps_it_and_goes_on_when_that_is_mended(site, sftp):
+    sftp.known_hosts.rename(site / "hosts"), site.configure(sftp.toml), site.write("got")
+    waiting = site.start(
+        "wait", sftp.put("a"), "--config", "agent.toml", "--settle", 0, "--poll", 0.1, "--fetch", "got"
+    )
+    waiting.logged("host key is not known"), (site / "hosts").rename(sftp.known_hosts)
+    waiting.logged("cannot fetch it: not a directory"), (site / "got").unlink()
+    assert waiting.end() == 0 and site.files("got") == ["a"] and waiting.log.count("is not known") == 1
+
+
+def test_a_jump_host_has_to_be_known_too(site, sftp):
+    (ssh := Path(site.env["HOME"]) / ".ssh").mkdir()
+    hop = f"Host hop\nHostName 127.0.0.1\nPort {sftp.server.port}\nUser {sftp.server.user}\nUserKnownHostsFile none\n"
+    (ssh / "config").write_text(f"{hop}IdentityFile {sftp.server.key_file}\nHost 127.0.0.1\nProxyJump hop")
+    said = wait(site, sftp, code=4).stderr
+    assert "the jump host hop: its host key is not known" in said
+    subprocess.run(re.search(r"run: (.*)", said)[1], shell=True, check=True), wait(site, sftp)
+    (ssh / "config").write_text("ProxyJump 127.0.0.1:1")
+    assert "in a circle" in wait(site, sftp, code=4).stderr
 
 
 def test_key_files_as_people_save_them(site, sftp):
@@ -93,6 +119,7 @@ async def test_a_wrong_password_is_tried_once_and_a_new_one_at_once(site, caplog
         remotes = {"bank": {"url": url, "password_file": site.write("secret", "wr0ng"), "known_hosts": hosts}}
         options = {"state": site.state, "remotes": remotes, "settle": 0, "poll": 0.02, "existing": True}
         site.write("in/a", "data")
+        assert not await filecue.wait(f"{url}/*", **options | {"timeout": 0})
         async with filecue.watch(f"{url}/~/**", fetch=site / "deep/got", **options) as changes:
             assert "was refused" in changes.unavailable[0].reason
             assert not await filecue.wait(f"{url}/*", **options | {"timeout": 1.5})

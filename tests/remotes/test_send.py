@@ -59,15 +59,58 @@ def test_what_it_sends_into_its_own_tree_is_no_new_file(site):
     assert site.files("in") == ["a", "sent/a"]
 
 
+def test_a_send_that_cannot_log_in_has_one_alarm_and_mends_itself(site, sftp):
+    site.write("in/a"), site.write("in/b"), sftp.known_hosts.rename(site / "hosts")
+    page = step("page", "", "echo $FILECUE_PARAM_PROBLEM $FILECUE_PARAM_MONITOR >> paged")
+    site.configure(f"[agent]\nheld_alarm = 1\non_problem = 'c'\n{sending(sftp)}{page}")
+    assert "host key is not known" in site.cli("run", "--once", code=4).stderr
+    site.agent(), site.has_lines("paged", 1), (site / "hosts").rename(sftp.known_hosts)
+    until(lambda: sftp.files("out") == ["a", "b"] and not site.query("SELECT count(*) FROM problems"))
+    assert site.lines("paged") == ["stuck m"]
+
+
+def test_a_send_that_runs_out_of_time_leaves_no_draft(site, sftp):
+    site.write("in/a"), site.write("in/b", "x" * (9 << 20)), sftp.line.silence(after=3 << 20)
+    site.agent(sending(sftp, "timeout = 5\nbatch.max_files = 2"))
+    until(lambda: sftp.line.is_silent)
+    assert "timed out after 5s" in site.ended(1)[0]["error"]
+    sftp.line.resume(), until(lambda: sftp.files("out") == [])
+
+
+async def test_an_earlier_marker_never_stands_beside_half_a_batch(site, sftp, monkeypatch):
+    from filecue_backends.remote.sftp_session import Session
+
+    site.write("in/a"), site.write("in/b"), sftp.put("out/ALL", "")
+    site.configure(sending(sftp, "batch.max_files = 2\nsend_marker = 'ALL'"))
+    ask, seen = Session.ask, set()
+
+    async def asked(session, request):
+        seen.add(tuple(name for name in sftp.files("out") if ".filecue-" not in name))
+        return await ask(session, request)
+
+    monkeypatch.setattr(Session, "ask", asked), monkeypatch.setenv("FILECUE_STATE", str(site.state))
+    async with filecue.Agent.from_file(site / "agent.toml"):
+        await eventually(lambda: site.query("SELECT finished FROM runs"))
+    assert {names for names in seen if "ALL" in names} == {("ALL",)} and sftp.files("out") == ["ALL", "a", "b"]
+
+
+@pytest.fixture(params=["sftp", "s3", "drop box"])
+def receiver(request, place_of, own_server):
+    if request.param == "drop box":
+        return place_of("sftp", server=own_server("sftp", "-P stat,lstat"))
+    return place_of(request.param)
+
+
+@pytest.mark.needs("sshd", "minio")
 async def test_a_receiver_that_takes_files_at_once_gets_each_once_wherever_the_line_dies(
-    site, remote, requests, monkeypatch
+    site, receiver, requests, monkeypatch
 ):
-    site.configure(sending(remote, "send_marker = '{name}.ok'")), remote.put("out/.keep")
+    site.configure(sending(receiver, "send_marker = '{name}.ok'")), receiver.put("out/.keep")
     taken = []
 
     def receive():
-        for name in (name for name in remote.files("out") if not name.startswith(".")):
-            taken.append((name, remote.get(f"out/{name}"))), remote.remove(f"out/{name}")
+        for name in (name for name in receiver.files("out") if not name.startswith(".")):
+            taken.append((name, receiver.get(f"out/{name}"))), receiver.remove(f"out/{name}")
 
     monkeypatch.setenv("FILECUE_STATE", str(site.state))
     async with filecue.Agent.from_file(site / "agent.toml"):
@@ -78,7 +121,7 @@ async def test_a_receiver_that_takes_files_at_once_gets_each_once_wherever_the_l
             requests.mend()
             await eventually(lambda: site.query("SELECT count(*) FROM runs WHERE status = 'succeeded'") == last)  # noqa: B023
             receive()
-            assert (taken, remote.files("out")) == ([(f"{last}", f"{last}"), (f"{last}.ok", "")], [".keep"])
+            assert (taken, receiver.files("out")) == ([(f"{last}", f"{last}"), (f"{last}.ok", "")], [".keep"])
             taken.clear()
             if not has_failed:
                 break

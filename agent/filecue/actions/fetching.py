@@ -11,6 +11,8 @@ from filecue_backends.filesystem import Stat, Unreachable, describe
 from filecue_backends.system import accounts
 from filecue_backends.urls import is_url
 
+_TRIES = 3  # Admission lets a run go on whose file has gone after its first step.
+
 
 @contextlib.asynccontextmanager
 async def local_copies(context: StepContext, user: str | None) -> AsyncIterator[None]:
@@ -38,15 +40,17 @@ async def _fetch(context: StepContext) -> list[str]:
     versions = {file.path: file.stat for file in context.all_files if file.stat and is_url(file.path)}
     try:
         if versions:
-            with_siblings = await _siblings(context, list(versions)) | versions
-            await context.copies.provide(context.run, with_siblings, may_change=context.files_may_change)
+            await context.copies.provide(
+                context.run,
+                await _siblings(context, list(versions)) | versions,
+                may_change=context.files_may_change,
+                may_lack=bool(context.run.cursor.failed_step),  # An error route runs whatever has become of the files.
+            )
     except Changed:
-        if not context.run.cursor.failed_step:  # An error route runs whatever has become of the files.
-            raise await after_a_change(context) from None
+        raise await after_a_change(context) from None
     except (Unreachable, OSError) as error:
-        if may_pass(error) or not context.run.cursor.failed_step:
-            what = show(next(iter(versions))) if len(versions) == 1 else "its files"
-            raise as_step_error(error, f"cannot fetch {what}") from None
+        what = show(next(iter(versions))) if len(versions) == 1 else "its files"
+        raise as_step_error(error, f"cannot fetch {what}") from None
     return list(versions)
 
 
@@ -63,14 +67,13 @@ async def _siblings(context: StepContext, urls: list[str]) -> dict[str, Stat]:
 
 async def after_a_change(context: StepContext) -> Exception:
     """What to raise for a file that was not its version when it was read. Mostly that is for admission to settle."""
-    files = context.journal.files
-    if not context.run.cursor.failed_step and (
-        not await context.custody.files_stand() or context.journal.files != files or not context.run.cursor.postponed
-    ):
-        reason = Postponed("its file has changed while it was being read")
-        reason.is_outage = False
-        return reason
-    return StepError("its file has changed or gone")
+    cursor = context.run.cursor
+    cursor.restarts += 1
+    if cursor.restarts > _TRIES and (cursor.failed_step or await context.custody.files_stand()):
+        return StepError("its file has changed or gone")
+    reason = Postponed("its file has changed while it was being read")
+    reason.is_outage = False
+    return reason
 
 
 def as_step_error(error: Exception, what: str) -> Exception:

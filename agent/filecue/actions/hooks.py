@@ -14,6 +14,7 @@ from filecue.model.text import duration, show
 from filecue.runs.context import Action, StepContext, StepError
 from filecue.runs.rules.cursor import SUCCESS, Postponed, Result, failure
 from filecue.runtime.engine import Engine
+from filecue_backends.urls import is_url
 
 T = TypeVar("T")
 
@@ -91,6 +92,8 @@ async def _steady(engine: Engine, context: StepContext) -> Result:
         restless = await still_changing(engine.files(), paths, timeout, interval)
     except PathMissingError as error:
         raise PathMissingError(f"found that {error}") from None
+    except FilecueError as error:
+        raise (Postponed(str(error)) if any(map(is_url, paths)) else error) from None
     if not restless:
         return SUCCESS
     note = f"found {show(restless[0])} still changing after {duration(timeout)}"

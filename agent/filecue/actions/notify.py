@@ -22,6 +22,7 @@ _WHAT_HAS_HAPPENED = {
     "superseded": "a file was replaced in mid-run",
     "duplicate": "a duplicate has come",
     "unavailable": "files cannot be looked at",
+    "stuck": "a run cannot go on",
     "held": "a file is held",
     "incomplete": "a set is incomplete",
     "late": "a file is late",

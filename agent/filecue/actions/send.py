@@ -10,10 +10,12 @@ import time
 from datetime import datetime
 from typing import NamedTuple
 
+import anyio
+
 from filecue.actions.fetching import after_a_change, as_step_error
 from filecue.model import dated, siblings
 from filecue.model.runs import RunFile
-from filecue.model.text import show
+from filecue.model.text import duration, show
 from filecue.runs import shares
 from filecue.runs.context import StepContext, StepError
 from filecue.runs.rules.cursor import SUCCESS, Result, failure
@@ -32,6 +34,7 @@ from filecue_backends.paths import join, split, tag_of
 _DELIVERED = ""  # In the place of a ticket.
 _DRAFTS_LAST = 3600.0  # After that, one that is gone may have been tidied away.
 _SHOWN = 100
+_TIDIES_FOR = 3.0
 
 
 class _Parcel(NamedTuple):
@@ -55,14 +58,17 @@ async def send(context: StepContext) -> Result:
     folder = context.config.absolute(dated.fill(step.send, datetime.fromtimestamp(run.created)))
     await shares.require(context.engine, context.config.absolute(dated.fixed_part(step.send)))
     try:
-        await _Sending(context, await context.engine.files().endpoint(folder)).deliver(await _parcels(context, folder))
+        with anyio.move_on_after(step.timeout):
+            await _Sending(context, await context.engine.files().endpoint(folder)).deliver(
+                await _parcels(context, folder)
+            )
     except Changed:
         raise await after_a_change(context) from None
     except _Unsure as error:
         return failure(str(error))._replace(is_final=True)
     except (Unreachable, OSError) as error:
         raise as_step_error(error, f"cannot send to {show(folder)}") from None
-    return SUCCESS
+    return SUCCESS if run.cursor.delivered else failure(f"timed out after {duration(step.timeout or 0)}")
 
 
 async def _parcels(context: StepContext, folder: str) -> list[_Parcel]:
@@ -95,14 +101,18 @@ class _Sending:
             if not self._context.step.overwrite:
                 await side_by_side(self._check_name, [one for one in parcels if one.tag not in self._tickets])
             await side_by_side(self._stage, [one for one in parcels if one.tag not in self._tickets], at_once=4)
+            await side_by_side(
+                self._remove_marker, [one for one in parcels if one.tag in self._untried and not one.file]
+            )
             cursor.sent, cursor.sent_at = dict(self._tickets), cursor.sent_at or time.time()
             await self._context.journal.commit()
             for number, parcel in enumerate(parcels):
                 await self._publish(parcel, is_long_ago)
                 if number < _SHOWN:
                     self._context.say(f"sent {show(parcel.target)}")
-        except (Changed, StepError, Unreachable, OSError):
-            await self._take_back([one for one in parcels if one.tag in self._untried])
+        except BaseException:
+            with anyio.move_on_after(_TIDIES_FOR, shield=True):
+                await self._take_back([one for one in parcels if one.tag in self._untried])
             raise
         tags = {parcel.tag for parcel in parcels}
         cursor.sent = {tag: ticket for tag, ticket in self._tickets.items() if tag not in tags}
@@ -121,6 +131,12 @@ class _Sending:
         )
         self._untried.add(parcel.tag)
 
+    async def _remove_marker(self, parcel: _Parcel) -> None:
+        """One that an earlier delivery has left would vouch for this one while it is still half there."""
+        with contextlib.suppress(Refused, PermissionError):
+            if (found := await self._receiver.stat(parcel.target)) and not found.size:
+                await self._receiver.delete(parcel.target, found)
+
     async def _read(self, parcel: _Parcel) -> Blocks:
         if not (parcel.file and parcel.file.stat):
             return blocks_of(b"")
@@ -136,30 +152,34 @@ class _Sending:
         if found is None:
             return False
         if found.size == (parcel.file.stat.size if parcel.file and parcel.file.stat else 0):
-            with contextlib.suppress(Refused, PermissionError):
+            try:
                 theirs = await digest_of(self._receiver.blocks(parcel.target, found))
-                if theirs == await digest_of(await self._read(parcel)):
-                    return True
+            except Changed:
+                raise Unreachable(f"{show(parcel.target)} is changing") from None
+            except (Refused, PermissionError):
+                theirs = None
+            if theirs and theirs == await digest_of(await self._read(parcel)):
+                return True
         raise _name_is_taken(parcel)
 
     async def _publish(self, parcel: _Parcel, is_long_ago: bool) -> None:
         ticket, is_first_try = self._tickets[parcel.tag], parcel.tag in self._untried
         if ticket == _DELIVERED:
             return
-        # A marker that an earlier delivery has left must be made anew, or its receiver takes it for spent.
+        # Another run may have made the same marker meanwhile.
         overwrite = self._context.step.overwrite or (parcel.file is None and await self._is_there(parcel))
         self._untried.discard(parcel.tag)
         try:
             was_staged = await self._receiver.publish(parcel.target, ticket, overwrite=overwrite)
-        except FileExistsError:
-            self._untried.add(parcel.tag)
+        except (FileExistsError, Refused) as error:
+            if is_first_try:  # Otherwise an earlier try may have gone through, and the ticket has to stay.
+                self._untried.add(parcel.tag)
+            if isinstance(error, Refused):
+                raise
             if not await self._is_there(parcel):
                 raise _name_is_taken(parcel) from None
-            self._untried.remove(parcel.tag)
+            self._untried.discard(parcel.tag)
             await self._receiver.abandon(parcel.target, ticket)
-        except Refused:
-            self._untried.add(parcel.tag)
-            raise
         else:
             if not was_staged and (is_first_try or is_long_ago) and not await self._is_there(parcel):
                 self._untried.add(parcel.tag)

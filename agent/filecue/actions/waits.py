@@ -11,15 +11,16 @@ from filecue.config.schema import Chain, Command
 from filecue.detect.spec import Spec
 from filecue.detect.waiting.output import deliver, pass_on
 from filecue.detect.waiting.wait import Wait
-from filecue.model import patterns
+from filecue.model import patterns, values
 from filecue.model.options import WaitOptions
 from filecue.model.runs import FoundFile, RunFile
 from filecue.model.text import show
 from filecue.runs import found
-from filecue.runs.context import StepContext
+from filecue.runs.context import StepContext, StepError
 from filecue.runs.rules.cursor import SUCCESS, Result, failure
 from filecue.runtime.engine import Engine
 from filecue.store import run_files
+from filecue_backends.urls import is_url
 
 
 async def run_wait(engine: Engine, context: StepContext) -> Result:
@@ -65,8 +66,7 @@ async def run_wait(engine: Engine, context: StepContext) -> Result:
         async with context.custody.editing(context.step.edits) as edits:
             await deliver(engine.files(), wait, options, functools.partial(run, edits=edits))
             context.journal.note(wait.record_delivery)
-            _take(context, options, _found_by(context.step.name, options, wait))
-            context.run.params["wait_path"] = wait.found[0].handed_on_as
+            _take(context, options, _found_by(context.step.name, options, wait), wait.found[0].copy)
             await context.journal.commit()
     return SUCCESS
 
@@ -99,12 +99,20 @@ def _options(context: StepContext) -> WaitOptions:
 
     return msgspec.structs.replace(
         options,
-        path=tuple(as_a_path(text, literal) for text in options.path),
+        path=tuple(_if_a_sound_url(as_a_path(text, literal)) for text in options.path),
         name=filled(options.name),
         output_file=options.output_file and as_a_path(options.output_file, context.value_of),
         exec=tuple(commands.arguments(context, Command(run=options.exec))) if options.exec else (),
         timeout=context.step.timeout if options.timeout is None else options.timeout,
     )
+
+
+def _if_a_sound_url(pattern: str) -> str:
+    """A parameter can make one, which `check` has not seen."""
+    try:
+        return values.location(pattern) if is_url(pattern.lower()) else pattern
+    except ValueError as error:
+        raise StepError(f"cannot use its path: {error}") from None
 
 
 def _found_by(step: str, options: WaitOptions, wait: Wait) -> list[FoundFile]:
@@ -116,13 +124,13 @@ def _found_by(step: str, options: WaitOptions, wait: Wait) -> list[FoundFile]:
     return files
 
 
-def _take(context: StepContext, options: WaitOptions, new: list[FoundFile]) -> None:
-    """The changes are acknowledged in the transaction that gives them to the run."""
+def _take(context: StepContext, options: WaitOptions, new: list[FoundFile], copy: str = "") -> None:
+    """The changes are acknowledged in the transaction that gives them to the run. `copy` is that of the first."""
     journal, run, files = context.journal, context.run, [one.file for one in new]
     for file in files[:100]:
         context.say(f"{file.event} {show(file.path)}")
     run.params |= {} if options.batch else options.params_of([file.path for file in files])
-    run.params |= {"wait_path": files[0].path, "wait_event": files[0].event, "wait_count": str(len(files))}
+    run.params |= {"wait_path": copy or files[0].path, "wait_event": files[0].event, "wait_count": str(len(files))}
     run.cursor.delivered = True
     # A later wait may be for the next version of what an earlier one found, and then the run has that one.
     newest = {one.file.path: one for one in new}

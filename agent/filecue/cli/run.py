@@ -108,4 +108,4 @@ async def _name_what_is_left(daemon: Daemon) -> int:
     for name, depth in (await daemon.engine.db.read(history.depths)).items():
         why = "it is paused" if name in daemon.queue.paused else depth.waiting or "see `filecue status`"
         log.warning("%s: left %s in the queue: %s", name or "submitted", text.count(depth.queued, "run"), why)
-    return FilecueError.exit_code if is_blind else 0
+    return FilecueError.exit_code if is_blind or daemon.queue.stopped_by_outages else 0

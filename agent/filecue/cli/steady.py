@@ -11,6 +11,7 @@ from filecue.detect.waiting.steady import still_changing
 from filecue.model import text
 from filecue_backends.blocking.threads import Threads
 from filecue_backends.local.filesystem import LocalHost
+from filecue_backends.urls import is_url
 
 
 @click.command()
@@ -27,6 +28,9 @@ def steady(file: str, timeout: float, interval: float, exit_code: int) -> None:
     Example:
       filecue steady export.csv --timeout 5m --interval 10s && ./load.sh export.csv
     """
+
+    if is_url(file.lower()):
+        raise click.UsageError("steady is for files on this host; for one on a server, use wait --no-remember")
 
     async def work() -> list[str]:
         threads = Threads()

@@ -23,6 +23,7 @@ from filecue.model.errors import FilecueError
 from filecue.model.options import SetOptions, WaitOptions, keys
 from filecue.model.patterns import has_wildcards
 from filecue.model.records import WaitResult
+from filecue.model.remotes import near_misses
 from filecue.model.settings import Settings
 from filecue.model.text import show
 from filecue.runtime.engine import Engine
@@ -131,7 +132,9 @@ def wait(
     if config_path and options.urls:
         from filecue.config.includes import read_remotes
 
-        settings = settings.with_remotes(read_remotes(config_path), folder_of(config_path))
+        settings = settings.with_remotes(tables := read_remotes(config_path), folder_of(config_path))
+        for name, why in near_misses(options.urls, tables):
+            say(f"warning: the url of the remote {name} {why}")
     command = _Command(settings, options, as_json, password, remembers=not no_remember)
     gc.set_threshold(100_000)  # A backlog makes many objects that stay, and few cycles.
     sys.exit(common.run_until_signal(command.run, lambda: 0 if command.is_delivered else None))

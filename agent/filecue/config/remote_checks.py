@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from filecue.config.config import Config
 from filecue.config.tables import Place
-from filecue.model.remotes import remote_for
+from filecue.model.remotes import near_misses
 from filecue_backends.urls import is_url, root_of
 
 
@@ -13,15 +13,8 @@ def of_tables(config: Config, place_of: Callable[[str], Place]) -> None:
     for name, remote in config.remotes.items():
         if first.setdefault(remote.url, name) != name:
             place_of(name).complain(f"has the same url as {first[remote.url]}; keep one")
-    # A table that none of these needs may be for `wait`. One that differs only by a user or a port is a slip.
-    untabled = {root_of(url) for url in config.urls if not remote_for(url, config.settings.remotes)}
-    for name, remote in config.remotes.items():
-        for root in sorted(root for root in untabled if _host(root) == _host(root_of(remote.url))):
-            config.warnings.append(place_of(name).say(f"does not apply to {root}/..., which begins otherwise", "url"))
-
-
-def _host(root: str) -> str:
-    return root.rpartition("@")[2].rpartition("/")[2].partition(":")[0]
+    for name, why in near_misses(config.urls if config.remotes else (), config.remotes):
+        config.warnings.append(place_of(name).say(why, "url"))
 
 
 def of_source(config: Config, place: Place, name: str) -> None:

@@ -335,6 +335,7 @@ class Daemon:
             async with self._changing:
                 with self._surviving_refusals():
                     await self._reporter.publish_news()
+                    await self._reporter.look_for_stuck_runs()
 
     async def _keep_time(self, keeper: Timekeeper) -> None:
         while True:

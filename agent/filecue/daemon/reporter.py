@@ -26,11 +26,11 @@ class Reporter:
         self._activity: dict[str, Hashable] = {}
         self._scans: dict[str, float | None] = {}
         self._alarmed: dict[str, set[_Problem]] = {}
-        self._turn = 0
+        self._turn, self._stuck_period = 0, 0.0
 
     async def load(self) -> None:
         """Call at the start, and after the set of sources has changed."""
-        await self._db.write(controls.forget_sources_but, set(self._sources))
+        await self._db.write(controls.forget_sources_but, {*self._sources, problems.OF_THE_QUEUE})
         self.reports = {name: report for name, report in self.reports.items() if name in self._sources}
         self._activity, self._scans, self._alarmed = {}, {}, {}
         for source, kind, path, _ in await self._db.read(controls.problems):
@@ -45,6 +45,16 @@ class Reporter:
         first = self._turn if self._turn < len(sources) else 0
         self._turn = first + _QUIET_ONES_AT_ONCE
         await self._publish([*(source for source in sources if source.take_news()), *sources[first : self._turn]])
+
+    async def look_for_stuck_runs(self) -> None:
+        """Now and then, however often it is called. A monitor has one alarm for all of its own."""
+        settings = self._around.config.current.settings
+        if (period := time.monotonic() // min(settings.held_alarm / 4, 60)) == self._stuck_period:
+            return
+        self._stuck_period = period
+        if await self._db.read(problems.stuck_have_changed, time.time() - settings.held_alarm):
+            await self._db.write(problems.record_stuck, time.time() - settings.held_alarm, settings.on_problem)
+            self._around.queue.problem_raised()
 
     async def publish_one(self, name: str) -> None:
         """Call after that source alone has been added or removed."""

@@ -73,12 +73,13 @@ async def view(engine: Engine, fs: FileSystem, spec: Spec) -> View:
     denied = await _denied(engine)
     own = await real_paths(engine, spec.own_folders)
     criteria = criteria._replace(patterns=tuple([await _as_on_the_disk(fs, one) for one in criteria.patterns]))
-    folders = set()
+    folders, is_in_doubt = set(), False
     for pattern in criteria.patterns:
         if is_url(pattern.fixed) and pattern.segments:  # Its server could tell nothing that matters here.
             real, is_folder = pattern.fixed, False
         else:
-            real, is_folder, _ = await _resolve(fs, pattern.fixed, is_plain=not pattern.segments)
+            real, is_folder, _, is_known = await _resolve(fs, pattern.fixed, is_plain=not pattern.segments)
+            is_in_doubt |= is_url(real) and not is_known
         if problem := pattern.inside(real, denied, own):
             raise ConfigError(problem)
         if is_folder and not criteria.takes_folders:
@@ -91,7 +92,10 @@ async def view(engine: Engine, fs: FileSystem, spec: Spec) -> View:
     if options.existing is None:
         names_files = all([await _names_a_file(fs, pattern, folders) for pattern in criteria.patterns])
         names_files = names_files and not await engine.db.read(_named_a_folder_before, spec, criteria)
-        options = msgspec.structs.replace(options, existing=names_files or options.expects_files)
+        # A first login often fails. If such a URL then turns out to be a folder, its old files must not all fire.
+        named = tuple(pattern.fixed for pattern in criteria.patterns) if names_files and is_in_doubt else ()
+        existing = (names_files and not named) or options.expects_files
+        options = msgspec.structs.replace(options, existing=existing, never_baseline=named)
     return View(options, Selection(criteria._replace(fenced=denied + own), frozenset(folders)), excluded, denied)
 
 
@@ -190,7 +194,7 @@ def _gates_of(criteria: str) -> set[str]:
 async def _resolve(fs: FileSystem, path: str, *, is_plain: bool = False) -> Resolved:
     with contextlib.suppress(Unreachable if is_url(path) else Stalled):
         return await fs.resolve(path, split(path)[0] if is_plain else path)
-    return Resolved(path, is_folder=False)
+    return Resolved(path, is_folder=False, is_known=False)
 
 
 async def real_paths(engine: Engine, paths: Iterable[str]) -> tuple[str, ...]:

@@ -170,6 +170,7 @@ class MonitorOptions(Table, frozen=True, kw_only=True):
     ] = None
     is_archived: bool = False  # Its consumer moves each file away.
     is_ordered: bool = False  # Its consumer asks what is held, and since when.
+    never_baseline: tuple[str, ...] = ()  # Paths that are reported at a first run, if they are files.
     needs_hashes: bool = False  # Its consumer does, whatever `compare` says.
 
     def patterns_from(self, start: str) -> list[patterns.Pattern]:

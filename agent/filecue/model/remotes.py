@@ -1,7 +1,7 @@
 """The `[remotes]` tables: how to log in for the URLs that begin alike."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Annotated
 
 import msgspec
@@ -9,7 +9,7 @@ import msgspec
 from filecue.model import values
 from filecue.model.options import Key, Nested, Table
 from filecue_backends.paths import within
-from filecue_backends.urls import is_url
+from filecue_backends.urls import is_url, root_of
 
 _FILES = ("key_file", "passphrase_file", "password_file", "known_hosts", "ca_file")
 _OF_SFTP = ("key_file", "passphrase_env", "passphrase_file", "password_env", "password_file", "known_hosts")
@@ -72,3 +72,14 @@ class Remotes(Table, frozen=True, kw_only=True):
 def remote_for(url: str, remotes: Iterable[Remote]) -> Remote | None:
     """The one that has most of the URL."""
     return max((one for one in remotes if within(url, one.url)), key=lambda one: len(one.url), default=None)
+
+
+def near_misses(urls: Iterable[str], tables: Mapping[str, Remote]) -> Iterator[tuple[str, str]]:
+    """For URLs that have no table, the name of one that is for the same host, and a warning about it."""
+
+    def host(root: str) -> str:
+        return root.rpartition("@")[2].rpartition("/")[2].partition(":")[0]
+
+    for root in sorted({root_of(url) for url in urls if not remote_for(url, tables.values())}):
+        for name in [name for name, table in tables.items() if host(root_of(table.url)) == host(root)][:1]:
+            yield name, f"does not apply to {root}/..., which begins otherwise"

@@ -60,7 +60,7 @@ class Cursor(msgspec.Struct, omit_defaults=True, gc=False):
     step: str | None = None  # None before the first.
     attempt: int = 0  # The number of the latest at this step.
     failures: int = 0  # At this step; an attempt that a crash cut short is none.
-    restarts: int = 0  # Of this step, because its files changed while its `before` hooks ran.
+    restarts: int = 0  # Of this step, because its files changed while its `before` hooks ran, or while they were read.
     interrupted: bool = False
     delivered: bool = False  # This step is a wait that has taken its changes, or has sent or queued what it had to.
     sent: dict[str, str] = {}  # The tickets of a `send` that is under way, by their tags,

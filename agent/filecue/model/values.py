@@ -109,7 +109,9 @@ def location(value: object) -> str:
     """A path, or the URL of one on a server."""
     if not (found := re.match(r"(?i)(sftp|s3)://([^/]*)", typed := text(value))):
         if re.match(r"[A-Za-z][A-Za-z\d+.-]+://|[\w.-]+@[\w.-]+:|(?i:sftp|s3):/", typed):
-            raise ValueError("another host's path; write sftp://user@host/folder or s3://bucket/folder, or mount it")
+            raise ValueError(
+                "not a URL that is known; write sftp://user@host/folder or s3://bucket/folder, or mount it"
+            )
         return path(typed)
     scheme, (user, at, host) = found[1].lower(), found[2].rpartition("@")
     if ":" in user or re.match(r"[^/@:]*:(?!\d+/)[^@]*@", typed[found.start(2) :]):

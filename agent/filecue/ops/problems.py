@@ -10,6 +10,7 @@ from filecue.config.config import Config
 from filecue.model.records import as_path
 from filecue.model.reports import Report
 from filecue.model.text import count, show
+from filecue.runs.problems import why_stuck
 from filecue.runs.rules.deadlines import Deadlines
 from filecue.sources import verdicts
 from filecue.store import controls, history, outbox, run_files
@@ -76,8 +77,7 @@ def on_record(db: Db, reports: Mapping[str, Report], long_ago: float) -> Iterato
         detail = ": ".join(filter(None, (which, *map(show, paths or [run.chain]), run.cursor.error)))
         yield Problem("failed", run.source or None, detail, as_path(paths[0]) if paths else None, run.id)
     for number, run in history.stuck(db, long_ago):
-        detail = f"run {run.id}{f' and {number - 1:,} more' * (number > 1)} cannot go on: {run.waiting}"
-        yield Problem("stuck", run.source or None, detail, None, run.id)
+        yield Problem("stuck", run.source or None, why_stuck(number, run), None, run.id)
     now_held = {(name, str(held.path)): held.reason for name, report in reports.items() for held in report.held}
     for name, kind, path, then in controls.problems(db):
         if kind in ("held", "incomplete") and name in reports:

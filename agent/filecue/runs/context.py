@@ -178,11 +178,8 @@ class StepContext:
         self, command: Command, argv: Sequence[str], env: Mapping[bytes, bytes], timeout: float | None, *, edits: bool
     ) -> Exit:
         """Run the step's own command, or a hook's. Raises OSError if it cannot be started."""
-        job, files, local = (
-            self.job([]),
-            self.files,
-            self.local,
-        )  # The run file has them in a form that is quicker to make.
+        # The run file has the files in a form that is quicker to make.
+        job, files, local = self.job([]), self.files, self.local
 
         def on_start(pid: int, began: float) -> None:
             self._process = (pid, began)

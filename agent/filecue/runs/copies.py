@@ -35,9 +35,12 @@ class Copies:
         name = name if fit_name(name, "") == name else second_name(name, tag_of(name))
         return f"{self.folder_of(run)}/{tag_of(folder)}/{name}"
 
-    async def provide(self, run: Run, versions: Mapping[str, Stat], *, may_change: bool) -> None:
-        """See to it that each is at its place. Raises `Changed`, `Unreachable` and OSError."""
-        from filecue_backends.endpoint import side_by_side
+    async def provide(self, run: Run, versions: Mapping[str, Stat], *, may_change: bool, may_lack: bool) -> None:
+        """See to it that each is at its place. Raises `Changed`, `Unreachable` and OSError.
+
+        If it `may_lack` them, those that have changed or are refused have no copy.
+        """
+        from filecue_backends.endpoint import Changed, Kept, Refused, side_by_side
 
         fs = self._engine.files()
         here, is_first = fs.here(), run.id not in self._holders
@@ -45,9 +48,13 @@ class Copies:
 
         async def fetch(url: str) -> None:
             place, stat = self.place_of(run, url), versions[url]
-            if is_first or not ((found := await here.stat(place)) and found.has_size_and_mtime_of(stat)):
+            if found := None if is_first else await here.stat(place):
+                if found.has_size_and_mtime_of(stat):
+                    return
+                await here.delete(place, found)
+            with contextlib.suppress(*((Changed, Refused) if may_lack else ())):
                 content = (await fs.endpoint(url)).blocks(url, stat, may_change=may_change)
-                await here.put(place, tag_of(url), content, stat.size, stat.mtime, synced=False)
+                await here.put(place, tag_of(url), content, stat.size, Kept(stat.mtime), synced=False)
 
         if is_first:
             await self._engine.threads.submit(lambda: os.makedirs(self._top, 0o700, exist_ok=True))

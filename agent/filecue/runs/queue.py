@@ -49,6 +49,7 @@ class RunQueue:
         self.paused: set[str] = set()
         self.is_closing = False  # The agent is stopping, so no further step starts.
         self.faults: dict[str, str] = {}  # By source: why its latest run could not be recorded.
+        self.stopped_by_outages: set[int] = set()  # The runs that wait for a server, a share or room on a disk.
         self._lanes: dict[Lane, None] = {}
         self._due, self._is_sweeping = math.inf, True
 
@@ -70,6 +71,7 @@ class RunQueue:
 
     def announce(self, run: Run, files: Iterable[RunFile], pid: int | None = None) -> None:
         """Call once a run's new status is committed."""
+        self.stopped_by_outages.discard(run.seq)
         change = StatusChange(snapshot_of(run), tuple(files), pid)
         for observer in self._observers:
             observer.on_status(change)

@@ -204,7 +204,10 @@ class Runner:
             if cursor.postponed == _POSTPONEMENTS_WORTH_A_LINE:
                 log.warning("run %s waits: %s", self.run.id, reason)
             await journal.park(delay, str(reason))
-            return Outcome.OUTAGE if reason.is_outage else Outcome.DONE
+            if not reason.is_outage:
+                return Outcome.DONE
+            self._services.queue.stopped_by_outages.add(run.seq)
+            return Outcome.OUTAGE
         finally:
             if archive and archive.touched:
                 self._look_again(archive.touched)

@@ -164,6 +164,12 @@ def stuck(db: Db, created_before: float) -> list[tuple[int, Run]]:
     return _with_runs(db, db.execute(query, (created_before,)).fetchall())
 
 
+def has_postponed(db: Db, source: str) -> bool:
+    query = """SELECT 1 FROM runs WHERE status IN ('queued', 'running') AND source = ?
+        AND json_extract(cursor, '$.postponed')"""
+    return db.execute(query, (source,)).fetchone() is not None
+
+
 def _with_runs(db: Db, rows: list[tuple[int, int]]) -> list[tuple[int, Run]]:
     return [(number, run) for number, seq in rows if (run := runs.get(db, seq))]
 

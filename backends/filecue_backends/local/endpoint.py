@@ -8,7 +8,7 @@ import threading
 from collections.abc import Iterator
 
 from filecue_backends.blocking.disk import Disk
-from filecue_backends.endpoint import NO_FILE, Blocks, Changed, unheeded
+from filecue_backends.endpoint import AS_NEW, NO_FILE, Blocks, Changed, Kept, unheeded
 from filecue_backends.filesystem import Confined, Stat, Version
 from filecue_backends.local import writing
 from filecue_backends.local.folders import Folders, OpenFolder
@@ -29,15 +29,18 @@ class LocalEndpoint:
     async def stat(self, path: str) -> Stat | None:
         return await self._disk.call(_stat, path)
 
+    async def mode_of(self, path: str) -> int:
+        return await self._disk.call(_mode_of, path)
+
     async def blocks(self, path: str, expected: Stat, *, may_change: bool = False) -> Blocks:
         stream = self._disk.stream(_blocks, path, expected, may_change)
         while not stream.finished:
             for block in await stream.next(0):
                 yield block
 
-    async def put(self, target: str, tag: str, content: Blocks, size: int, mtime: int | None, *, synced: bool) -> None:
+    async def put(self, target: str, tag: str, content: Blocks, size: int, kept: Kept, *, synced: bool) -> None:
         """Make a file appear whole, in the place of any other. Its name is `synced` only by `sync`."""
-        writer, gathered, bytes_gathered = _Writer(target, tag, size, self._excluded, synced), [], 0
+        writer, gathered, bytes_gathered = _Writer(target, tag, size, kept, self._excluded, synced), [], 0
         try:
             async with contextlib.aclosing(content):
                 async for block in content:
@@ -45,7 +48,7 @@ class LocalEndpoint:
                     if (bytes_gathered := bytes_gathered + len(block)) >= _BLOCK:
                         await self._disk.call(writer.write, gathered)
                         gathered, bytes_gathered = [], 0
-            await self._disk.call(writer.finish, gathered, mtime)
+            await self._disk.call(writer.finish, gathered)
         except BaseException:
             unheeded(self._disk.traffic.threads.submit(writer.discard))
             raise
@@ -53,9 +56,9 @@ class LocalEndpoint:
     async def sync(self, folder: str) -> None:
         await self._disk.call(_sync, folder)
 
-    async def stage(self, target: str, tag: str, content: Blocks, size: int, mtime: int | None = None) -> str:
+    async def stage(self, target: str, tag: str, content: Blocks, size: int, kept: Kept = AS_NEW) -> str:
         folder, ticket = split(target)[0], self.ticket_for(tag)
-        await self.put(join(folder, ticket), tag, content, size, mtime, synced=True)
+        await self.put(join(folder, ticket), tag, content, size, kept, synced=True)
         await self.sync(folder)
         return ticket
 
@@ -81,9 +84,9 @@ class LocalEndpoint:
 class _Writer:
     """A file on its way in. After a cancellation, `discard` can come while another thread is still writing."""
 
-    def __init__(self, target: str, tag: str, size: int, excluded: Excluded, synced: bool) -> None:
+    def __init__(self, target: str, tag: str, size: int, kept: Kept, excluded: Excluded, synced: bool) -> None:
         self._target, self._partial, self._synced = target, f"{PRIVATE_PREFIX}{tag}.part", synced
-        self._left, self._unsynced = size, 0
+        self._kept, self._size, self._left, self._unsynced = kept, size, size, 0
         self._open = Folders(excluded)
         self._place: tuple[OpenFolder, int] | None = None
         self._lock, self._is_discarded = threading.Lock(), False
@@ -94,11 +97,11 @@ class _Writer:
             self._write(blocks)
         yield None
 
-    def finish(self, blocks: list[bytes], mtime: int | None) -> Iterator[str | None]:
+    def finish(self, blocks: list[bytes]) -> Iterator[str | None]:
         yield split(self._target)[0]
         with self._lock:
             folder, fd = self._write(blocks)
-            if mtime is not None:
+            if (mtime := self._kept.mtime) is not None:
                 with contextlib.suppress(OSError):  # A share may refuse times, and still takes the file.
                     os.utime(fd, ns=(mtime, mtime))
             if self._synced:
@@ -118,12 +121,13 @@ class _Writer:
         if self._is_discarded:
             raise OSError(errno.ECANCELED, os.strerror(errno.ECANCELED))
         if self._place is None:
-            folder = self._open.made_for(Confined(self._target, "/"))
+            folder = self._open.made_for(Confined(self._target, "/"), mode=self._kept.folder_mode)
             folder.unlink(self._partial)
-            self._open.callback(os.close, fd := folder.open(self._partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666))
+            fd = folder.open(self._partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, self._kept.mode)
+            self._open.callback(os.close, fd)
             self._place = folder, fd
         fd = self._place[1]
-        _require_room(fd, self._left)
+        _require_room(fd, self._left, self._size)
         for block in blocks:
             self._left, self._unsynced = self._left - len(block), self._unsynced + len(block)
             while block:
@@ -134,11 +138,11 @@ class _Writer:
         return self._place
 
 
-def _require_room(fd: int, size: int) -> None:
+def _require_room(fd: int, left: int, size: int) -> None:
     disk = os.fstatvfs(fd)
     kept_free = min(_KEPT_FREE, disk.f_blocks * disk.f_frsize // 20)
-    if disk.f_blocks and size + kept_free > disk.f_bavail * disk.f_frsize:  # Some mounts give no numbers.
-        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+    if disk.f_blocks and left + kept_free > disk.f_bavail * disk.f_frsize:  # Some mounts give no numbers.
+        raise OSError(errno.ENOSPC, f"no space left on this host for its {size:,} bytes")
 
 
 def _stat(path: str) -> Iterator[Stat | str | None]:
@@ -149,6 +153,11 @@ def _stat(path: str) -> Iterator[Stat | str | None]:
         yield None
     else:
         yield stat_of(found) if stat.S_ISREG(found.st_mode) else NO_FILE
+
+
+def _mode_of(path: str) -> Iterator[int | str]:
+    yield split(path)[0]
+    yield stat.S_IMODE(os.stat(path).st_mode)
 
 
 def _blocks(path: str, expected: Stat, may_change: bool) -> Iterator[bytes | str]:
@@ -178,12 +187,14 @@ def _sync(folder: str) -> Iterator[str | None]:
 
 def _publish(target: str, ticket: str, overwrite: bool) -> Iterator[bool | str]:
     yield split(target)[0]
-    with Folders(Excluded()) as folders:
+    is_there = False
+    with Folders(Excluded()) as folders, contextlib.suppress(FileNotFoundError):  # A receiver may take the folder too.
         folder, name = folders.of(Confined(target, "/")), split(target)[1]
-        if is_there := folder.has(ticket):
+        if folder.has(ticket):
             if overwrite:
                 folder.rename_to_private(ticket, name)
             else:
                 folder.rename(ticket, folder, name)
+            is_there = True
         folder.sync()
     yield is_there

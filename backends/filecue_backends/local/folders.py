@@ -98,8 +98,8 @@ class Folders(contextlib.ExitStack):
         self.callback(os.close, fd := os.open(split(file.path)[0], _OPEN))
         return self._checked(fd, file)
 
-    def made_for(self, file: Confined, like: Confined | None = None) -> OpenFolder:
-        """A folder that has to be made is no more open than the one at the same height above `like`."""
+    def made_for(self, file: Confined, like: Confined | None = None, mode: int = 0o777) -> OpenFolder:
+        """A folder that has to be made is no more open than the one at the same height above `like`, or `mode`."""
         missing: list[tuple[Confined, Confined | None]] = []
         while True:
             with contextlib.suppress(FileNotFoundError):
@@ -114,7 +114,7 @@ class Folders(contextlib.ExitStack):
             for file, model in reversed(missing):
                 name = split(split(file.path)[0])[1]
                 self.check(join(folder.real, name), file._replace(within=()))
-                _make(folder, name, os.stat(model.path) if model else None)
+                _make(folder, name, os.stat(model.path) if model else None, mode)
                 fd = os.open(name, _OPEN, dir_fd=folder.fd)
                 os.close(folder.fd)  # An upload can be deeper than we may have descriptors.
                 folder = self._checked(fd, file)
@@ -136,9 +136,9 @@ class Folders(contextlib.ExitStack):
         return folder
 
 
-def _make(parent: OpenFolder, name: str, model: os.stat_result | None) -> None:
+def _make(parent: OpenFolder, name: str, model: os.stat_result | None, mode: int) -> None:
     try:
-        os.mkdir(name, 0o700 | model.st_mode & (0o077 | stat.S_ISVTX) if model else 0o777, dir_fd=parent.fd)
+        os.mkdir(name, 0o700 | model.st_mode & (0o077 | stat.S_ISVTX) if model else mode, dir_fd=parent.fd)
     except FileExistsError:  # Another move was quicker.
         return
     if model:

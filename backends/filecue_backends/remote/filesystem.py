@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import hashlib
+import math
 import os
 import struct
 import time
@@ -111,7 +112,7 @@ class RemoteFiles:
 
     async def names(self, folder: str, limit: int | None) -> list[str]:
         with contextlib.suppress(OSError):
-            if found := await self._ask(folder, lambda server: self._contents(server, folder)):
+            if found := await self._ask(folder, lambda server: server.contents(folder, limit or math.inf)):
                 return [*found.files, *found.unsure][:limit]
         return []
 
@@ -123,7 +124,7 @@ class RemoteFiles:
         try:
             return await self._ask(path, resolved)
         except OSError:
-            return Resolved(path, is_folder=False)
+            return Resolved(path, is_folder=False, is_known=False)
 
     # Files
 

@@ -15,10 +15,10 @@ import contextlib
 import functools
 from collections.abc import Awaitable, Callable
 
-from filecue_backends.endpoint import NO_FILE, Changed, Endpoint, Refused, digest_of, may_pass
+from filecue_backends.endpoint import NO_FILE, Changed, Endpoint, Kept, Refused, digest_of, may_pass
 from filecue_backends.filesystem import Move, Moved, Observation, Stat, Unreachable, describe
 from filecue_backends.local.endpoint import LocalEndpoint
-from filecue_backends.paths import PRIVATE_PREFIX, join, second_name, split
+from filecue_backends.paths import PRIVATE_PREFIX, join, second_name, split, within
 from filecue_backends.remote.server import Copies, Renames, Server
 from filecue_backends.urls import root_of
 
@@ -54,7 +54,8 @@ class Mover:
     async def _rename(self, server: Renames) -> Moved:
         if await self._put_aside(server) is None:
             return await self._earlier_result()
-        return await self._land(functools.partial(server.rename, self._aside))
+        folder_mode = await self._folder_mode()
+        return await self._land(lambda name: server.rename(self._aside, name, folder_mode))
 
     async def _take_home(self, home: LocalEndpoint) -> Moved:
         target, tag = self._move.target.path, self._move.tag
@@ -63,7 +64,7 @@ class Mover:
                 return await self._earlier_result()
             if self._move.needs_its_name and await home.stat(target):
                 raise FileExistsError
-            await home.stage(target, tag, self._source.blocks(self._path, stat), stat.size, stat.mtime)
+            await home.stage(target, tag, self._source.blocks(self._path, stat), stat.size, await self._kept(stat))
         await self._remove()
         return await self._land(lambda name: _publish(home, name, home.ticket_for(tag)))
 
@@ -82,13 +83,32 @@ class Mover:
         if self._is_within and isinstance(target, Copies):
             ticket = await target.stage_copy(name, tag, self._path, stat)
         else:
-            ticket = await target.stage(name, tag, source.blocks(self._path, stat), stat.size, stat.mtime)
+            ticket = await target.stage(name, tag, source.blocks(self._path, stat), stat.size, await self._kept(stat))
         try:
             await _publish(target, name, ticket)
         except FileExistsError:
             await target.abandon(name, ticket)
             if not await target.came_by(name, tag, stat):  # A request whose answer is lost is made again.
                 raise
+
+    async def _kept(self, stat: Stat) -> Kept:
+        """A copy is no more open than its original. Another host has other groups, so a group counts as everybody."""
+        try:
+            modes = await self._source.mode_of(self._path) & 0o666, await self._folder_mode()
+        except FileNotFoundError:
+            raise Changed from None
+        mode, folder_mode = (one & 0o707 | (one & 0o007) << 3 for one in modes)
+        return Kept(stat.mtime, mode | 0o600, folder_mode)
+
+    async def _folder_mode(self) -> int:
+        """For a folder that is made: that of the most private between the file and its base."""
+        mode, folder = 0o777, self._path
+        while folder != self._move.source.base and within(folder, self._move.source.base):
+            try:
+                mode &= await self._source.mode_of(folder := split(folder)[0])
+            except Refused:
+                return 0o700
+        return mode | 0o700
 
     async def _land(self, arrive_as: Callable[[str], Awaitable[None]]) -> Moved:
         for name in self._names:

@@ -6,11 +6,12 @@ An object appears whole or not at all, so a draft needs no name: it is a multipa
 import contextlib
 import hashlib
 import json
+import math
 from collections.abc import AsyncGenerator, Callable, Mapping
 from typing import Any
 
 from filecue_backends.blocking.threads import Threads
-from filecue_backends.endpoint import Blocks, Changed, Refused
+from filecue_backends.endpoint import AS_NEW, Blocks, Changed, Kept, Refused
 from filecue_backends.filesystem import Observation, Stat, Unreachable
 from filecue_backends.remote.s3_client import Access, Client, ConditionFailed
 from filecue_backends.remote.server import ABSENT, SECOND, Contents, is_a_name, stat_at
@@ -65,7 +66,7 @@ class S3Server:
             raise Unreachable("its answer is no S3 listing")
         return page
 
-    async def contents(self, folder: str) -> Contents | None:
+    async def contents(self, folder: str, limit: float = math.inf) -> Contents | None:
         found, is_there, more = Contents({}, [], []), folder == root_of(folder), {"Delimiter": "/"}
         start = len(_object(folder + "/")["Key"])
         while True:
@@ -78,7 +79,7 @@ class S3Server:
                 is_there = True
                 if is_a_name(name := one["Prefix"][start:-1]):  # It is empty for a key with two slashes in a row.
                     found.folders.append(name)
-            if not page["IsTruncated"]:
+            if not page["IsTruncated"] or sum(map(len, found)) >= limit:
                 return found if is_there else None
             found.require_bounds()
             if (token := page.get("NextContinuationToken")) in (None, "", more.get("ContinuationToken")):
@@ -105,6 +106,9 @@ class S3Server:
     async def is_folder(self, path: str) -> bool:
         page = await self._page(path + "/", MaxKeys=1, Delimiter="/")
         return bool(page.get("Contents") or page.get("CommonPrefixes"))
+
+    async def mode_of(self, path: str) -> int:
+        return 0o700
 
     async def real(self, path: str) -> str:
         return path
@@ -144,7 +148,7 @@ class S3Server:
 
     # Changing
 
-    async def stage(self, target: str, tag: str, content: Blocks, size: int, mtime: int | None = None) -> str:
+    async def stage(self, target: str, tag: str, content: Blocks, size: int, kept: Kept = AS_NEW) -> str:
         def sending(data: bytearray) -> _Part:
             return lambda s3, part: s3.upload_part(**part, Body=data)["ETag"]
 

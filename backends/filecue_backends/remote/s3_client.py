@@ -103,7 +103,8 @@ class Client:
         return client
 
     def _answered(self, response: Any, began: float) -> Exception:
-        error, status = response.get("Error", {}), response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+        error, about = response.get("Error", {}), response.get("ResponseMetadata", {})
+        status = about.get("HTTPStatusCode", 0)
         code = error.get("Code") or str(status)
         reason = f'the server says "{code}: {(error.get("Message") or "")[:200]}"'
         if code in _OF_THE_LOGIN:
@@ -111,6 +112,8 @@ class Client:
             return self._outage.note(reason, began)
         if code in _PASSING or status in (408, 429) or (status >= 500 and status != 501):
             return Unreachable(reason)
+        if about.get("RetryAttempts") and (status == 412 or code == "NoSuchUpload"):
+            return Unreachable("the connection was cut")  # An earlier try may have gone through.
         if status == 412:
             return ConditionFailed(errno.EEXIST, reason)
         return FileNotFoundError(reason) if status == 404 else Refused(reason)

@@ -15,7 +15,7 @@ ABSENT = Observation("absent")
 
 
 class Contents(NamedTuple):
-    """One whole listing of a folder."""
+    """One listing of a folder."""
 
     files: dict[str, Stat]
     folders: list[str]
@@ -50,8 +50,8 @@ class Server(Endpoint, Protocol):
     def heard(self) -> float:
         """When it last answered, on the monotonic clock."""
 
-    async def contents(self, folder: str) -> Contents | None:
-        """None if there is no such folder."""
+    async def contents(self, folder: str, limit: float = math.inf) -> Contents | None:
+        """None if there is no such folder. It may stop once it has `limit` names."""
 
     async def look(self, path: str) -> Observation:
         """It has only its `kind`, `stat` and `is_link`."""
@@ -66,7 +66,7 @@ class Server(Endpoint, Protocol):
 
 @runtime_checkable
 class Renames(Protocol):
-    async def rename(self, path: str, target: str) -> None:
+    async def rename(self, path: str, target: str, folder_mode: int = 0o777) -> None:
         """It makes the folders. Raises FileExistsError and FileNotFoundError."""
 
 

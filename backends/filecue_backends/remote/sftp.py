@@ -2,15 +2,18 @@
 
 import asyncio
 import contextlib
+import math
 import os
 import time
 from collections import deque
+from collections.abc import AsyncGenerator
+from typing import cast
 
 import asyncssh
 from asyncssh import constants
 
 from filecue_backends.blocking.threads import Threads
-from filecue_backends.endpoint import NO_FILE, Blocks, Changed, Refused, unheeded
+from filecue_backends.endpoint import AS_NEW, NO_FILE, Blocks, Changed, Kept, Refused, unheeded
 from filecue_backends.filesystem import NO_ANSWER, Observation, Stat, Unreachable
 from filecue_backends.paths import PRIVATE_PREFIX, join, split
 from filecue_backends.remote.server import ABSENT, SECOND, TIMEOUT, Contents, Outage, is_a_name, stat_at
@@ -32,6 +35,11 @@ def _raw(url: str) -> bytes:
 
 def _stat(attributes: asyncssh.SFTPAttrs) -> Stat:
     return stat_at(attributes.mtime or 0, attributes.size or 0)
+
+
+def _with_mode(mode: int) -> asyncssh.SFTPAttrs:
+    """Some servers refuse any, so it is left out unless it takes something away."""
+    return asyncssh.SFTPAttrs(permissions=None if mode & 0o066 == 0o066 else mode)
 
 
 class SftpServer:
@@ -83,11 +91,11 @@ class SftpServer:
 
     # Looking
 
-    async def contents(self, folder: str) -> Contents | None:
+    async def contents(self, folder: str, limit: float = math.inf) -> Contents | None:
         session, found = await self._session(), Contents({}, [], [])
         entries, count = session.sftp.scandir(_raw(folder)), 0
         try:
-            while entry := await session.ask(anext(entries, None)):
+            while count < limit and (entry := await session.ask(anext(entries, None))):
                 name, attributes = os.fsdecode(entry.filename), entry.attrs
                 if (count := count + 1) % 1000 == 0:
                     found.require_bounds()
@@ -101,6 +109,8 @@ class SftpServer:
             if count:
                 raise Refused("its listing broke off") from None
             return None
+        if count >= limit:
+            await session.ask(cast(AsyncGenerator[object, None], entries).aclose())
         return found
 
     async def look(self, path: str) -> Observation:
@@ -121,6 +131,10 @@ class SftpServer:
 
     async def is_folder(self, path: str) -> bool:
         return (await self.look(path)).kind in ("folder", "folder link")
+
+    async def mode_of(self, path: str) -> int:
+        session = await self._session()
+        return ((await session.ask(session.sftp.stat(_raw(path)))).permissions or 0o700) & 0o777
 
     async def real(self, path: str) -> str:
         session = await self._session()
@@ -162,21 +176,21 @@ class SftpServer:
 
     # Changing
 
-    async def stage(self, target: str, tag: str, content: Blocks, size: int, mtime: int | None = None) -> str:
+    async def stage(self, target: str, tag: str, content: Blocks, size: int, kept: Kept = AS_NEW) -> str:
         session, ticket = await self._session(), f"{PRIVATE_PREFIX}{tag}.part"
-        sftp, draft = session.sftp, join(split(target)[0], ticket)
+        sftp, draft, attributes = session.sftp, join(split(target)[0], ticket), _with_mode(kept.mode)
         try:
-            file = await session.ask(sftp.open(_raw(draft), "wb", block_size=0))
+            file = await session.ask(sftp.open(_raw(draft), "wb", attributes, block_size=0))
         except FileNotFoundError:
-            await self._make_folder(split(target)[0])
-            file = await session.ask(sftp.open(_raw(draft), "wb", block_size=0))
+            await self._make_folder(split(target)[0], kept.folder_mode)
+            file = await session.ask(sftp.open(_raw(draft), "wb", attributes, block_size=0))
         try:
             await _write(session, file, content)
             with contextlib.suppress(Refused):  # Not every server offers these two.
                 await session.ask(file.fsync())
             await session.ask(file.close())
             with contextlib.suppress(Refused):
-                if mtime is not None:
+                if (mtime := kept.mtime) is not None:
                     await session.ask(sftp.utime(_raw(draft), (mtime // SECOND, mtime // SECOND)))
         except BaseException:
             session.tell(file.close())
@@ -219,17 +233,19 @@ class SftpServer:
         with contextlib.suppress(FileNotFoundError):
             await session.ask(session.sftp.remove(_raw(path)))
 
-    async def rename(self, path: str, target: str) -> None:
+    async def rename(self, path: str, target: str, folder_mode: int = 0o777) -> None:
         """The protocol forbids a rename to overwrite, but some servers do. So the name is looked at first."""
         session = await self._session()
         await self._require_free(target)
         try:
             await session.ask(session.sftp.rename(_raw(path), _raw(target)))
         except (Refused, FileNotFoundError):
-            if await self.stat(path) is None:
-                raise FileNotFoundError("there is no such file") from None
+            with contextlib.suppress(Refused):  # Without a look, the server's second answer stands.
+                if await self.stat(path) is None:
+                    raise FileNotFoundError("there is no such file") from None
             await self._require_free(target)
-            await self._make_folder(split(target)[0])
+            if split(path)[0] != split(target)[0]:
+                await self._make_folder(split(target)[0], folder_mode)
             await session.ask(session.sftp.rename(_raw(path), _raw(target)))
 
     async def _require_free(self, path: str) -> None:
@@ -237,13 +253,13 @@ class SftpServer:
             if await self.stat(path):
                 raise FileExistsError
 
-    async def _make_folder(self, folder: str) -> None:
+    async def _make_folder(self, folder: str, mode: int) -> None:
         if folder == root_of(folder) or await self.is_folder(folder):
             return
-        await self._make_folder(split(folder)[0])
+        await self._make_folder(split(folder)[0], mode)
         session = await self._session()
         try:
-            await session.ask(session.sftp.mkdir(_raw(folder)))
+            await session.ask(session.sftp.mkdir(_raw(folder), _with_mode(mode)))
         except Refused:
             if not await self.is_folder(folder):  # Otherwise another was quicker.
                 raise

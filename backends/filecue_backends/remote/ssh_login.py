@@ -1,9 +1,7 @@
-"""Logging in to an SSH server: who we are, and whether it is who it says."""
+"""Logging in to an SSH server: who we are, and what follows from a refusal."""
 
 import asyncio
-import contextlib
 import os
-import shlex
 import socket
 import time
 from collections.abc import Callable
@@ -13,21 +11,21 @@ import asyncssh
 
 from filecue_backends.blocking.threads import Threads
 from filecue_backends.filesystem import NO_ANSWER, Unreachable, describe
-from filecue_backends.urls import Address
+from filecue_backends.remote.known_hosts import KnownHosts, usual_files
+from filecue_backends.urls import Address, address_of
 
 _AFTER_A_WRONG_PASSWORD = 900.0  # Trying it often would lock the account.
 _AFTER_A_WRONG_KEY, _AFTER_MANY = 5.0, 300.0
-_OWN_HOSTS = ("~/.ssh/known_hosts", "~/.ssh/known_hosts2")
-_COMMON_HOSTS = ("/etc/ssh/ssh_known_hosts",)
+_MOST_HOPS = 5
 # asyncssh would choose ChaCha20, which takes it nearly twice as long.
 _QUICK_CIPHERS = "^aes128-gcm@openssh.com,aes256-gcm@openssh.com"
 _KEEPALIVE = 30
 
 
 class Secrets(NamedTuple):
-    key: str | None  # The text of a private key.
-    passphrase: str | None
-    password: str | None
+    key: str | None = None  # The text of a private key.
+    passphrase: str | None = None
+    password: str | None = None
 
 
 class _Witness(asyncssh.SSHClient):
@@ -40,9 +38,22 @@ class _Witness(asyncssh.SSHClient):
         return False
 
 
-class _Trust(NamedTuple):
-    files: list[str]
-    hosts: asyncssh.SSHKnownHosts
+class _Plan(NamedTuple):
+    """How a connection is to be made, with the user's SSH configuration applied."""
+
+    arguments: dict[str, Any]
+    seen: asyncssh.SSHClientConnectionOptions  # What an alias stands for, and the jump hosts.
+    known_hosts: KnownHosts
+
+
+class _Refusal(NamedTuple):
+    reason: str
+    until: float
+    pause: float
+
+
+# They outlast a login, or a program that waits in a loop would try its wrong password each time.
+_refusals: dict[tuple[Address, int], _Refusal] = {}
 
 
 class Login:
@@ -51,50 +62,63 @@ class Login:
     Files and secrets are read for each try, so that a new one needs no reload.
     """
 
-    def __init__(self, address: Address, secrets: Callable[[], Secrets], known_hosts: str | None) -> None:
+    def __init__(
+        self, address: Address, secrets: Callable[[], Secrets] = Secrets, known_hosts: str | None = None
+    ) -> None:
         """`secrets` blocks, and raises ValueError."""
         self._address, self._secrets, self._known_hosts = address, secrets, known_hosts
-        self._refused: tuple[Secrets, float, str] | None = None  # What was, until when it is not tried, and why.
-        self._pause = _AFTER_A_WRONG_KEY
 
-    async def connect(self, threads: Threads) -> asyncssh.SSHClientConnection:
-        """Raises `Unreachable`. The caller bounds the time."""
+    async def connect(self, threads: Threads, via: str = "", depth: int = 0) -> asyncssh.SSHClientConnection:
+        """Raises `Unreachable`. The caller bounds the time. `via` names jump hosts, in place of the configuration's."""
         try:
             secrets = await threads.submit(self._secrets)
-            if self._refused and self._refused[0] == secrets and time.monotonic() < self._refused[1]:
-                raise Unreachable(self._refused[2])
-            options, trust = await threads.submit(lambda: self._options(secrets))
+            if (refusal := _refusals.get((self._address, hash(secrets)))) and time.monotonic() < refusal.until:
+                raise Unreachable(refusal.reason)
+            plan = await threads.submit(lambda: self._plan(secrets))
         except (OSError, ValueError) as error:
             place = f"cannot read {error.filename}: " if isinstance(error, OSError) and error.filename else ""
             raise Unreachable(place + describe(error)) from None
-        witness, has_given_password = _Witness(), False
-
-        def password() -> str:
-            nonlocal has_given_password
-            has_given_password = True
-            return secrets.password or ""
-
-        given: dict[str, Any] = self._where() | ({} if secrets.password is None else {"password": password})
+        if not isinstance(hops := via or plan.seen.tunnel, str) or hops.lower() == "none":
+            return await self._log_in(plan, secrets, None)
+        tunnel = await _jump(threads, hops, depth + 1)
         try:
-            connection = await asyncssh.connect(**given, options=options, client_factory=lambda: witness)
-        except asyncssh.PermissionDenied:
-            raise self._refusal(secrets, options.username) from None
-        except asyncssh.HostKeyNotVerifiable as error:
-            raise Unreachable(_distrust(options, trust, witness.offered, error.reason)) from None
-        except (asyncssh.Error, OSError, ValueError) as error:
-            if has_given_password:  # Some servers answer a wrong one by hanging up.
-                raise self._refusal(secrets, options.username) from None
-            raise Unreachable(f"cannot connect: {_cause(error)}") from None
-        self._refused, self._pause = None, _AFTER_A_WRONG_KEY
+            connection = await self._log_in(plan, secrets, tunnel)
+        except BaseException:
+            tunnel.abort()
+            raise
+        connection.set_tunnel(tunnel)  # They end together.
         return connection
 
-    def _where(self) -> dict[str, Any]:
-        return {"host": self._address.host, "port": self._address.port or ()}
+    async def _log_in(
+        self, plan: _Plan, secrets: Secrets, tunnel: asyncssh.SSHClientConnection | None
+    ) -> asyncssh.SSHClientConnection:
+        witness, has_given_password = _Witness(), False
 
-    def _options(self, secrets: Secrets) -> tuple[asyncssh.SSHClientConnectionOptions, _Trust]:
+        def password() -> str | None:
+            nonlocal has_given_password
+            has_given_password = secrets.password is not None
+            return secrets.password
+
+        arguments = plan.arguments.copy()
+        arguments.update(password=None if secrets.password is None else password, tunnel=tunnel)
+        try:
+            connection = await asyncssh.connect(**arguments, client_factory=lambda: witness)
+        except asyncssh.HostKeyNotVerifiable as error:
+            advice = witness.offered and plan.known_hosts.why_refused(plan.seen, witness.offered)
+            raise Unreachable(advice or f"its host key is refused: {error.reason}") from None
+        except (asyncssh.Error, OSError, ValueError) as error:
+            # Some servers answer a wrong password by hanging up.
+            if has_given_password or isinstance(error, asyncssh.PermissionDenied):
+                raise self._note_refusal(secrets, plan.seen.username, has_given_password) from None
+            raise Unreachable(f"cannot connect: {_cause(error)}") from None
+        _refusals.pop((self._address, hash(secrets)), None)
+        return connection
+
+    def _plan(self, secrets: Secrets) -> _Plan:
         """Blocks."""
-        given = self._where() | {"username": self._address.user or (), "agent_forwarding": False}
-        given |= {"passphrase": secrets.passphrase}
+        user, host, port = self._address
+        given: dict[str, Any] = {"host": host, "port": port or (), "username": user or (), "config": ()}
+        seen = asyncssh.SSHClientConnectionOptions(**given, client_keys=None)
         if secrets.key is not None:
             try:
                 key = asyncssh.import_private_key(secrets.key, secrets.passphrase)
@@ -103,56 +127,39 @@ class Login:
             given |= {"client_keys": [key], "agent_path": None}
         elif secrets.password is not None:  # Each other key that is offered counts as a failure.
             given |= {"client_keys": None, "agent_path": None}
-        config = asyncssh.SSHClientConnectionOptions(**given | {"client_keys": None}).config
         for keyword, name, value in (
             ("Ciphers", "encryption_algs", _QUICK_CIPHERS),
             ("Compression", "compression_algs", ["none", "zlib@openssh.com", "zlib"]),
             ("ServerAliveInterval", "keepalive_interval", _KEEPALIVE),
         ):
-            given |= {name: value} if config.get(keyword) is None else {}
+            given |= {name: value} if seen.config.get(keyword) is None else {}
         # They are always named, since asyncssh trusts every host if the configuration says "none".
-        trust = _read_trust([self._known_hosts] if self._known_hosts else _usual_files(config))
-        return asyncssh.SSHClientConnectionOptions(**given, known_hosts=trust.hosts, login_timeout=0), trust
+        known = KnownHosts([self._known_hosts] if self._known_hosts else usual_files(seen))
+        given |= {"known_hosts": known.hosts, "passphrase": secrets.passphrase}
+        return _Plan(given | {"agent_forwarding": False, "login_timeout": 0}, seen, known)
 
-    def _refusal(self, secrets: Secrets, user: str) -> Unreachable:
-        reason = f"the login as {user} was refused"
-        if secrets.password is None:
-            pause, self._pause = self._pause, min(2 * self._pause, _AFTER_MANY)
-        else:
+    def _note_refusal(self, secrets: Secrets, user: str, was_a_password: bool) -> Unreachable:
+        reason, key = f"the login as {user} was refused", (self._address, hash(secrets))
+        if secrets == Secrets():
+            reason += "; no [remotes] table gives it a key or a password"
+        if was_a_password:
             pause, reason = _AFTER_A_WRONG_PASSWORD, f"{reason}; this password is tried only every 15 minutes"
-        self._refused = secrets, time.monotonic() + pause, reason
+        else:
+            pause = min(2 * _refusals[key].pause, _AFTER_MANY) if key in _refusals else _AFTER_A_WRONG_KEY
+        _refusals[key] = _Refusal(reason, time.monotonic() + pause, pause)
         return Unreachable(reason)
 
 
-def _usual_files(config: Any) -> list[str]:
-    own, common = config.get("UserKnownHostsFile") or _OWN_HOSTS, config.get("GlobalKnownHostsFile") or _COMMON_HOSTS
-    return [os.path.expanduser(path) for path in (*own, *common)]
-
-
-def _read_trust(files: list[str]) -> _Trust:
-    hosts = asyncssh.SSHKnownHosts()
-    for path in files:
-        with contextlib.suppress(FileNotFoundError), open(path, encoding="utf-8-sig", errors="replace") as file:
-            try:
-                hosts.load(file.read())
-            except ValueError:
-                raise ValueError(f"{path} has a line that is no known host; is it saved as UTF-8?") from None
-    return _Trust(files, hosts)
-
-
-def _distrust(
-    options: asyncssh.SSHClientConnectionOptions, trust: _Trust, key: asyncssh.SSHKey | None, reason: str
-) -> str:
-    """The command adds the very key whose fingerprint it shows, which a second look at the server might not."""
-    if key is None:
-        return f"its host key is refused: {reason}"
-    host, file = options.host_key_alias or options.host, shlex.quote(trust.files[0])
-    name = host if options.port == 22 else f"[{host}]:{options.port}"
-    line = " ".join((name, *key.export_public_key().decode().split()[:2]))
-    add, check = f"echo {shlex.quote(line)} >> {file}", f"if its owner confirms {key.get_fingerprint()}, run"
-    if asyncssh.match_known_hosts(trust.hosts, host, "", None if options.port == 22 else options.port)[0]:
-        return f"its host key has changed; {check}: ssh-keygen -R {shlex.quote(name)} -f {file}; {add}"
-    return f"its host key is not known; {check}: {add}"
+async def _jump(threads: Threads, hops: str, depth: int) -> asyncssh.SSHClientConnection:
+    """asyncssh would do this itself, but not by our rules for host keys."""
+    earlier, _, hop = hops.rpartition(",")
+    try:
+        if depth > _MOST_HOPS:
+            raise ValueError("ProxyJump leads round in a circle")
+        address = address_of("sftp://" + hop.strip().removeprefix("ssh://"))
+        return await Login(address).connect(threads, earlier, depth)
+    except (Unreachable, ValueError) as error:
+        raise Unreachable(f"the jump host {hop}: {error}") from None
 
 
 def _cause(error: Exception) -> str:

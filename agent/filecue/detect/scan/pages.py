@@ -18,7 +18,7 @@ from filecue.store import snapshots
 from filecue.store.database import Db
 from filecue.store.snapshots import Baseline
 from filecue_backends.listing import Page
-from filecue_backends.paths import join
+from filecue_backends.paths import join, split
 
 # A lease on every file would triple the time of a first run. /proc shows most writers; a lease, on the files that
 # changed lately, shows those in other containers and of other users too.
@@ -55,6 +55,9 @@ class Comparer:
 
     async def tasks(self, pages: list[tuple[Folder, Page]]) -> list[Task]:
         tasks = [Task(folder, page, folder.baselines, set()) for folder, page in pages]
+        for folder, name in map(split, self._options.never_baseline):
+            for task in (task for task in tasks if task.folder.path == folder):
+                task.busy.add(os.fsencode(name))
         # To a monitor that does not hear of creates, "new" would only mean missing the file's next change.
         if "create" in self._options.events and (first := [t for t in tasks if t.baselines and t.page.names]):
             await self._find_busy(first)

@@ -9,7 +9,7 @@ from filecue.detect.settle.pending import SETTLING
 from filecue.model.errors import FilecueError
 from filecue.model.holds import Hold, HoldKind
 from filecue.model.text import show
-from filecue_backends.endpoint import Changed, Refused, may_pass, side_by_side
+from filecue_backends.endpoint import Changed, Kept, Refused, may_pass, side_by_side
 from filecue_backends.filesystem import Unreachable, describe
 from filecue_backends.paths import fit_name, join, second_name, split, tag_of
 from filecue_backends.urls import is_url
@@ -67,7 +67,7 @@ class Fetcher:
         try:
             content = (await self._fs.endpoint(entry.path)).blocks(entry.path, stat, may_change=may_change)
             tag = tag_of(self._owner + entry.path)
-            await self._fs.here().put(entry.copy, tag, content, stat.size, stat.mtime, synced=True)
+            await self._fs.here().put(entry.copy, tag, content, stat.size, Kept(stat.mtime), synced=True)
         except Changed:
             return SETTLING
         except (Unreachable, OSError) as error:

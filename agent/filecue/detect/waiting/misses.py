@@ -1,12 +1,16 @@
-"""Why a file is not selected, and what came close when a wait times out."""
+"""Why a file is not selected, what came close when a wait times out, and what keeps one from looking."""
 
 import contextlib
 import itertools
 import re
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, NoReturn
+
+import anyio
 
 from filecue.detect.monitor import Monitor
 from filecue.model import text
+from filecue.model.holds import HoldKind
 from filecue.model.patterns import Pattern
 from filecue.model.selection import Criteria, Selection
 from filecue.store import deliveries, files
@@ -14,6 +18,7 @@ from filecue_backends.filesystem import Unreachable
 from filecue_backends.paths import PRIVATE_PREFIX, join, split
 
 _FOLDERS, _NAMES, _SHOWN = 20, 200, 3
+_BETWEEN_TELLINGS = 1.0
 _ROWS = 2000  # Reading every row would double the time of a look at a big tree in which nothing has changed.
 
 
@@ -103,3 +108,20 @@ async def _delivered_earlier(monitor: Monitor, again_as: str) -> list[str]:
         return []
     subject = f"{text.show(paths[0])} {'and others were' if paths[1:] else 'was'}"
     return [f"{subject} already delivered by an earlier run" + (again_as and f" (see {again_as})")]
+
+
+async def tell_of_outages(monitor: Monitor, tell: Callable[[str], None]) -> NoReturn:
+    """Each reason once, as it comes. A refused login needs a person, who should not have to wait for the timeout."""
+    told: set[str] = set()
+    while True:
+        seen = monitor.progress.fired
+        troubles = [(held.reason, f"{text.show(held.path)} is unavailable") for held in monitor.unavailable()]
+        for entry in monitor.pending.entries.values():
+            if entry.hold and entry.hold.kind is HoldKind.UNAVAILABLE:
+                troubles.append((entry.hold.detail, f"{text.show(entry.path)} is held"))
+        for reason, subject in troubles:
+            if reason not in told:
+                told.add(reason)
+                tell(f"{subject}: {reason}")
+        await anyio.sleep(_BETWEEN_TELLINGS)
+        await monitor.progress.wait_since(seen)

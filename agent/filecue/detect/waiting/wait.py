@@ -18,7 +18,7 @@ from filecue.detect.spec import Spec
 from filecue.detect.waiting import turns
 from filecue.detect.waiting.backlog import Backlog
 from filecue.detect.waiting.ledger import attempts_so_far
-from filecue.detect.waiting.misses import near_misses
+from filecue.detect.waiting.misses import near_misses, tell_of_outages
 from filecue.model import values
 from filecue.model.errors import ConfigError, PathMissingError
 from filecue.model.holds import HoldKind
@@ -83,9 +83,8 @@ class Wait:
         self._chosen: list[Entry] = []
         self.found: list[Entry] = []  # Those, and the other members of their sets.
         self._summary = WaitResult("timeout", False, [], [], [])
-        self.is_blind = (
-            False  # A pattern's own folder, or a file to be fetched, was unavailable: a timeout proves nothing.
-        )
+        # A pattern's own folder, or a file to be fetched, was unavailable. A timeout then proves nothing.
+        self.is_blind = False
         self.updates: list[files.Update] = []
         self._deferred: dict[str, int] = {}
 
@@ -144,6 +143,8 @@ class Wait:
                 if not self._is_a_step:
                     group.start_soon(turns.record_if_named, self._engine, self._spec, monitor)
                 group.start_soon(self._poll_in_time, monitor)
+                if self._options.urls and self._timeout != 0:
+                    group.start_soon(tell_of_outages, monitor, self._tell)
                 self._attempts = await attempts_so_far(monitor.context)
                 chosen = self._chosen = await self._find(monitor)
                 self.found = [one for entry in chosen for one in entry.reported()] if self._options.set else chosen

@@ -138,3 +138,15 @@ async def test_nothing_blocks_the_loop_or_is_left_behind(site, remote):
         blockbuster.functions["os.getcwd"].deactivate()
         assert await filecue.wait(f"{remote.url}/b", **options(site, remote, fetch=site / "got"))
     assert asyncio.all_tasks() == tasks
+
+
+async def test_a_plain_url_whose_server_is_away_at_the_first_run_may_be_a_file_or_a_folder(site, sftp):
+    sftp.put("in/old"), sftp.put("named")
+    trusted = sftp.known_hosts.read_text()
+    sftp.known_hosts.write_text("")
+    async with filecue.watch(f"{sftp.url}/in", f"{sftp.url}/named", **options(site, sftp, poll=0.05)) as changes:
+        assert changes.unavailable
+        sftp.known_hosts.write_text(trusted)
+        assert (await anext(changes)).path.name == "named"
+        sftp.put("in/new", age=0)
+        assert (await anext(changes)).path.name == "new"

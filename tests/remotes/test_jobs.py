@@ -80,6 +80,17 @@ def test_retry_and_replay_bring_a_file_back(site, remote, place_of, is_here):
     assert (away.files("done"), away.files("bad"), remote.files("in")) == (["a.csv", "a.csv.ok"], [], [])
 
 
+@pytest.mark.parametrize("is_here", [False, True], ids=["there", "here"])
+def test_an_archive_is_no_more_open_than_its_source(site, sftp, place_of, is_here):
+    away = place_of("local", "away") if is_here else sftp
+    sftp.put("in/own/deep/a.csv"), sftp.put("in/open/b.csv"), (away.top / "done").mkdir()
+    for path, mode in {"": 0o755, "own": 0o700, "own/deep/a.csv": 0o600, "open": 0o755, "open/b.csv": 0o644}.items():
+        (sftp.top / "in" / path).chmod(mode)
+    site.configure(monitor(sftp, f"run = ['true']\narchive = '{away.url}/done'")), site.cli("run", "--once")
+    paths = ("own", "own/deep/a.csv", "open", "open/b.csv")
+    assert [(away.top / "done" / path).stat().st_mode & 0o077 for path in paths] == [0, 0, 0o055, 0o044]
+
+
 def test_batches_order_duplicates_and_manifests(site, remote):
     for name, data in (
         ("seq/2.csv", "b"),
@@ -116,6 +127,29 @@ def test_a_wait_step_finds_a_file_on_a_server_for_the_next_step(site, remote):
     site.configure(remote.toml + wait + step("use", "", 'cp "$FILECUE_PATH" got'))
     site.cli("submit", "c", "--param", "name=a.csv"), site.cli("run", "--once")
     assert site.lines("got") == ["data"]
+
+
+def test_a_password_that_a_parameter_puts_into_a_url_is_refused_and_not_shown(site):
+    site.configure(step("find", "wait = { path = '{params.u}', timeout = 0 }", None))
+    site.cli("submit", "c", "--param", "u=sftp://pay:hunter2@127.0.0.1:1/a")
+    said = site.cli("run", "--once", code=1).stderr + site.cli("history", "--json").stdout
+    assert "must not hold a password" in said and "hunter2" not in said
+
+
+def test_an_error_route_gets_sound_copies_of_all_that_are_still_there(site, sftp):
+    sftp.fill("in", 30)
+    fails = f"rm {sftp.top}/in/0; for file; do echo spoilt > $file; done; false"
+    chain = step("fails", f"on_error = 'route'\nrun = ['sh', '-c', '{fails}', '-', '{{paths}}']", None)
+    chain += step("route", """run = ['sh', '-c', 'cat "$@" > seen', '-', '{paths}']""", None)
+    site.agent(monitor(sftp, "batch.max_files = 30\nchain = 'c'", "in/*") + chain), site.wait_for_ends(1)
+    assert site.lines("seen") == ["x" * 29]
+
+
+def test_a_step_fails_if_its_file_has_gone_and_its_copy_too(site, sftp):
+    sftp.put("in/a.csv")
+    chain = step("takes", "", f'rm "$FILECUE_PATH" {sftp.top}/in/a.csv') + step("needs", "", ": > ran")
+    site.agent(monitor(sftp, "chain = 'c'") + chain)
+    assert site.ended(1)[0]["error"] == "needs: its file has changed or gone" and not (site / "ran").exists()
 
 
 async def test_a_handler_gets_a_copy_and_the_commands_find_its_remote_on_record(site, remote):
