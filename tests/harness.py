@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import json
 import os
 import signal
@@ -20,6 +21,7 @@ import warm
 PROJECT = Path(__file__).parent.parent
 FILECUE = os.environ.get("FILECUE_BIN") or str(Path(sys.executable).with_name("filecue"))
 PATIENCE = 45
+_COLD_START = 0.35
 
 
 def until(condition, seconds=PATIENCE, pause=0.03):
@@ -59,10 +61,10 @@ def steps(run):
 class Started:
     """A process in the background, with its output in files."""
 
-    def __init__(self, argv, stem, **options):
+    def __init__(self, argv, stem, popen=subprocess.Popen, **options):
         self._out, self._err = stem.with_suffix(".out"), stem.with_suffix(".err")
         with self._out.open("wb") as out, self._err.open("wb") as err:
-            self.process = subprocess.Popen(argv, **{"stdout": out, "stderr": err} | options)
+            self.process = popen(argv, **{"stdout": out, "stderr": err} | options)
         self.pid = self.process.pid
 
     @property
@@ -103,7 +105,7 @@ class Site:
         self.env = {key: value for key, value in os.environ.items() if not key.startswith("FILECUE_")}
         self.env |= {"FILECUE_STATE": str(self.state), "PATH": f"{Path(FILECUE).parent}:{os.environ['PATH']}"}
         self.wrapper = []
-        self._started = []
+        self._started, self._has_forked = [], False
 
     def __truediv__(self, name):
         return self.root / name
@@ -130,14 +132,12 @@ class Site:
         self.write("agent.toml", textwrap.dedent(toml))
 
     def cli(self, *args, code=0, **options):
-        argv, usual = [*self.wrapper, FILECUE, *map(str, args)], {"cwd": self.root, "env": self.env}
-        # Whatever decides how an interpreter starts needs a new one. In the guest, forks save little.
-        is_special = options or self.wrapper or self.env.get("PYTHONPATH") != os.environ.get("PYTHONPATH")
-        if is_special or {"FILECUE_BIN", "FILECUE_TEST_GUEST"} & os.environ.keys() or not warm.COMMANDS & {*argv[1:2]}:
-            usual |= {"capture_output": True, "errors": "surrogateescape", "timeout": 2 * PATIENCE}
-            done = subprocess.run(argv, **usual | options)
+        argv = [*self.wrapper, FILECUE, *map(str, args)]
+        options = {"cwd": self.root, "env": self.env, "timeout": 2 * PATIENCE} | options
+        if options.keys() == {"cwd", "env", "timeout"} and not self.wrapper and warm.can_run(argv, options["env"]):
+            done = warm.run(argv, **options)
         else:
-            done = warm.run(argv, timeout=2 * PATIENCE, **usual)
+            done = subprocess.run(argv, **{"capture_output": True, "errors": "surrogateescape"} | options)
         assert code in (None, done.returncode), f"exit {done.returncode}\n{done.stdout}\n{done.stderr}"
         assert "Traceback" not in (done.stderr or ""), done.stderr
         return done
@@ -153,15 +153,32 @@ class Site:
     def start(self, *args, **options):
         return self.spawn(*self.wrapper, FILECUE, *args, **options)
 
+    def _start_quickly(self, *args):
+        """For a test that only waits out the start. Only the first is a fork, so a restart has a new hash seed."""
+        if self._has_forked or self.wrapper or not warm.can_run([FILECUE, *args], self.env, background=True):
+            return self.start(*args)
+        self._has_forked = True
+        # A first run takes what has changed within one settle for new. Files that a test has laid out are to be as
+        # old as a new interpreter would find them.
+        newest = max(self._times_of_change(), default=0)
+        until(lambda: time.time() - newest > _COLD_START)
+        return self.start(*args, popen=functools.partial(warm.Fork, background=True))
+
+    def _times_of_change(self):
+        for top, _, files in os.walk(self.root):
+            for name in {*files} - {"agent.toml"}:
+                with contextlib.suppress(OSError):
+                    yield os.lstat(f"{top}/{name}").st_ctime
+
     def agent(self, toml=None, *args):
         if toml is not None:
             self.configure(toml)
-        return self.start("run", *args).logged("ready: ")
+        return self._start_quickly("run", *args).logged("ready: ")
 
     def waiting(self, *args):
         """Start `filecue wait`, and return once a file that lands is news to it."""
         began = time.time()
-        started = self.start("wait", *args)
+        started = self._start_quickly("wait", *args)
         is_past_baseline = (
             f"SELECT count(*) FROM snapshots WHERE used > {began} AND id IN "
             "(SELECT snapshot FROM folders GROUP BY snapshot HAVING count(baselines) = 0)"
