@@ -1,9 +1,12 @@
+import collections
 import contextlib
+import gc
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import pytest
@@ -24,6 +27,22 @@ if not os.environ.get(INSIDE):  # Each private test starts pytest anew, and none
 def pytest_configure(config):
     config.addinivalue_line("markers", "needs(*programs): skipped without them, except in CI")
     config.addinivalue_line("markers", "private: runs as root, in a mount namespace of its own")
+    config.addinivalue_line("markers", "early: waits for half a minute, so at the end it would leave the cores idle")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What is imported and collected stays, so the garbage collector need not walk it, now or later."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.get_closest_marker("early"))
 
 
 def pytest_runtest_setup(item):
@@ -60,6 +79,25 @@ def pytest_pyfunc_call(pyfuncitem):
     if done.returncode:
         pytest.fail(done.stdout + done.stderr, pytrace=False)
     return True
+
+
+_FAILED = pytest.StashKey[bool]()
+_spent_folders = collections.deque()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """Empties the folders of tests that have passed. Left to pytest, that holds up a later run for half a minute."""
+    report = yield
+    item.stash[_FAILED] = report.failed or item.stash.get(_FAILED, False)
+    has_mounts = os.environ.get(INSIDE) or os.environ.get("FILECUE_TEST_GUEST")
+    if report.when == "teardown" and not (item.stash[_FAILED] or has_mounts) and "tmp_path" in item.funcargs:
+        _spent_folders.append((time.monotonic(), item.funcargs["tmp_path"]))
+        # A killed agent's job may have yet to see the file that lets it end.
+        while _spent_folders[0][0] < time.monotonic() - 3:
+            shutil.rmtree(folder := _spent_folders.popleft()[1], ignore_errors=True)
+            folder.mkdir(exist_ok=True)  # Or pytest would give its name to another test.
+    return report
 
 
 def _site_that_shows_its_logs(folder):

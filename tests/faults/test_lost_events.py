@@ -47,6 +47,7 @@ def test_a_write_that_raises_no_event_is_found_by_a_sweep(site):
     watched.hears("modify a")
 
 
+@pytest.mark.early
 @pytest.mark.private
 @pytest.mark.needs("nsenter")
 @pytest.mark.parametrize("when", ["at the start", "later"])
@@ -59,6 +60,7 @@ def test_the_watch_limit_is_reached(site, when):
     if when == "at the start":
         make_folders()
     watched = Watched(site)
+    site.wrapper = []  # The limit is for the agent. `status` is asked dozens of times, and can then be a fork.
     if when == "later":
         make_folders()
     site.monitor("m", lambda m: "polling" in m["mode"] and "watch limit" in m["why"])

@@ -14,6 +14,7 @@ pytestmark = [pytest.mark.private, pytest.mark.needs("bindfs")]
 WAIT = ("wait", "share/in/*", "--settle", "0.1", "--event", "create", "--event", "delete", "--batch")
 
 
+@pytest.mark.early
 def test_a_share_that_hangs_is_named_after_30_seconds_and_recovers(site):
     share = Share(site)
     site.write("server/in/old")
