@@ -71,7 +71,7 @@ def test_a_pause_holds_what_a_schedule_has_queued_and_a_stuck_run_is_a_problem(s
     monitor = "[agent]\nheld_alarm = 0.01\n[monitors.m]\npath = 'in/a'\nsettle = 0\ntrigger = 'nowhere/t'\n"
     site.configure(monitor + chain("schedule = '0 0 29 2 *'") + step("s")), site.write("in/a")
     (site / "nowhere").symlink_to("gone")
-    site.cli("submit", "c"), site.cli("pause", "c"), site.cli("run", "--once")
+    site.cli("submit", "c"), site.cli("pause", "c"), site.cli("run", "--once", code=4)
     assert not site.lines("ran")
     assert [one["problem"] for one in site.json("status", "--problems", code=1)] == ["stopped", "stuck"]
 

@@ -110,7 +110,7 @@ def location(value: object) -> str:
     if not (found := re.match(r"(?i)(sftp|s3)://([^/]*)", typed := text(value))):
         if re.match(r"[A-Za-z][A-Za-z\d+.-]+://|[\w.-]+@[\w.-]+:|(?i:sftp|s3):/", typed):
             raise ValueError(
-                "not a URL that is known; write sftp://user@host/folder or s3://bucket/folder, or mount it"
+                "another host's path or URL; write sftp://user@host/folder or s3://bucket/key, or mount it"
             )
         return path(typed)
     scheme, (user, at, host) = found[1].lower(), found[2].rpartition("@")
