@@ -107,7 +107,7 @@ class _Soak:
         until(lambda: site.query("SELECT count(finished) FROM runs") >= files, 150 + files / 2)
         agent.stop(), site.cli("run", "--once")
         self._receiver.must_stop.set(), self._receiver.join(), self._receiver.take()
-        return self._judge() | dict(blows)
+        return self._judge(blows["line"] + blows["server"]) | dict(blows)
 
     def _send(self, total):
         """An upload that is aborted leaves half a file beside its checksum, and is sent again in the next round."""
@@ -125,7 +125,7 @@ class _Soak:
             place.put(f"{path}.sha256", _digest(data), age=0)
             self._unfinished += [(path, data)] * is_aborted
 
-    def _judge(self):
+    def _judge(self, outages):
         site, place, sent, runs = self._site, self._place, self._sent, defaultdict(set)
         for run, name, digest, _ in map(str.split, site.lines("handled")):
             assert digest == sent[name], f"{name} was not whole"
@@ -133,7 +133,10 @@ class _Soak:
         assert {name: len(ids) for name, ids in runs.items()} == dict.fromkeys(sent, 1), "lost, or run under two ids"
         due = Counter([*sent.items(), *((f"{name}.ok", _digest("")) for name in sent)])
         taken = Counter(self._receiver.taken)
-        assert taken == due, f"not delivered: {[*due - taken]}; delivered twice or in part: {[*taken - due]}"
+        assert taken.keys() == due.keys(), f"not delivered: {[*due - taken]}; delivered in part: {[*taken - due]}"
+        # S3 cannot say whether an upload has arrived whose answer is lost. Four runs can be at that point at once.
+        twice = (taken - due).total()
+        assert twice <= (4 * outages if place.kind == "s3" else 0), f"delivered twice: {[*taken - due]}"
         archived = Counter(
             (name.rpartition("/")[2], _digest(archive.get(f"done/{name}")))
             for archive in (place, Folder(site.root))
@@ -142,4 +145,8 @@ class _Soak:
         )
         assert archived == Counter(sent.items()), f"archived otherwise: {[*archived.keys() ^ sent.items()]}"
         assert place.files("plain") + place.files("summed") + place.files("out") == []
-        return {"handled": len(sent), "steps repeated": len(site.lines("handled")) - len(sent)}
+        return {
+            "handled": len(sent),
+            "delivered twice": twice,
+            "steps repeated": len(site.lines("handled")) - len(sent),
+        }

@@ -51,6 +51,8 @@ class Endpoint(Protocol):
     The *ticket* stands for the draft in between, also after a crash. Each method raises `Unreachable` or OSError.
     """
 
+    may_lose_a_draft: bool  # If it fails in the middle of `publish`, neither the draft nor the file may be left.
+
     async def stat(self, path: str) -> Stat | None:
         """None if the name is free."""
 

@@ -106,7 +106,7 @@ async def test_a_receiver_that_takes_files_at_once_gets_each_once_wherever_the_l
     site, receiver, requests, monkeypatch
 ):
     site.configure(sending(receiver, "send_marker = '{name}.ok'")), receiver.put("out/.keep")
-    taken = []
+    taken, repeats = [], 0
 
     def receive():
         for name in (name for name in receiver.files("out") if not name.startswith(".")):
@@ -121,11 +121,35 @@ async def test_a_receiver_that_takes_files_at_once_gets_each_once_wherever_the_l
             requests.mend()
             await eventually(lambda: site.query("SELECT count(*) FROM runs WHERE status = 'succeeded'") == last)  # noqa: B023
             receive()
-            assert (taken, receiver.files("out")) == ([(f"{last}", f"{last}"), (f"{last}.ok", "")], [".keep"])
+            assert [*dict.fromkeys(taken)] == [(f"{last}", f"{last}"), (f"{last}.ok", "")]
+            assert receiver.files("out") == [".keep"]
+            repeats += len(taken) - 2
             taken.clear()
             if not has_failed:
                 break
     assert last > 6
+    assert repeats == (2 if receiver.kind == "s3" else 0)  # There, only where the answer to a completion is lost.
+
+
+@pytest.mark.parametrize("is_completed", [False, True])
+async def test_a_bucket_that_dies_as_it_completes_an_upload_gets_the_file_once(site, bucket, monkeypatch, is_completed):
+    from filecue_backends.filesystem import Unreachable
+    from filecue_backends.remote.s3 import S3Server
+
+    publish, calls = S3Server.publish, []
+
+    async def dying(server, target, ticket, **options):
+        calls.append(target)
+        if calls[1:]:
+            return await publish(server, target, ticket, **options)
+        await (publish if is_completed else S3Server.abandon)(server, target, ticket)
+        raise Unreachable("the connection was cut")
+
+    monkeypatch.setattr(S3Server, "publish", dying), monkeypatch.setenv("FILECUE_STATE", str(site.state))
+    site.write("in/a", "data"), site.configure(sending(bucket))
+    async with filecue.Agent.from_file(site / "agent.toml"):
+        await eventually(lambda: site.query("SELECT status = 'succeeded' FROM runs"))
+    assert (bucket.get("out/a"), len(calls)) == ("data", 1 if is_completed else 2)
 
 
 @pytest.mark.parametrize("is_long_ago", [False, True])

@@ -2,9 +2,11 @@
 
 A receiver may take a file away at any moment, so its absence does not say that it was never sent. Instead, all drafts
 are staged, and their tickets are committed, before the first is published. A repeat that finds a draft gone then knows
-that it was delivered.
+that it was delivered. That does not hold of a server that may have lost the draft: if its answer does not come, the
+ticket is dropped, and the next attempt sends the file unless it is there.
 """
 
+import asyncio
 import contextlib
 import time
 from datetime import datetime
@@ -59,9 +61,8 @@ async def send(context: StepContext) -> Result:
     await shares.require(context.engine, context.config.absolute(dated.fixed_part(step.send)))
     try:
         with anyio.move_on_after(step.timeout):
-            await _Sending(context, await context.engine.files().endpoint(folder)).deliver(
-                await _parcels(context, folder)
-            )
+            receiver = await context.engine.files().endpoint(folder)
+            await _Sending(context, receiver).deliver(await _parcels(context, folder))
     except Changed:
         raise await after_a_change(context) from None
     except _Unsure as error:
@@ -87,12 +88,12 @@ async def _parcels(context: StepContext, folder: str) -> list[_Parcel]:
 
 
 class _Sending:
-    """One attempt. The run's cursor has a ticket for each draft that may have been published, and for no other."""
+    """One attempt. After it, the run's cursor has a ticket only for a draft that is delivered if it is gone."""
 
     def __init__(self, context: StepContext, receiver: Endpoint) -> None:
         self._context, self._cursor, self._receiver = context, context.run.cursor, receiver
         self._fs, self._tickets = context.engine.files(), dict(context.run.cursor.sent)
-        self._untried: set[str] = set()  # The tags of the drafts that are known not to have been published.
+        self._revocable: set[str] = set()  # The tags of drafts that must not pass for delivered once they are gone.
 
     async def deliver(self, parcels: list[_Parcel]) -> None:
         cursor, began = self._cursor, time.time()
@@ -102,7 +103,7 @@ class _Sending:
                 await side_by_side(self._check_name, [one for one in parcels if one.tag not in self._tickets])
             await side_by_side(self._stage, [one for one in parcels if one.tag not in self._tickets], at_once=4)
             await side_by_side(
-                self._remove_marker, [one for one in parcels if one.tag in self._untried and not one.file]
+                self._remove_marker, [one for one in parcels if one.tag in self._revocable and not one.file]
             )
             cursor.sent, cursor.sent_at = dict(self._tickets), cursor.sent_at or time.time()
             await self._context.journal.commit()
@@ -112,7 +113,7 @@ class _Sending:
                     self._context.say(f"sent {show(parcel.target)}")
         except BaseException:
             with anyio.move_on_after(_TIDIES_FOR, shield=True):
-                await self._take_back([one for one in parcels if one.tag in self._untried])
+                await self._take_back([one for one in parcels if one.tag in self._revocable])
             raise
         tags = {parcel.tag for parcel in parcels}
         cursor.sent = {tag: ticket for tag, ticket in self._tickets.items() if tag not in tags}
@@ -129,7 +130,7 @@ class _Sending:
         self._tickets[parcel.tag] = await self._receiver.stage(
             parcel.target, parcel.tag, await self._read(parcel), size
         )
-        self._untried.add(parcel.tag)
+        self._revocable.add(parcel.tag)
 
     async def _remove_marker(self, parcel: _Parcel) -> None:
         """One that an earlier delivery has left would vouch for this one while it is still half there."""
@@ -163,33 +164,37 @@ class _Sending:
         raise _name_is_taken(parcel)
 
     async def _publish(self, parcel: _Parcel, is_long_ago: bool) -> None:
-        ticket, is_first_try = self._tickets[parcel.tag], parcel.tag in self._untried
+        ticket, is_first_try = self._tickets[parcel.tag], parcel.tag in self._revocable
         if ticket == _DELIVERED:
             return
         # Another run may have made the same marker meanwhile.
         overwrite = self._context.step.overwrite or (parcel.file is None and await self._is_there(parcel))
-        self._untried.discard(parcel.tag)
+        self._revocable.discard(parcel.tag)
         try:
             was_staged = await self._receiver.publish(parcel.target, ticket, overwrite=overwrite)
+        except (Unreachable, asyncio.CancelledError):
+            if self._receiver.may_lose_a_draft:
+                self._revocable.add(parcel.tag)
+            raise
         except (FileExistsError, Refused) as error:
             if is_first_try:  # Otherwise an earlier try may have gone through, and the ticket has to stay.
-                self._untried.add(parcel.tag)
+                self._revocable.add(parcel.tag)
             if isinstance(error, Refused):
                 raise
             if not await self._is_there(parcel):
                 raise _name_is_taken(parcel) from None
-            self._untried.discard(parcel.tag)
+            self._revocable.discard(parcel.tag)
             await self._receiver.abandon(parcel.target, ticket)
         else:
             if not was_staged and (is_first_try or is_long_ago) and not await self._is_there(parcel):
-                self._untried.add(parcel.tag)
+                self._revocable.add(parcel.tag)
                 advice = "ask its receiver, and `filecue retry` if it is missing"
                 raise _Unsure(f"the draft of {show(parcel.target)} has gone, and may not have been delivered; {advice}")
         self._tickets[parcel.tag] = _DELIVERED
 
-    async def _take_back(self, untried: list[_Parcel]) -> None:
+    async def _take_back(self, parcels: list[_Parcel]) -> None:
         """Their tickets go first: a draft that is gone while its ticket is on record passes for delivered."""
-        drafts = [(parcel.target, self._tickets.pop(parcel.tag)) for parcel in untried]
+        drafts = [(parcel.target, self._tickets.pop(parcel.tag)) for parcel in parcels]
         cursor = self._cursor
         cursor.sent = dict(self._tickets)
         cursor.sent_at = cursor.sent_at if any(self._tickets.values()) else None

@@ -23,6 +23,8 @@ _KEPT_FREE = 64 << 20  # The state may be on the same disk.
 class LocalEndpoint:
     """`Endpoint` has the contracts. A ticket is the draft's name."""
 
+    may_lose_a_draft = False
+
     def __init__(self, disk: Disk, excluded: Excluded) -> None:
         self._disk, self._excluded = disk, excluded
 

@@ -25,7 +25,7 @@ _OF_THE_LOGIN = frozenset(
     {"AuthorizationHeaderMalformed", "ExpiredToken", "InvalidAccessKeyId", "InvalidToken", "InvalidTokenId"}
     | {"RequestTimeTooSkewed", "SignatureDoesNotMatch", "TokenRefreshRequired"}
 )
-_PASSING = frozenset({"ConditionalRequestConflict", "IncompleteBody", "NoSuchBucket", "RequestTimeout"})
+_PASSING = frozenset({"ConditionalRequestConflict", "IncompleteBody", "InvalidPart", "NoSuchBucket", "RequestTimeout"})
 
 
 class Access(NamedTuple):
