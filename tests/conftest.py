@@ -94,7 +94,7 @@ def pytest_runtest_makereport(item):
     if report.when == "teardown" and not (item.stash[_FAILED] or has_mounts) and "tmp_path" in item.funcargs:
         _spent_folders.append((time.monotonic(), item.funcargs["tmp_path"]))
         # A killed agent's job may have yet to see the file that lets it end.
-        while _spent_folders[0][0] < time.monotonic() - 3:
+        while _spent_folders and _spent_folders[0][0] < time.monotonic() - 3:
             shutil.rmtree(folder := _spent_folders.popleft()[1], ignore_errors=True)
             folder.mkdir(exist_ok=True)  # Or pytest would give its name to another test.
     return report
