@@ -57,12 +57,26 @@ def test_a_file_below_a_path_that_is_too_long_is_named(site, too_long):
     assert "too long" in said and "pay" + "y" * 200 in said
 
 
-def test_a_damaged_state_never_gives_a_traceback(site, monkeypatch):
+@pytest.fixture
+def sound(site, monkeypatch):
+    """The bytes of a state with two runs. They are the same each time, so that a seed always does the same damage."""
     site.write("in/a"), site.write("in/b")
     site.configure("[monitors.m]\npath = 'in/*'\nsettle = 0\nrun = ['echo', 'x']\narchive = 'done'")
     site.cli("run", "--once")
     monkeypatch.chdir(site.root), monkeypatch.setenv("FILECUE_STATE", str(site.state))
-    sound, chance, codes = site.state.read_bytes(), random.Random(1), set()
+    with contextlib.closing(sqlite3.connect(site.state)) as db:
+        db.executescript("""
+            UPDATE runs SET id = 'a9bc3526712e3a0' || seq, created = 1.8e9 + .25, started = 1.8e9 + .5,
+                finished = 1.8e9 + .75;
+            DELETE FROM attempts;
+            INSERT INTO attempts (run, step, attempt, status, pid, exit_code, started, finished, output)
+                SELECT seq, 'm', 1, status, 4000 + seq, 0, started, finished, x'780a' FROM runs ORDER BY seq;
+            VACUUM""")
+    return site.state.read_bytes()
+
+
+def test_a_damaged_state_never_gives_a_traceback(site, sound):
+    chance, codes = random.Random(1), set()
     pages = [[at for at in range(start + 100, start + 4096) if sound[at]] for start in range(0, len(sound), 4096)]
     of_runs = [page for page in pages if b"succeeded" in bytes(sound[at] for at in page)]
     for _ in range(60):
@@ -73,6 +87,27 @@ def test_a_damaged_state_never_gives_a_traceback(site, monkeypatch):
         result = CliRunner().invoke(cli, ["history"], catch_exceptions=False)
         codes.add(result.exit_code)
     assert codes == {0, 4}
+
+
+@pytest.mark.parametrize(("seq", "damaged_to"), [(1, 2), (1, 127), (2, 1)])
+def test_runs_that_damage_has_put_out_of_order_are_not_listed_for_ever(site, sound, seq, damaged_to):
+    with contextlib.closing(sqlite3.connect(site.state)) as db:
+        (root,) = db.execute("SELECT rootpage FROM sqlite_master WHERE name = 'runs'").fetchone()
+    # A leaf has 8 bytes of header, and then 2 for each row's offset. A row begins with its length and its key.
+    page, damaged = (root - 1) * 4096, bytearray(sound)
+    row = page + int.from_bytes(sound[page + 6 + 2 * seq :][:2])
+    key = row + (2 if sound[row] & 0x80 else 1)
+    assert sound[key] == seq
+    damaged[key] = damaged_to
+    site.state.write_bytes(damaged)
+    assert "is damaged (its rows are out of order)" in site.cli("history", code=4).stderr
+
+
+def test_a_file_that_damage_has_given_to_no_run_is_reported(site, sound):
+    path = os.fsencode(site / "in/b")
+    # A row of the table begins with its key: the number of its run, and then its path.
+    site.state.write_bytes(sound.replace(b"\x02" + path + b"m", b"\xc7" + path + b"m"))
+    assert "is damaged" in site.cli("history", code=4).stderr
 
 
 def test_a_run_whose_column_has_lost_its_type_is_read_or_reported_as_damaged(site):

@@ -11,6 +11,7 @@ from filecue.model.runs import Attempt, Run
 from filecue.store import runs
 from filecue.store.bulk import insert_many
 from filecue.store.database import Db
+from filecue.store.opening import out_of_order
 from filecue_backends.value import Value
 
 _ATTEMPT = ", ".join(Attempt.__struct_fields__)
@@ -96,7 +97,10 @@ class Filter(NamedTuple):
 
 def find(db: Db, wanted: Filter, limit: int, *, after: int = 0) -> list[Run]:
     condition, values = wanted.sql(db)
-    return runs.select(db, f"WHERE {condition} AND seq > ? ORDER BY seq LIMIT ?", [*values, after, limit])
+    found = runs.select(db, f"WHERE {condition} AND seq > ? ORDER BY seq LIMIT ?", [*values, after, limit])
+    if found and found[0].seq <= after:
+        raise out_of_order()
+    return found
 
 
 def before_the_last(db: Db, wanted: Filter, count: int) -> int:

@@ -177,6 +177,17 @@ def _statements(script: str) -> Iterator[str]:
                 statement = ""
 
 
+def out_of_order() -> sqlite3.Error:
+    """For a query that has given a row whose key it did not ask for.
+
+    SQLite trusts that a table is sorted, so it does that if damage has changed a key. A reader that goes on from the
+    last key would get the same row for ever.
+    """
+    error = sqlite3.DatabaseError("its rows are out of order")
+    error.sqlite_errorcode = sqlite3.SQLITE_CORRUPT
+    return error
+
+
 def _code(error: Exception) -> int:
     return getattr(error, "sqlite_errorcode", 0) & 0xFF
 

@@ -12,6 +12,7 @@ from filecue.model.runs import FoundFile, Run, RunFile
 from filecue.store import runs
 from filecue.store.bulk import insert_many, select_packed
 from filecue.store.database import Db
+from filecue.store.opening import out_of_order
 from filecue_backends.filesystem import Stat
 
 # For each source, a path is in at most one run that is under way and one that is queued. The queued one takes newer
@@ -54,6 +55,8 @@ def of_runs(db: Db, seqs: list[int]) -> dict[int, list[RunFile]]:
     found: dict[int, list[RunFile]] = {seq: [] for seq in seqs}
     query = f"SELECT json_group_array({_FILE}) FROM run_files WHERE run IN (SELECT value FROM json_each(?))"
     for seq, file in map(_unpack, _SEVERAL.decode(db.execute(query, (str(seqs),)).fetchone()[0])):
+        if seq not in found:
+            raise out_of_order()
         found[seq].append(file)
     for files in found.values():
         if len(files) > 1 and files[0].place:
@@ -180,7 +183,10 @@ def with_key(db: Db, source: str, key: bytes, since: float, path: str | None = N
         ORDER BY run LIMIT 1"""
     after = 0  # One at a time, since the first mostly settles it, and thousands of files can be alike.
     while row := db.execute(query, (source, key, path and fsencode(path), since, since, after)).fetchone():
-        after, file = _file(row[0])
+        seq, file = _file(row[0])
+        if seq <= after:
+            raise out_of_order()
+        after = seq
         yield Holder(runs.decode(row[1]), file)
 
 
