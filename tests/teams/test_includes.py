@@ -131,7 +131,7 @@ def test_a_folder_may_be_empty_but_not_missing_and_no_file_is_read_twice(site):
         (MONITOR + "expect = { by = '05:00', match = 'a{date - 1}' }", "{date - 1} is not known"),
         (MONITOR + "message = 'x'", "message goes with notify"),
         ("[monitors.m]\npath = 'x'\nnotify = 'slack://s3cret/b'", "notify: there is no such notifier"),
-        ("[notifiers.n]\nurl_env = 'slack://s3cret/b'", "url_env: must be the name of the environment variable"),
+        ("[notifiers.n]\nurl_env = 'slack://s3cret/b'", "url_env: must be the name of an environment variable"),
         ("[notifiers.n]\nurl = 'slack://s3cret/b'", "url: unknown key"),
     ],
 )

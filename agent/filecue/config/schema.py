@@ -109,12 +109,6 @@ def _cron_lines(value: object) -> tuple[str, ...]:
     return values.several(clock.cron, at_least_one=True)(value)
 
 
-def _variable(value: object) -> str:
-    if not re.fullmatch(r"[A-Za-z_]\w*", name := values.text(value), re.ASCII):
-        raise ValueError("must be the name of the environment variable that has the URL")
-    return name
-
-
 class Handler(NamedTuple):
     """An application's function, as an action."""
 
@@ -344,7 +338,7 @@ class Nats(Table, frozen=True, kw_only=True):
 
 
 class Notifier(Table, frozen=True, kw_only=True):
-    url_env: Annotated[str | None, Key(_variable)] = None
+    url_env: Annotated[str | None, Key(values.variable)] = None
     url_file: Annotated[str | None, Key(values.path, holds="path")] = None
 
     def conflicts(self) -> Iterator[str]:

@@ -30,19 +30,13 @@ def _endpoint(value: object) -> str:
     return url
 
 
-def _variable(value: object) -> str:
-    if not re.fullmatch(r"[A-Za-z_]\w*", name := values.text(value), re.ASCII):
-        raise ValueError("must be the name of an environment variable")
-    return name
-
-
 class Remote(Table, frozen=True, kw_only=True):
     url: Annotated[str, Key(_url, holds="path")]
     timeout: Annotated[float | None, Key(values.interval)] = None
     key_file: Annotated[str | None, Key(values.path, holds="path")] = None
-    passphrase_env: Annotated[str | None, Key(_variable)] = None
+    passphrase_env: Annotated[str | None, Key(values.variable)] = None
     passphrase_file: Annotated[str | None, Key(values.path, holds="path")] = None
-    password_env: Annotated[str | None, Key(_variable)] = None
+    password_env: Annotated[str | None, Key(values.variable)] = None
     password_file: Annotated[str | None, Key(values.path, holds="path")] = None
     known_hosts: Annotated[str | None, Key(values.path, holds="path")] = None
     endpoint: Annotated[str | None, Key(_endpoint)] = None

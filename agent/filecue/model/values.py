@@ -96,6 +96,12 @@ def text(value: object) -> str:
     return typed
 
 
+def variable(value: object) -> str:
+    if not re.fullmatch(r"[A-Za-z_]\w*", name := text(value), re.ASCII):
+        raise ValueError("must be the name of an environment variable, not its value")
+    return name
+
+
 def path(value: object) -> str:
     typed = text(value)
     if re.match(r"[A-Za-z]:[\\/]|\\\\", typed):
