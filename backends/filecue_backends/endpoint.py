@@ -52,6 +52,7 @@ class Endpoint(Protocol):
     """
 
     may_lose_a_draft: bool  # If it fails in the middle of `publish`, neither the draft nor the file may be left.
+    has_folders: bool  # Otherwise there are only names with slashes in them.
 
     async def stat(self, path: str) -> Stat | None:
         """None if the name is free."""

@@ -9,7 +9,7 @@ import pytest
 import filecue
 
 from chain_tables import step
-from harness import eventually, until
+from harness import eventually, free_port, until
 
 
 def sending(place, keys="", path="in/**/*"):
@@ -132,36 +132,68 @@ async def test_a_receiver_that_takes_files_at_once_gets_each_once_wherever_the_l
 
 
 @pytest.mark.parametrize("is_completed", [False, True])
-async def test_a_bucket_that_dies_as_it_completes_an_upload_gets_the_file_once(site, bucket, monkeypatch, is_completed):
+@pytest.mark.parametrize(
+    ("keys", "names"), [("", ["a"]), ("overwrite = true", ["a"]), ("send_marker = 'OK'", ["a", "OK"])]
+)
+async def test_a_bucket_that_dies_as_it_completes_an_upload_gets_the_file_once(
+    site, bucket, monkeypatch, is_completed, keys, names
+):
     from filecue_backends.filesystem import Unreachable
     from filecue_backends.remote.s3 import S3Server
 
-    publish, calls = S3Server.publish, []
+    publish, arrived, lives = S3Server.publish, [], [1]
 
     async def dying(server, target, ticket, **options):
-        calls.append(target)
-        if calls[1:]:
-            return await publish(server, target, ticket, **options)
-        await (publish if is_completed else S3Server.abandon)(server, target, ticket)
-        raise Unreachable("the connection was cut")
+        dies = target.endswith(names[-1]) and lives and lives.pop()
+        if dies and not is_completed:
+            await server.abandon(target, ticket)
+        elif await publish(server, target, ticket, **options):
+            arrived.append(target.rpartition("/")[2])
+        if dies:
+            raise Unreachable("the connection was cut")
+        return True
 
     monkeypatch.setattr(S3Server, "publish", dying), monkeypatch.setenv("FILECUE_STATE", str(site.state))
-    site.write("in/a", "data"), site.configure(sending(bucket))
+    site.write("in/a", "data"), site.configure(sending(bucket, keys))
+    if "overwrite" in keys:
+        bucket.put("out/a", "them")
     async with filecue.Agent.from_file(site / "agent.toml"):
         await eventually(lambda: site.query("SELECT status = 'succeeded' FROM runs"))
-    assert (bucket.get("out/a"), len(calls)) == ("data", 1 if is_completed else 2)
+    assert (bucket.get("out/a"), arrived) == ("data", names)
+
+
+def as_after_a_kill(site, place, ticket=None, ago=0):
+    """The state as a kill leaves it once the draft of `a` is on record. That draft has gone."""
+    site.write("in/a", "data"), site.configure(sending(place)), site.cli("run", "--once"), place.remove("out/a")
+    (run,) = site.json("history")
+    tag = hashlib.sha256(f"{run['id']}/m/{place.url}/out/a".encode()).hexdigest()[:16]
+    cursor = f"""json_object('step', 'm', 'is_bound', json('true'), 'sent_at', started - {ago},
+        'sent', json_object('{tag}', '{ticket or f".filecue-{tag}.part"}'))"""
+    site.execute(f"UPDATE runs SET status = 'queued', finished = NULL, cursor = {cursor}")
+    return run
+
+
+def test_a_bucket_that_is_away_after_a_crash_casts_no_doubt_on_what_it_has_had(site, bucket):
+    as_after_a_kill(site, bucket, '["completed", "etag"]')
+    site.configure(sending(bucket).replace(f":{bucket.line.port}", f":{free_port()}"))
+    site.cli("run", "--once", code=4)
+    site.configure(sending(bucket)), site.agent(), until(lambda: site.query("SELECT finished FROM runs"))
+    assert (site.json("history")[0]["status"], bucket.files("out")) == ("succeeded", [])
+
+
+@pytest.mark.parametrize("kind", ["local", "sftp"])
+@pytest.mark.needs("sshd")
+def test_a_draft_that_is_gone_with_the_whole_folder_does_not_count_as_delivered(site, place_of, kind):
+    run = as_after_a_kill(site, place := place_of(kind))
+    (place.top / "out").rmdir()
+    site.agent(), until(lambda: site.query("SELECT finished FROM runs"))
+    assert "may not have been delivered" in site.json("history")[0]["error"]
+    site.cli("retry", run["id"]), until(lambda: place.files("out") == ["a"])
 
 
 @pytest.mark.parametrize("is_long_ago", [False, True])
 def test_a_draft_that_is_gone_counts_as_delivered_only_for_a_while(site, sftp, is_long_ago):
-    site.write("in/a", "data"), site.configure(sending(sftp)), site.cli("run", "--once")
-    (run,) = site.json("history")
-    tag = hashlib.sha256(f"{run['id']}/m/{sftp.url}/out/a".encode()).hexdigest()[:16]
-    # The state as a kill just after the rename leaves it. The receiver has taken the file since.
-    sftp.remove("out/a")
-    cursor = f"""json_object('step', 'm', 'is_bound', json('true'), 'sent', json_object('{tag}', '.filecue-{tag}.part'),
-        'sent_at', started - {7200 * is_long_ago})"""
-    site.execute(f"UPDATE runs SET status = 'queued', finished = NULL, cursor = {cursor}")
+    run = as_after_a_kill(site, sftp, ago=7200 * is_long_ago)
     site.agent(), until(lambda: site.query("SELECT finished FROM runs"))
     assert sftp.files("out") == [] and ("may not have been" in (site.json("history")[0]["error"] or "")) == is_long_ago
     if is_long_ago:

@@ -3,7 +3,7 @@
 A receiver may take a file away at any moment, so its absence does not say that it was never sent. Instead, all drafts
 are staged, and their tickets are committed, before the first is published. A repeat that finds a draft gone then knows
 that it was delivered. That does not hold of a server that may have lost the draft: if its answer does not come, the
-ticket is dropped, and the next attempt sends the file unless it is there.
+file is in doubt, and the next attempt sends it unless it is there.
 """
 
 import asyncio
@@ -33,7 +33,7 @@ from filecue_backends.endpoint import (
 from filecue_backends.filesystem import Unreachable
 from filecue_backends.paths import join, split, tag_of
 
-_DELIVERED = ""  # In the place of a ticket.
+_DELIVERED, _IN_DOUBT = "", "?"  # In the place of a ticket.
 _DRAFTS_LAST = 3600.0  # After that, one that is gone may have been tidied away.
 _SHOWN = 100
 _TIDIES_FOR = 3.0
@@ -46,7 +46,7 @@ class _Parcel(NamedTuple):
 
 
 class _Unsure(StepError):
-    """A draft has gone, and so long after it was staged that it may never have been published."""
+    """A draft has gone, and there is reason to think that it was never published."""
 
 
 async def send(context: StepContext) -> Result:
@@ -58,11 +58,12 @@ async def send(context: StepContext) -> Result:
         raise StepError("this run has no file to send")
     # The date is the run's, or a repeat after midnight would deliver to a second folder.
     folder = context.config.absolute(dated.fill(step.send, datetime.fromtimestamp(run.created)))
-    await shares.require(context.engine, context.config.absolute(dated.fixed_part(step.send)))
+    top = context.config.absolute(dated.fixed_part(step.send))
+    await shares.require(context.engine, top)
     try:
         with anyio.move_on_after(step.timeout):
             receiver = await context.engine.files().endpoint(folder)
-            await _Sending(context, receiver).deliver(await _parcels(context, folder))
+            await _Sending(context, receiver, top).deliver(await _parcels(context, folder))
     except Changed:
         raise await after_a_change(context) from None
     except _Unsure as error:
@@ -90,15 +91,18 @@ async def _parcels(context: StepContext, folder: str) -> list[_Parcel]:
 class _Sending:
     """One attempt. After it, the run's cursor has a ticket only for a draft that is delivered if it is gone."""
 
-    def __init__(self, context: StepContext, receiver: Endpoint) -> None:
-        self._context, self._cursor, self._receiver = context, context.run.cursor, receiver
+    def __init__(self, context: StepContext, receiver: Endpoint, top: str) -> None:
+        """`top` is the folder that it sends to, without any date."""
+        self._context, self._cursor, self._receiver, self._top = context, context.run.cursor, receiver, top
         self._fs, self._tickets = context.engine.files(), dict(context.run.cursor.sent)
         self._revocable: set[str] = set()  # The tags of drafts that must not pass for delivered once they are gone.
+        self._unanswered: str | None = None  # The tag of one among them that may have been published all the same.
 
     async def deliver(self, parcels: list[_Parcel]) -> None:
         cursor, began = self._cursor, time.time()
         is_long_ago = bool(cursor.sent_at and began - cursor.sent_at > _DRAFTS_LAST)
         try:
+            await side_by_side(self._clear_doubt, [one for one in parcels if self._tickets.get(one.tag) == _IN_DOUBT])
             if not self._context.step.overwrite:
                 await side_by_side(self._check_name, [one for one in parcels if one.tag not in self._tickets])
             await side_by_side(self._stage, [one for one in parcels if one.tag not in self._tickets], at_once=4)
@@ -119,6 +123,13 @@ class _Sending:
         cursor.sent = {tag: ticket for tag, ticket in self._tickets.items() if tag not in tags}
         cursor.sent_at, cursor.delivered = None, True
         await self._context.journal.commit()
+
+    async def _clear_doubt(self, parcel: _Parcel) -> None:
+        with contextlib.suppress(StepError):  # Another file is there, and `overwrite` decides about that.
+            if await self._is_there(parcel):
+                self._tickets[parcel.tag] = _DELIVERED
+                return
+        del self._tickets[parcel.tag]
 
     async def _check_name(self, parcel: _Parcel) -> None:
         """Before anything is sent, so that a batch goes whole or not at all."""
@@ -169,12 +180,17 @@ class _Sending:
             return
         # Another run may have made the same marker meanwhile.
         overwrite = self._context.step.overwrite or (parcel.file is None and await self._is_there(parcel))
+        if self._receiver.may_lose_a_draft and not is_first_try:
+            # A server that is away fails this look, and so does not cast doubt on what may long have been delivered.
+            with contextlib.suppress(Refused):
+                await self._receiver.stat(parcel.target)
         self._revocable.discard(parcel.tag)
         try:
             was_staged = await self._receiver.publish(parcel.target, ticket, overwrite=overwrite)
         except (Unreachable, asyncio.CancelledError):
             if self._receiver.may_lose_a_draft:
                 self._revocable.add(parcel.tag)
+                self._unanswered = parcel.tag
             raise
         except (FileExistsError, Refused) as error:
             if is_first_try:  # Otherwise an earlier try may have gone through, and the ticket has to stay.
@@ -186,18 +202,27 @@ class _Sending:
             self._revocable.discard(parcel.tag)
             await self._receiver.abandon(parcel.target, ticket)
         else:
-            if not was_staged and (is_first_try or is_long_ago) and not await self._is_there(parcel):
+            is_suspect = not was_staged and (is_first_try or is_long_ago or await self._lacks_its_folder())
+            if is_suspect and not await self._is_there(parcel):
                 self._revocable.add(parcel.tag)
                 advice = "ask its receiver, and `filecue retry` if it is missing"
                 raise _Unsure(f"the draft of {show(parcel.target)} has gone, and may not have been delivered; {advice}")
         self._tickets[parcel.tag] = _DELIVERED
 
+    async def _lacks_its_folder(self) -> bool:
+        """A receiver may take a subfolder away with its files. If the whole folder is gone, its disk may be."""
+        with contextlib.suppress(Refused):
+            return self._receiver.has_folders and await self._receiver.stat(self._top) is None
+        return False
+
     async def _take_back(self, parcels: list[_Parcel]) -> None:
         """Their tickets go first: a draft that is gone while its ticket is on record passes for delivered."""
         drafts = [(parcel.target, self._tickets.pop(parcel.tag)) for parcel in parcels]
+        if self._unanswered:
+            self._tickets[self._unanswered] = _IN_DOUBT
         cursor = self._cursor
         cursor.sent = dict(self._tickets)
-        cursor.sent_at = cursor.sent_at if any(self._tickets.values()) else None
+        cursor.sent_at = cursor.sent_at if set(self._tickets.values()) - {_DELIVERED, _IN_DOUBT} else None
         await self._context.journal.commit()
         with contextlib.suppress(Unreachable, OSError):
             for target, ticket in drafts:

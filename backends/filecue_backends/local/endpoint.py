@@ -24,6 +24,7 @@ class LocalEndpoint:
     """`Endpoint` has the contracts. A ticket is the draft's name."""
 
     may_lose_a_draft = False
+    has_folders = True
 
     def __init__(self, disk: Disk, excluded: Excluded) -> None:
         self._disk, self._excluded = disk, excluded

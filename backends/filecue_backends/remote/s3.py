@@ -44,6 +44,7 @@ class S3Server:
     lists_every_name = True
     stats_miss_rewrites = False
     may_lose_a_draft = True  # MinIO does, when it is killed.
+    has_folders = False
 
     def __init__(self, access: Access, threads: Threads) -> None:
         self._client, self.timeout = Client(access, threads), access.timeout

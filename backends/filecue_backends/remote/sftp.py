@@ -48,6 +48,7 @@ class SftpServer:
     lists_every_name = False  # OpenSSH leaves out, without a word, those that it cannot stat.
     stats_miss_rewrites = True
     may_lose_a_draft = False
+    has_folders = True
 
     def __init__(self, login: Login, threads: Threads, timeout: float | None) -> None:
         self._login, self._threads, self.timeout = login, threads, timeout
