@@ -132,6 +132,7 @@ def test_a_folder_may_be_empty_but_not_missing_and_no_file_is_read_twice(site):
         (MONITOR + "message = 'x'", "message goes with notify"),
         ("[monitors.m]\npath = 'x'\nnotify = 'slack://s3cret/b'", "notify: there is no such notifier"),
         ("[notifiers.n]\nurl_env = 'slack://s3cret/b'", "url_env: must be the name of an environment variable"),
+        ("[notifiers.n]\nurl_env = 'my s3cret'", "url_env: must be the name of an environment variable"),
         ("[notifiers.n]\nurl = 'slack://s3cret/b'", "url: unknown key"),
     ],
 )
@@ -139,3 +140,10 @@ def test_mistakes_are_named_and_no_url_is_shown(site, toml, said):
     with pytest.raises(ConfigError) as raised:
         load(str(site.write("agent.toml", toml)))
     assert said in str(raised.value) and "s3cret" not in str(raised.value)
+
+
+@pytest.mark.parametrize("typed", ["hunter2", "xoxbSECRET123", "AKIA7Q2W9E4R"])
+def test_a_secret_in_the_place_of_its_variable_is_not_shown(site, typed):
+    site.configure(f"[notifiers.n]\nurl_env = '{typed}'\n{MONITOR}")
+    said = site.cli("check").stderr
+    assert "the notifier n: the environment variable that it names is not set" in said and typed not in said

@@ -46,7 +46,9 @@ def read_secret(path: str) -> str:
 
 def secret_from(variable: str | None, file: str | None, base: str) -> str | None:
     if variable and variable not in os.environ:
-        raise ConfigError(f"the environment variable {show(variable)} is not set")
+        # A name that does not look like one may be the secret itself, typed in the wrong place.
+        named = show(variable) if re.fullmatch(r"[A-Z_]+\d?|[A-Z][A-Z\d]*_[A-Z\d_]+", variable) else "that it names"
+        raise ConfigError(f"the environment variable {named} is not set")
     return os.environ[variable] if variable else read_secret(values.absolute(file, base)) if file else None
 
 

@@ -18,8 +18,8 @@ from filecue.model.text import one_line, show, suggestion, with_cause
 
 T = TypeVar("T", bound=Table)
 
-_MAY_HOLD_SECRETS = ("env", "params", "url", "password_env", "passphrase_env")
-_MAY_BE_GIVEN_A_URL = ("notify", "url_env", "url_file", "on_problem")  # By mistake, and it has a token in it.
+_MAY_HOLD_SECRETS = ("env", "params", "url", "url_env", "password_env", "passphrase_env", "token_env")
+_MAY_BE_GIVEN_A_URL = ("notify", "url_file", "on_problem")  # By mistake, and it has a token in it.
 _TAKE_PLACEHOLDERS = ("path", "paths", "pattern", "output_file")  # In a wait step.
 
 
