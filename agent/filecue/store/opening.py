@@ -199,9 +199,10 @@ def may_pass(error: Exception) -> bool:
 def explain(error: Exception, path: str) -> StateError:
     """For one of `ERRORS`."""
     code, file = _code(error), f"the state file {show(path)}"
-    is_garbled = not isinstance(error, sqlite3.Error) or str(error).startswith("Could not decode")
-    if is_garbled or code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
-        return StateError(f"{file} is damaged ({error}); restore it, or move it away to start from a new baseline")
+    is_no_text = str(error).startswith("Could not decode")  # That message quotes the query and the row.
+    if is_no_text or not isinstance(error, sqlite3.Error) or code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+        cause = "a value is not UTF-8" if is_no_text else error
+        return StateError(f"{file} is damaged ({cause}); restore it, or move it away to start from a new baseline")
     if code == sqlite3.SQLITE_FULL or (code in (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN) and _has_no_room(path)):
         return StateError(f"cannot write {file}: its disk is full")
     if code == sqlite3.SQLITE_BUSY:
