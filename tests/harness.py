@@ -5,6 +5,7 @@ import contextlib
 import functools
 import json
 import os
+import secrets
 import signal
 import socket
 import sqlite3
@@ -40,8 +41,13 @@ async def eventually(condition):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        return server.getsockname()[1]
+    """Below those that the kernel gives to clients, or any connection could take it while its server is down."""
+    while True:
+        with (
+            contextlib.suppress(OSError),
+            socket.create_server(("127.0.0.1", 10_000 + secrets.randbelow(22_000))) as one,
+        ):
+            return one.getsockname()[1]
 
 
 def is_alive(pid):

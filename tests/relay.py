@@ -5,18 +5,16 @@ import math
 import socket
 import threading
 
-from harness import free_port
-
 
 class Relay:
     def __init__(self, server_port):
-        self.port, self._server_port = free_port(), server_port
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.port, self._server_port = self._listener.getsockname()[1], server_port
         self.connections = self.carried = 0
         self.requests = []  # What clients have sent, piece by piece.
         self._cut_at, self._silent_at = math.inf, math.inf
         self._sockets, self._flows = [], threading.Event()
         self._flows.set()
-        self._listener = socket.create_server(("127.0.0.1", self.port))
         threading.Thread(target=self._accept, daemon=True).start()
 
     def cut(self, after=0):
