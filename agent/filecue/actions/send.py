@@ -44,6 +44,10 @@ class _Parcel(NamedTuple):
     tag: str  # The same in every attempt.
     file: RunFile | None  # None for a marker.
 
+    @property
+    def size(self) -> int:
+        return self.file.stat.size if self.file and self.file.stat else 0
+
 
 class _Unsure(StepError):
     """A draft has gone, and there is reason to think that it was never published."""
@@ -137,10 +141,8 @@ class _Sending:
             self._tickets[parcel.tag] = _DELIVERED
 
     async def _stage(self, parcel: _Parcel) -> None:
-        size = parcel.file.stat.size if parcel.file and parcel.file.stat else 0
-        self._tickets[parcel.tag] = await self._receiver.stage(
-            parcel.target, parcel.tag, await self._read(parcel), size
-        )
+        content = await self._read(parcel)
+        self._tickets[parcel.tag] = await self._receiver.stage(parcel.target, parcel.tag, content, parcel.size)
         self._revocable.add(parcel.tag)
 
     async def _remove_marker(self, parcel: _Parcel) -> None:
@@ -163,7 +165,7 @@ class _Sending:
             return False
         if found is None:
             return False
-        if found.size == (parcel.file.stat.size if parcel.file and parcel.file.stat else 0):
+        if found.size == parcel.size:
             try:
                 theirs = await digest_of(self._receiver.blocks(parcel.target, found))
             except Changed:

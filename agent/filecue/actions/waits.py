@@ -20,7 +20,6 @@ from filecue.runs.context import StepContext, StepError
 from filecue.runs.rules.cursor import SUCCESS, Result, failure
 from filecue.runtime.engine import Engine
 from filecue.store import run_files
-from filecue_backends.urls import is_url
 
 
 async def run_wait(engine: Engine, context: StepContext) -> Result:
@@ -110,7 +109,7 @@ def _options(context: StepContext) -> WaitOptions:
 def _if_a_sound_url(pattern: str) -> str:
     """A parameter can make one, which `check` has not seen."""
     try:
-        return values.location(pattern) if is_url(pattern.lower()) else pattern
+        return values.location_if_url(pattern)
     except ValueError as error:
         raise StepError(f"cannot use its path: {error}") from None
 

@@ -21,7 +21,6 @@ from filecue.model.records import as_json
 from filecue.model.settings import Settings
 from filecue.model.text import one_line
 from filecue_backends.system import linux
-from filecue_backends.urls import is_url
 
 T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
@@ -70,7 +69,7 @@ INTERVAL = Read(values.interval, "duration")
 def located(typed: str) -> str:
     """The absolute form of an argument that names a file, here or on a server."""
     try:
-        return values.absolute(values.location(typed) if is_url(typed.lower()) else typed, os.getcwd())
+        return values.absolute(values.location_if_url(typed), os.getcwd())
     except ValueError as error:
         raise ConfigError(str(error)) from None
 

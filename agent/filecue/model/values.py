@@ -127,6 +127,11 @@ def location(value: object) -> str:
     return _usable(url)
 
 
+def location_if_url(typed: str) -> str:
+    """For text that may be any file's name, however odd. Only a URL is checked."""
+    return location(typed) if is_url(typed.lower()) else typed
+
+
 def _usable(typed: str) -> str:
     if re.search(rf"^{UNSEEN}|{UNSEEN}($|--)", typed):  # Within a name it can be meant.
         raise ValueError("not a path as it seems")
